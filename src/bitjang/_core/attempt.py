@@ -1,0 +1,69 @@
+"""What one try at running a tool came to. Workers import this, so it needs only the stdlib."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from .errors import ToolError
+
+_MAX_MESSAGE = 100_000
+_PERMANENT = (
+    ToolError,
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    FileExistsError,
+    FileNotFoundError,
+    ImportError,
+    IsADirectoryError,
+    LookupError,
+    NameError,
+    NotADirectoryError,
+    NotImplementedError,
+    PermissionError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+# By name, so that no database driver or mail library has to be imported.
+_PERMANENT_NAMES = {"DataError", "IntegrityError", "ProgrammingError", "SMTPAuthenticationError"}
+_PASSING_STATUSES = {408, 425, 429}
+
+
+class Attempt(NamedTuple):
+    """`kind` is one of:
+
+    returned   `value` is the result.
+    permanent  The tool ran and failed, and would fail again. `detail` is the tool's own text.
+    passing    It failed in a way that may pass, or its worker died. `detail` is as above.
+    timeout    The deadline passed before it ended.
+    late       It ended, but after the deadline.
+    unstarted  It never began. `detail` is Bitjang's own text, and says why.
+    """
+
+    kind: Literal["returned", "permanent", "passing", "timeout", "late", "unstarted"]
+    value: object = None
+    detail: str = ""
+
+
+def failed(error: BaseException) -> Attempt:
+    """The attempt that ended in the tool raising `error`."""
+    try:
+        message, permanent = str(error)[:_MAX_MESSAGE], _is_permanent(error)
+    except Exception:  # The exception's class is the tool's code too.
+        message, permanent = "", False
+    name = type(error).__name__
+    return Attempt(
+        "permanent" if permanent else "passing", detail=f"{name}: {message}" if message else name
+    )
+
+
+def _is_permanent(error: BaseException) -> bool:
+    status = getattr(getattr(error, "response", error), "status_code", None)
+    if status is None and type(error).__name__ == "HTTPError":
+        status = getattr(error, "code", None)
+    if isinstance(status, int):
+        return 400 <= status < 500 and status not in _PASSING_STATUSES
+    return isinstance(error, _PERMANENT) or any(
+        base.__name__ in _PERMANENT_NAMES for base in type(error).__mro__
+    )

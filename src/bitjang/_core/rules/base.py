@@ -1,0 +1,69 @@
+"""What every rule is: a pure function from a value to the value that the tool receives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Effect = Literal["read", "write", "destroy"]
+
+
+class Violation(Exception):
+    """The value is outside the rule. The model reads `message`; only the developer, `remedy`."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        self.message = message
+        self.remedy = remedy
+
+
+class Mistyped(Exception):
+    """The value is not of the type that the rule reads. The message says what to send."""
+
+
+@dataclass(frozen=True, slots=True)
+class Protected:
+    """What no `path` rule admits. All are absolute and resolved."""
+
+    # The policy, the audit and the store. A side file is `NAME-*` or `NAME.*` beside the last two.
+    policy: str | None = None
+    state: tuple[str, ...] = ()
+    # The tools' source files, which a write may not name.
+    modules: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Context:
+    """What a rule may know besides the value. One is made for each call."""
+
+    effect: Effect
+    bind: Mapping[str, Any]
+    protected: Protected
+    # Follows symlinks as the kernel would, and keeps a tail that does not exist; raises OSError.
+    resolve: Callable[[str], str]
+    # What `~` stands for.
+    home: str
+    # The sibling arguments checked so far; those with `relative_to` are checked last.
+    siblings: Mapping[str, Any] = field(default_factory=dict)
+    # True while checking an argument that a sibling's `relative_to` names.
+    anchor: bool = False
+    # A rule that wants a person to be asked adds its reason here.
+    questions: list[str] = field(default_factory=list)
+
+
+class Rule(ABC):
+    """A constructor raises ValueError, saying what to correct, for keys that make no sense."""
+
+    @abstractmethod
+    def check(self, value: Any, context: Context) -> Any:
+        """Return what the tool receives, or raise. `value` is JSON, never a list and never None."""
+
+    @abstractmethod
+    def describe(self, bind: Mapping[str, Any]) -> str:
+        """The rule in a sentence, for the model."""
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The `$names` that the rule reads, without the `$`."""
+        return frozenset()

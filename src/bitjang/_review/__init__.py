@@ -1,0 +1,1 @@
+"""Reads the trail against a policy."""

@@ -1,0 +1,1 @@
+"""The guard, its runs and the two drivers."""

@@ -1,0 +1,1 @@
+"""Guards for other frameworks' tools."""
