@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..printable import printable
+
 Effect = Literal["read", "write", "destroy"]
+
+# The remedy for what a rule refuses whatever its keys say.
+NEVER = "no setting of this rule allows it"
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Violation(Exception):
     """The value is outside the rule. The model reads `message`; only the developer, `remedy`."""
 
     def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
         self.message = message
         self.remedy = remedy
 
@@ -67,3 +76,29 @@ class Rule(ABC):
     def names(self) -> frozenset[str]:
         """The `$names` that the rule reads, without the `$`."""
         return frozenset()
+
+
+def shown(value: object, limit: int = 120) -> str:
+    """`value` for a message: quoted, shortened, and with nothing hidden in it."""
+    text = str(value)
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
+    return f"'{printable(text)}'"
+
+
+def listing(entries: Iterable[str]) -> str:
+    return ", ".join(entries) or "(none)"
+
+
+def as_text(value: object, what: str, limit: int) -> str:
+    """`value` as a string that a parser can be given: UTF-8, without NUL, `limit` long at most."""
+    if not isinstance(value, str):
+        raise Mistyped(f"send {what} as a string")
+    if len(value) > limit:
+        raise Violation(
+            f"{shown(value)} is too long for {what}: the limit is {limit:,} characters",
+            "no policy raises this limit",
+        )
+    if "\0" in value or (not value.isascii() and _SURROGATE.search(value)):
+        raise Violation(f"{shown(value)} holds a NUL or broken Unicode", NEVER)
+    return value
