@@ -1,0 +1,81 @@
+"""The stored form of a record: a body, then a seal that ties it to the record before."""
+
+from __future__ import annotations
+
+import os
+import re
+from hashlib import sha256
+from time import gmtime, strftime, time_ns
+from typing import NamedTuple
+
+import orjson
+
+ORIGIN = b"0" * 64
+# Ends a line that a crash cut short. No record holds a raw tab.
+TORN = b"\t<torn>\n"
+
+_SEAL = re.compile(rb',"seq":(\d{1,18}),"prev":"([0-9a-f]{64})","hash":"([0-9a-f]{64})"\}\n?\Z')
+_LONGEST_SEAL = 180
+_second = (0, b"")
+
+
+class Seal(NamedTuple):
+    seq: int
+    prev: bytes
+    hash: bytes
+
+
+def is_database(location: str) -> bool:
+    return location.startswith(("postgresql://", "postgres://"))
+
+
+def new_writer() -> bytes:
+    """A name, as JSON, that no other writer has had."""
+    host = os.uname().nodename.encode(errors="replace").decode()
+    return orjson.dumps(f"{host}:{os.getpid()}:{os.urandom(6).hex()}")
+
+
+def body(event: str, members: bytes) -> bytes:
+    """A record without its seal, timed now. `members` is JSON members, each ending in a comma."""
+    global _second
+    second, micros = divmod(time_ns() // 1000, 1_000_000)
+    known, clock = _second
+    if second != known:
+        clock = strftime("%Y-%m-%dT%H:%M:%S", gmtime(second)).encode()
+        _second = second, clock
+    return b'{"v":1,"time":"%b.%06dZ","event":%b,%b' % (clock, micros, orjson.dumps(event), members)
+
+
+def notice(event: str, **fields: object) -> bytes:
+    """The body of a record that is about the trail itself."""
+    return body(event, orjson.dumps({"policy": None, **fields})[1:-1] + b",")
+
+
+def seal(record: bytes, writer: bytes, seq: int, prev: bytes) -> tuple[bytes, bytes]:
+    """The line to store, and its hash."""
+    covered = b'%b"writer":%b,"seq":%d,"prev":"%b"' % (record, writer, seq, prev)
+    digest = sha256(covered).hexdigest().encode()
+    return b'%b,"hash":"%b"}\n' % (covered, digest), digest
+
+
+def seal_of(line: bytes) -> Seal | None:
+    """What the line says of itself, true or not."""
+    found = _SEAL.search(line, max(0, len(line) - _LONGEST_SEAL))
+    return Seal(int(found[1]), found[2], found[3]) if found else None
+
+
+def hash_of(line: bytes) -> bytes:
+    return sha256(line[: line.rindex(b',"hash":"')]).hexdigest().encode()
+
+
+def is_torn(line: bytes) -> bool:
+    """Whether a crash can have left this line. A whole record never is torn, edited or not."""
+    if line.endswith(TORN):
+        line = line.removesuffix(TORN)
+    elif line.endswith(b"\n"):
+        return False
+    try:
+        orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return seal_of(line) is None
+    return False

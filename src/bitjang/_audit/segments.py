@@ -1,0 +1,85 @@
+"""The files that one trail is spread over, by its own rotation or by logrotate's."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from .chain import Seal, is_torn, seal_of
+
+# Reading a file can raise any of these; the last two for a damaged gzip.
+UNREADABLE = (OSError, EOFError, zlib.error)
+
+_ROTATED = r"([.-]\d[\d._TZ-]*|\.old)?(\.gz)?"
+
+
+def relatives(path: str) -> list[str]:
+    """The files that exist of `path`, NAME.1, NAME.2.gz, NAME-20260131 and the like."""
+    folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
+    pattern = re.compile(re.escape(name) + _ROTATED)
+    found = [os.path.join(folder, n) for n in os.listdir(folder or ".") if pattern.fullmatch(n)]
+    return sorted(filter(os.path.isfile, found))
+
+
+@contextmanager
+def lines_of(path: str) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+    """The file's lines, and the file itself, whose position tells the progress."""
+    with open(path, "rb", buffering=1 << 16) as raw:
+        if path.endswith(".gz"):
+            with io.BufferedReader(gzip.GzipFile(fileobj=raw), 1 << 16) as unpacked:
+                yield unpacked, raw
+        else:
+            yield raw, raw
+
+
+def first_seal(path: str) -> Seal | None:
+    try:
+        with lines_of(path) as (lines, _):
+            return next(filter(None, map(seal_of, lines)), None)
+    except UNREADABLE:
+        return None
+
+
+def in_order(paths: list[str]) -> list[str]:
+    """Oldest first, by content and not by name. Of a file and its copy, the first listed stays."""
+    chosen: dict[object, tuple[float, str]] = {}
+    for path in paths:
+        first = first_seal(path)
+        chosen.setdefault(first or os.path.realpath(path), (first.seq if first else 1e30, path))
+    return [path for _, path in sorted(chosen.values())]
+
+
+def ending(fd: int, size: int) -> tuple[Seal | None, list[bytes]]:
+    """The last seal in a plain file, and its last lines from the sealed one on."""
+    window = 512
+    while True:
+        start = max(0, size - window)
+        lines = io.BytesIO(os.pread(fd, size - start, start)).readlines()
+        for index in reversed(range(len(lines))):
+            if last := seal_of(lines[index]):
+                return last, lines[index:]
+        if start == 0:
+            return None, lines
+        window *= 16
+
+
+def torn_end(lines: list[bytes]) -> bytes:
+    """The torn lines that `lines` ends with."""
+    count = len(lines)
+    while count and is_torn(lines[count - 1]):
+        count -= 1
+    return b"".join(lines[count:])
+
+
+def last_packed_seal(path: str) -> Seal | None:
+    with lines_of(path) as (lines, _):
+        last = None
+        while batch := lines.readlines(1 << 20):
+            last = next(filter(None, map(seal_of, reversed(batch))), last)
+        return last

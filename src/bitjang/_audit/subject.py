@@ -1,0 +1,241 @@
+"""Turns a call's values into the JSON members of its records: masked, bounded and valid."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from hashlib import sha256
+from itertools import islice
+from math import isfinite
+from typing import Any, Final
+
+import orjson
+from orjson import dumps
+
+from .masking import MASK, Masker
+from .shapes import is_secret_name, secrets_in
+
+ABSENT: Final[Any] = object()
+# In `altered`: the arguments as a whole. A bound value is listed as `$name`.
+EVERY_ARGUMENT: Final = "*"
+
+LARGEST_VALUE = 8_000
+_LARGEST_ARGS = 128_000
+_HEAD = 1_000
+_LONGEST_NAME = 256
+_DEEPEST = 64
+_MOST_ITEMS = 100_000
+# Fields that Bitjang words itself. Every other one may quote a model or a tool.
+_OWN_FIELDS = frozenset(
+    {"status", "ran", "verdict", "rule", "cause", "duration_ms", "result_bytes", "tainted"}
+    | {"attempts", "timeouts", "truncated", "replayed", "secret", "decision", "child", "delegate"}
+    | {"input_tokens", "output_tokens", "cost", "id", "agent", "mode"}
+)
+_NO_NAMES: frozenset[str] = frozenset()
+
+
+class Subject:
+    """What all the records of one call, or of one event, share. Making one never raises."""
+
+    __slots__ = ("_masker", "_members", "_names")
+
+    def __init__(
+        self,
+        head: dict[str, Any],
+        args: Any = ABSENT,
+        *,
+        bind: Mapping[str, Any] | None = None,
+        secret_args: frozenset[str] = _NO_NAMES,
+    ) -> None:
+        self._names = secret_args
+        self._masker: Masker | None = None
+        record = head if args is ABSENT else {**head, "args": args}
+        if bind:
+            record = {**record, "bind": bind}
+        try:
+            if (
+                _is_plain_name(head.get("call_id"))
+                and (head.get("effect") or _is_plain_name(head.get("tool")))
+                and (args is ABSENT or (type(args) is dict and _is_ordinary(args, secret_args)))
+                and (not bind or _is_ordinary(bind, secret_args))
+            ):
+                self._members = _members(record)
+                if len(self._members) <= LARGEST_VALUE:
+                    return
+        except (TypeError, RuntimeError):
+            pass
+        self._masker = Masker(secret_args)
+        self._members = _members(_protect(record, self._masker))
+
+    def members(self, fields: dict[str, Any]) -> bytes:
+        """The shared members and `fields`, each followed by a comma."""
+        if _OWN_FIELDS.issuperset(fields):
+            try:
+                return self._members + _members(fields)
+            except TypeError:
+                pass
+        masker = self._masker = self._masker or Masker(self._names)
+        stored = {name: _Plain().of(value) for name, value in fields.items()}
+        foreign = [name for name in stored if name not in _OWN_FIELDS]
+        known = len(masker.secrets)
+        for name in foreign:
+            masker.learn(stored[name])
+        if len(masker.secrets) > known:
+            # An error can show that an argument was a secret after all.
+            shared = orjson.loads(b"{%b}" % self._members[:-1])
+            self._members = _members(_protect(shared, masker))
+        for name in foreign:
+            value = masker.hide(stored[name])
+            stored[name] = _shorten(value, LARGEST_VALUE) if isinstance(value, str) else _cut(value)
+        return self._members + _members(stored)
+
+
+def _members(record: dict[str, Any]) -> bytes:
+    return dumps(record)[1:-1] + b"," if record else b""
+
+
+def _is_plain_name(name: Any) -> bool:
+    return name is None or (
+        type(name) is str and len(name) <= _LONGEST_NAME and not secrets_in(name)
+    )
+
+
+_ordinary_names: set[str] = set()
+
+
+def _is_ordinary(members: Any, names: frozenset[str], depth: int = 0) -> bool:
+    """A quick yes for the usual call: a small object, with nothing in it to mask or convert."""
+    if type(members) is not dict or len(members) > 64 or depth > 2:
+        return False
+    if names and not names.isdisjoint(members):
+        return False
+    for name, value in members.items():
+        if name not in _ordinary_names:
+            if not name or not _is_plain_name(name) or is_secret_name(name):
+                return False
+            if name == "value":
+                if "name" in members or "key" in members:
+                    return False
+            elif len(_ordinary_names) < 4096:
+                _ordinary_names.add(name)
+        kind = type(value)
+        if kind is str:
+            if len(value) > LARGEST_VALUE or secrets_in(value, names) or '":' in value:
+                return False
+        elif kind is int or kind is bool or value is None:
+            continue
+        elif not (isfinite(value) if kind is float else _is_ordinary(value, names, depth + 1)):
+            return False
+    return True
+
+
+def _protect(record: dict[str, Any], masker: Masker) -> dict[str, Any]:
+    """The stored copy of a record's shared part."""
+    stored = {name: _Plain().of(v) for name, v in record.items() if name not in ("args", "bind")}
+    altered: list[str] = stored.pop("altered", [])
+    # A listed tool's name is the policy's word; an unlisted one is the model's.
+    foreign = [name for name in ("call_id", "tool") if stored.get(name) is not None]
+    if stored.get("effect") and "tool" in foreign:
+        foreign.remove("tool")
+    for name in foreign:
+        stored[name] = _text(stored[name])
+        masker.learn(stored[name])
+    copies = {}
+    for part in ("args", "bind"):
+        if part in record:
+            plain = _Plain()
+            value = plain.of(record[part])
+            # With no names to go by, any of it may be one of the tool's `secret_args`.
+            secret = not isinstance(value, dict) and masker.has_names
+            masker.learn(value, secret)
+            copies[part] = value, secret, plain.lossy
+
+    for name in foreign:
+        stored[name] = _shorten(masker.hide_name(stored[name]), _LONGEST_NAME)
+    for part, (value, secret, lossy) in copies.items():
+        hidden = masker.hide(value, secret)
+        if isinstance(value, dict) and len(hidden) == len(value):
+            kept = {_shorten(name, _LONGEST_NAME): _cut(item) for name, item in hidden.items()}
+            if len(kept) == len(value) and len(dumps(kept)) <= _LARGEST_ARGS and None not in lossy:
+                stored[part] = kept
+                altered += [
+                    name if part == "args" else f"${name}"
+                    for (name, item), before in zip(kept.items(), value.items(), strict=True)
+                    if (name, item) != before or name in lossy or item == MASK
+                ]
+                continue
+        stored[part] = _cut(hidden)
+        if lossy or stored[part] != value:
+            altered.append(EVERY_ARGUMENT)
+    if altered:
+        stored["altered"] = list(dict.fromkeys(altered))
+    return stored
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else dumps(value).decode()
+
+
+def _cut(value: Any) -> Any:
+    text = _text(value)
+    data = text.encode()
+    if len(data) <= LARGEST_VALUE:
+        return value
+    return {"head": text[:_HEAD], "bytes": len(data), "sha256": sha256(data).hexdigest()}
+
+
+def _shorten(text: str, size: int) -> str:
+    if len(text) <= size:
+        return text
+    return f"{text[: size - 40]}… ({len(text)} characters)"
+
+
+class _Plain:
+    """Copies any Python value as JSON of bounded depth and count."""
+
+    def __init__(self) -> None:
+        # The top-level names under which the copy is not faithful; None for the value itself.
+        self.lossy: set[str | None] = set()
+        self._left = _MOST_ITEMS
+
+    def of(self, value: Any, under: str | None = None, depth: int = 0) -> Any:
+        self._left -= 1
+        try:
+            if value is None or isinstance(value, bool):
+                return value
+            if isinstance(value, str):
+                return self._string(value, under)
+            if isinstance(value, int) and -(2**63) <= value < 2**64:
+                return int(value)
+            if isinstance(value, float) and isfinite(value):
+                return float(value)
+            if isinstance(value, Mapping | list | tuple) and depth < _DEEPEST:
+                return self._container(value, under, depth)
+            self.lossy.add(under)
+            if isinstance(value, int | float):
+                return str(value)
+        except Exception:
+            self.lossy.add(under)
+        # Not its repr, which can be huge or slow, and can hold secrets in any form.
+        return f"<{type(value).__name__}>"
+
+    def _container(self, value: Any, under: str | None, depth: int) -> Any:
+        count = max(self._left, 0 if depth else _MOST_ITEMS)
+        if len(value) > count:
+            self.lossy.add(under)
+        if not isinstance(value, Mapping):
+            return [self.of(item, under, depth + 1) for item in islice(value, count)]
+        copy = {}
+        for key, item in islice(value.items(), count):
+            if not isinstance(key, str):
+                self.lossy.add(under)
+            name = _text(self.of(key, under, _DEEPEST))
+            copy[name] = self.of(item, under if depth else name, depth + 1)
+        return copy
+
+    def _string(self, text: str, under: str | None) -> str:
+        if type(text) is str and text.isascii():
+            return text
+        valid = str.encode(text, errors="backslashreplace").decode()
+        if len(valid) != len(text):
+            self.lossy.add(under)
+        return valid
