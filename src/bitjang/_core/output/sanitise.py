@@ -1,0 +1,76 @@
+"""Removes what acts on a terminal or hides text from a person, and keeps what a script needs."""
+
+from __future__ import annotations
+
+import re
+
+_RIGHT_TO_LEFT = re.compile(r"[\u0590-\u061b\u061d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+_IDEOGRAPHS = r"\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_UNSPACED = r"\u0e00-\u109f\u1780-\u17ff\u1950-\u1aaf\ua980-\ua9ff"
+_JAMO = r"\u1100-\u11ff\ua960-\ua97f\ud7b0-\ud7ff"
+
+# Invisible characters that have a use, each with the visible neighbours that show it is in use.
+# The second pattern is matched against the character before and the character after.
+_USES = [
+    (re.compile(f"[{characters}]"), re.compile(neighbours, re.DOTALL))
+    for characters, neighbours in [
+        (r"\u200c\u200d\u034f", r".?[^\x00-\x7f]"),  # joiners: emoji, Persian, Indic, Hebrew
+        (r"\ufe00-\ufe0d", r"[^\x00-\x7f]"),  # standardised variants
+        (r"\ufe0e\ufe0f", r"[^\x00-\x7f]|[0-9#*]"),  # emoji and keycaps
+        (r"\U000e0100-\U000e01ef", f"[{_IDEOGRAPHS}]"),  # the spelling of Japanese names
+        (r"\u180b-\u180f", r"[\u1800-\u18af]"),  # Mongolian
+        (r"\u200b\u2060", f".?[{_UNSPACED}]"),  # word breaks in Thai, Khmer, Burmese
+        (r"\u115f\u1160", f".?[{_JAMO}]"),  # incomplete Korean syllables
+        (r"\xad", r"\w\w"),  # a soft hyphen
+    ]
+]
+_DIRECTION_MARKS = "\u200e\u200f\u061c"
+_SELECTOR = re.compile(r"[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+_SOMETIMES = "".join(characters.pattern[1:-1] for characters, _ in _USES) + _DIRECTION_MARKS
+# No script needs more in a row, and a longer run can spell a message.
+_LONGEST_RUN = 2
+
+_NEVER = (
+    r"\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u17b4\u17b5\u202a-\u202e\u2061-\u206f\u3164\ud800-\udfff"
+    r"\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a"
+    r"\U000e0000-\U000e00ff\U000e01f0-\U000e0fff"
+)
+# Only these three are drawn as flags, so the tags of any other would be hidden text.
+_FLAGS = "|".join(
+    "".join(chr(0xE0000 + ord(letter)) for letter in f"{region}\x7f")
+    for region in ("gbeng", "gbsct", "gbwls")
+)
+_REMOVED = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]"  # colours and cursor movement
+    r"|\x1b[\]PX^_][^\x07\x1b\x9c\n]*+(?:\x07|\x1b\\|\x9c)"  # titles, links, the clipboard
+    r"|\x1b[ -/]*+[0-~]"
+    f"|(\U0001f3f4(?:{_FLAGS}))|[{_NEVER}]"
+)
+_BREAKS = re.compile(r"[\x0b\x0c\x85]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_RUN = re.compile(f"[{_SOMETIMES}]+")
+
+# Text in which this finds nothing is left as it is.
+SUSPECT = re.compile(f"[{_NEVER}{_SOMETIMES}]")
+
+
+def sanitise(text: str) -> str:
+    """`text` without terminal escapes, controls and characters that are there only to hide."""
+    if not SUSPECT.search(text):
+        return text
+    text = _SURROGATE.sub("\ufffd", _BREAKS.sub("\n", text))
+    text = _REMOVED.sub(lambda found: found[1] or "", text)
+    marks = _DIRECTION_MARKS if _RIGHT_TO_LEFT.search(text) else ""
+    return _RUN.sub(lambda run: _needed(run, marks), text)
+
+
+def _needed(run: re.Match[str], marks: str) -> str:
+    text, (start, end) = run.string, run.span()
+    neighbours = (text[start - 1] if start else " ") + text[end : end + 1]
+    first, rest = text[start], run[0][1:] if end - start <= _LONGEST_RUN else ""
+    # A selector belongs to the visible character just before it.
+    return "".join(
+        char
+        for char in first + _SELECTOR.sub("", rest)
+        if char in marks or any(use.match(char) and near.match(neighbours) for use, near in _USES)
+    )
