@@ -1,0 +1,53 @@
+"""What both databases offer.
+
+One SQL text serves both: parameters are `?`, and `clock()` is the database's own time, in seconds
+since the epoch. Every failure is `Unavailable`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+Row = tuple[Any, ...]
+
+# Seconds to wait for any one thing: a connection, a lock, or a turn at either.
+PATIENCE = 3.0
+
+
+class Schema(NamedTuple):
+    """One component's tables. Each step is a version's statements; steps are only ever added."""
+
+    component: str
+    steps: tuple[tuple[str, ...], ...]
+
+
+class Session(Protocol):
+    """An open transaction. Each statement sees whatever was committed before it."""
+
+    def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]: ...
+
+    def change(self, sql: str, params: Sequence[Any] = (), /) -> int:
+        """Returns the number of rows changed."""
+
+    def lock(self, name: str, /) -> None:
+        """Hold `name` against every other transaction, until this one ends."""
+
+    def try_lock(self, name: str, /) -> bool:
+        """`lock`, unless that would mean waiting."""
+
+
+class Database(Protocol):
+    """Safe to share between threads, and after a fork. It reconnects after any failure."""
+
+    def transaction(self, *, durable: bool = False) -> AbstractContextManager[Session]:
+        """Rolled back on any exception. A `durable` commit survives a loss of power."""
+
+    def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:
+        """One statement that is safe to repeat. It does not queue behind transactions.
+
+        A SQLite file that does not exist has no rows, and is not created.
+        """
+
+    def close(self) -> None: ...

@@ -1,0 +1,42 @@
+"""Brings one component's tables up to date."""
+
+from __future__ import annotations
+
+from .._core.errors import Unavailable
+from .base import Schema, Session
+
+TABLE = "bitjang_schema"
+
+
+def is_current(session: Session, schema: Schema, table_exists: str) -> bool:
+    """Takes no lock. `table_exists` is the dialect's query for a table of a given name."""
+    if not session.query(table_exists, (TABLE,)):
+        return False
+    return _version(session, schema) == len(schema.steps)
+
+
+def migrate(session: Session, schema: Schema) -> None:
+    """Of several processes that start together, one does the work and the rest find it done."""
+    session.lock("schema")
+    session.change(
+        f"CREATE TABLE IF NOT EXISTS {TABLE} (component TEXT PRIMARY KEY, version INTEGER NOT NULL)"
+    )
+    for step in schema.steps[_version(session, schema) :]:
+        for statement in step:
+            session.change(statement)
+    session.change(
+        f"INSERT INTO {TABLE} VALUES (?, ?)"
+        " ON CONFLICT (component) DO UPDATE SET version = excluded.version",
+        (schema.component, len(schema.steps)),
+    )
+
+
+def _version(session: Session, schema: Schema) -> int:
+    rows = session.query(f"SELECT version FROM {TABLE} WHERE component = ?", (schema.component,))
+    version: int = rows[0][0] if rows else 0
+    if version > len(schema.steps):
+        raise Unavailable(
+            f"the {schema.component} has schema version {version}, from a newer Bitjang;"
+            f" this one knows up to {len(schema.steps)}. Upgrade Bitjang."
+        )
+    return version

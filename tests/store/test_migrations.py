@@ -1,0 +1,74 @@
+import multiprocessing
+from contextlib import closing
+
+import pytest
+
+from bitjang._core.errors import Unavailable
+from bitjang._db import Schema, open_database
+
+FIRST = ("CREATE TABLE notes (text TEXT)", "INSERT INTO notes VALUES ('first')")
+SECOND = ("INSERT INTO notes VALUES ('second')",)
+
+
+def notes(location, *steps):
+    with (
+        closing(open_database(location, Schema("notes", steps))) as database,
+        database.transaction() as session,
+    ):
+        return sorted(text for (text,) in session.query("SELECT text FROM notes"))
+
+
+def test_each_step_runs_once(location):
+    assert notes(location, FIRST) == ["first"]
+    assert notes(location, FIRST, SECOND) == ["first", "second"]
+    assert notes(location, FIRST, SECOND) == ["first", "second"]
+
+
+def test_a_newer_schema_is_refused(location):
+    notes(location, FIRST, SECOND)
+    with pytest.raises(Unavailable, match=r"version 2, from a newer Bitjang.*Upgrade"):
+        notes(location, FIRST)
+
+
+def test_a_step_that_fails_leaves_nothing_behind(location):
+    notes(location, FIRST)
+    with pytest.raises(Unavailable, match="absent"):
+        notes(location, FIRST, (*SECOND, "INSERT INTO absent VALUES (1)"))
+    assert notes(location, FIRST) == ["first"]
+
+
+def test_components_have_their_own_versions(location):
+    notes(location, FIRST, SECOND)
+    schema = Schema("other", (("CREATE TABLE other (n INTEGER)",),))
+    with closing(open_database(location, schema)) as database:
+        with database.transaction() as session:
+            assert session.change("INSERT INTO other VALUES (?)", (7,)) == 1
+        assert database.query("SELECT n FROM other") == [(7,)]
+
+
+def test_processes_that_start_together_migrate_once(location):
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(8)
+
+    def start():
+        barrier.wait()
+        assert notes(location, FIRST, SECOND) == ["first", "second"]
+
+    processes = [context.Process(target=start) for _ in range(8)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0] * 8
+
+
+def test_a_transaction_whose_failure_was_swallowed_does_not_commit(location):
+    with (
+        closing(open_database(location, Schema("notes", (FIRST,)))) as database,
+        pytest.raises(Unavailable, match="absent"),
+        database.transaction() as session,
+    ):
+        session.change(*SECOND)
+        with pytest.raises(Unavailable):
+            session.query("SELECT * FROM absent")
+    assert notes(location, FIRST) == ["first"]
