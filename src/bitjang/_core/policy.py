@@ -213,3 +213,10 @@ class Policy:
     servers: Mapping[str, Server] = field(default_factory=dict)
     prices: Mapping[str, Price] = field(default_factory=dict)
     examples: tuple[Example, ...] = ()
+
+    def team(self, agent: str) -> list[Agent]:
+        """`agent`, then every agent that work can reach from it by delegation."""
+        names = [agent]
+        for name in names:
+            names += [each for each in self.agents[name].delegates if each not in names]
+        return [self.agents[name] for name in names]

@@ -1,0 +1,93 @@
+"""Collects what is wrong with a policy, so that all of it is reported at once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from .._core.errors import Problem
+from .._core.policy import Keys, Source
+
+# Comparing names is slow, and nobody reads this far.
+_MOST_GUESSES = 100
+_MOST_LISTED = 24
+
+
+class Wrong(ValueError):
+    """A value that cannot be used, and what to write instead."""
+
+    def __init__(self, message: str, suggestion: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.suggestion = suggestion
+
+
+class Problems:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.found: list[Problem] = []
+        # Keys with nothing after the colon: more likely unfinished than meant as null.
+        self.blank: set[Keys] = set()
+        self._exact: set[Keys] = set()
+        self._enclosing: set[Keys] = set()
+        self._said: set[tuple[tuple[int, int], Keys, str]] = set()
+
+    def add(self, keys: Keys, message: str, suggestion: str = "") -> None:
+        """A key gets one problem, since later ones follow from the first."""
+        if keys not in self._exact:
+            self.add_another(keys, message, suggestion)
+
+    def add_another(self, keys: Keys, message: str, suggestion: str = "") -> None:
+        self.give_up_on(keys)
+        position = self.source.position(keys)
+        # A mistake under an anchor is reported once, however many aliases repeat it.
+        said = (position, keys[-1:] if position[0] else keys, message)
+        if said not in self._said:
+            self._said.add(said)
+            self.found.append(self.source.problem(keys, message, suggestion))
+
+    def give_up_on(self, keys: Keys) -> None:
+        self._exact.add(keys)
+        self._enclosing.update(keys[:length] for length in range(len(keys) + 1))
+
+    def at(self, *keys: str | int) -> bool:
+        return keys in self._exact
+
+    def within(self, *keys: str | int) -> bool:
+        """Whether anything is wrong at `keys` or below."""
+        return keys in self._enclosing
+
+    def unknown(self, keys: Keys, name: str, what: str, known: Collection[str]) -> None:
+        hint = guess(name, known) if len(self.found) < _MOST_GUESSES else ""
+        self.add(keys, f"unknown {what} {quoted(name)}", hint)
+
+
+def guess(name: str, known: Collection[str]) -> str:
+    """The nearest of `known` to `name`, or else all of them, as a suggestion."""
+    from difflib import get_close_matches
+
+    if "," in name or ":" in name:
+        return "Put a space after each colon, and write a list as [a, b]."
+    by_folded = {each.casefold(): each for each in known}
+    if close := get_close_matches(name[:100].casefold(), by_folded, n=1):
+        return f"Did you mean {quoted(by_folded[close[0]])}?"
+    if not known:
+        return "None is defined: define it, or remove this."
+    more = ", ..." if len(known) > _MOST_LISTED else "."
+    return f"Use one of: {', '.join(list(known)[:_MOST_LISTED])}{more}"
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def kind_of(value: object) -> str:
+    """Names a value's type without showing it, since it may be a secret."""
+    if value is None:
+        return "nothing"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return "a number"
+    if isinstance(value, str):
+        return "text"
+    return "a list" if isinstance(value, list) else "a mapping"
