@@ -1,7 +1,7 @@
-import multiprocessing
 from contextlib import closing
 
 import pytest
+from support.forks import together
 
 from bitjang._core.errors import Unavailable
 from bitjang._db import Schema, open_database
@@ -47,19 +47,7 @@ def test_components_have_their_own_versions(location):
 
 
 def test_processes_that_start_together_migrate_once(location):
-    context = multiprocessing.get_context("fork")
-    barrier = context.Barrier(8)
-
-    def start():
-        barrier.wait()
-        assert notes(location, FIRST, SECOND) == ["first", "second"]
-
-    processes = [context.Process(target=start) for _ in range(8)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0] * 8
+    assert together(8, lambda _: notes(location, FIRST, SECOND)) == [["first", "second"]] * 8
 
 
 def test_a_transaction_whose_failure_was_swallowed_does_not_commit(location):

@@ -1,1 +1,6 @@
-"""State shared between processes."""
+"""What outlives a process: named runs, rates, approvals and the kill switch."""
+
+from .store import Store, open_store
+from .transaction import Transaction
+
+__all__ = ["Store", "Transaction", "open_store"]

@@ -1,0 +1,72 @@
+"""The store's tables, and how any text or value is put in them unharmed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from .._db import Schema
+
+# Times are seconds since the epoch, by the database's clock.
+_VERSION_1 = (
+    """CREATE TABLE bitjang_runs (
+        run TEXT PRIMARY KEY,
+        touched DOUBLE PRECISION NOT NULL,
+        expires DOUBLE PRECISION NOT NULL
+    )""",
+    "CREATE INDEX bitjang_runs_by_expiry ON bitjang_runs (expires)",
+    """CREATE TABLE bitjang_facts (
+        run TEXT NOT NULL,
+        name TEXT NOT NULL,
+        value BYTEA NOT NULL,
+        PRIMARY KEY (run, name)
+    )""",
+    """CREATE TABLE bitjang_slots (
+        rate TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        taken DOUBLE PRECISION NOT NULL,
+        expires DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (rate, number)
+    )""",
+    "CREATE INDEX bitjang_slots_by_expiry ON bitjang_slots (expires)",
+    """CREATE TABLE bitjang_approvals (
+        id TEXT PRIMARY KEY,
+        fingerprint TEXT NOT NULL,
+        run TEXT NOT NULL,
+        request BYTEA NOT NULL,
+        state TEXT NOT NULL,
+        decider BYTEA,
+        created DOUBLE PRECISION NOT NULL,
+        expires DOUBLE PRECISION NOT NULL
+    )""",
+    "CREATE INDEX bitjang_approvals_by_call ON bitjang_approvals (fingerprint, expires)",
+    "CREATE INDEX bitjang_approvals_by_run ON bitjang_approvals (run, state, expires)",
+    "CREATE INDEX bitjang_approvals_by_expiry ON bitjang_approvals (expires)",
+    """CREATE TABLE bitjang_stops (
+        agent BYTEA PRIMARY KEY,
+        generation BIGINT NOT NULL,
+        active INTEGER NOT NULL
+    )""",
+)
+
+SCHEMA = Schema("store", (_VERSION_1,))
+
+_LONGEST_KEY = 200
+
+
+def key(name: str) -> str:
+    """`name` itself, or its digest if PostgreSQL could not hold or index it."""
+    if len(name) <= _LONGEST_KEY and name.isprintable() and not name.startswith("#"):
+        return name
+    return "#" + hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def encode(value: Any) -> bytes:
+    """JSON in bytes, since a text column takes no surrogates."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode(stored: bytes) -> Any:
+    return json.loads(stored.decode("utf-8", "surrogatepass"))

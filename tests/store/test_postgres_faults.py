@@ -1,0 +1,93 @@
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.store import count_up, get, put
+
+from bitjang._core.errors import Unavailable
+from bitjang._core.policy import Rate
+
+
+def test_a_restart_fails_no_call(connect, postgres_server, postgres_url):
+    store = connect(postgres_url)
+    with store.transaction("a"), store.transaction("b"):
+        store.stop("agent")
+    store.stops()
+    postgres_server.restart()
+    with store.transaction("a"), store.transaction("b"):
+        assert "agent" in store.stops()
+
+
+def test_a_crashed_server_is_named_and_durable_commits_survive(
+    connect, postgres_server, postgres_url
+):
+    store = connect(postgres_url)
+    with store.transaction("a", durable=True) as facts:
+        facts["n"] = 1
+    with pytest.raises(Unavailable), store.transaction("a") as facts:
+        facts["n"] = 2
+        postgres_server.stop("immediate")
+    for use in (store.stops, lambda: get(store, "a", "n")):
+        with pytest.raises(Unavailable, match=r"postgresql://127\.0\.0\.1.*Connection refused"):
+            use()
+    postgres_server.start()
+    assert get(store, "a", "n") == 1
+
+
+def test_a_frozen_server_fails_every_caller(connect, postgres_server, postgres_url):
+    store = connect(postgres_url)
+    put(store, "a", "n", 1)
+    with ThreadPoolExecutor(12) as pool, postgres_server.frozen():
+        calls = [pool.submit(get, store, "a", "n") for _ in range(12)]
+        errors = [call.exception(timeout=30) for call in calls]
+    assert {type(error) for error in errors} == {Unavailable}
+    assert any("did not answer" in str(error) for error in errors)
+    assert get(store, "a", "n") == 1
+
+
+def test_only_the_same_run_waits_and_not_for_ever(connect, postgres_url):
+    store, other = connect(postgres_url), connect(postgres_url)
+    with store.transaction("a") as held:
+        held.take_rate(Rate("tool:one", 1, 60, ""))
+        with other.transaction("b") as free:
+            assert free.take_rate(Rate("tool:two", 1, 60, "")) == 0
+        with pytest.raises(Unavailable, match="stayed locked"):
+            get(other, "a", "n")
+    assert get(other, "a", "n") is None
+
+
+def test_connections_are_bounded(connect, postgres_server, postgres_url):
+    store = connect(postgres_url)
+    with ThreadPoolExecutor(40) as pool:
+        list(pool.map(lambda n: (count_up(store, str(n), 3), store.stops()), range(40)))
+    database = postgres_url.rpartition("/")[2]
+    [(count,)] = postgres_server.execute(
+        f"SELECT count(*) FROM pg_stat_activity WHERE datname = '{database}'"
+    )
+    assert 1 <= count <= 10
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("postgresql://bitjang:hunter2@{server}/postgres", "password authentication failed"),
+        ("postgresql://bitjang@{server}/postgres?password=hunter2", "authentication failed"),
+        ("postgresql://bitjang:x@hunter2@{server}/postgres", "percent-encode"),
+        ("postgresql://bitjang:x/hunter2@{server}/postgres", "percent-encode"),
+        ("postgresql://bitjang:hunter2%@{server}/postgres", "percent-encode"),
+        ("postgresql://bitjang:hunter2@{server}/postgres?nonsense=1", "unknown parameter"),
+    ],
+)
+def test_a_failure_never_shows_the_password(connect, postgres_server, url, cause):
+    store = connect(url.format(server=f"127.0.0.1:{postgres_server.port}"))
+    with pytest.raises(Unavailable, match=cause) as caught:
+        store.stops()
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_missing_driver_names_the_extra(connect, postgres_url, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    monkeypatch.delitem(sys.modules, "bitjang._db.postgres", raising=False)
+    with pytest.raises(Unavailable, match=r"bitjang\[postgres\]"):
+        connect(postgres_url).stops()
