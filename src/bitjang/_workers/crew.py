@@ -1,0 +1,101 @@
+"""The workers of one fork server: which are idle, which are busy, and when each is replaced."""
+
+from __future__ import annotations
+
+import subprocess
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+from .._core.attempt import Attempt
+from .client import START_ALLOWANCE, ForkServer
+from .handle import Vanished, Worker
+from .steps import Steps, drive
+from .wire import Spec
+
+# Sandboxed workers forked ahead of need, and `process` workers kept for reuse.
+_SPARES = 2
+_MAX_IDLE = 8
+
+
+class Crew:
+    def __init__(self, spec: Spec) -> None:
+        assert spec.idle
+        self._plan = spec.plan
+        # Well before a worker retires itself, so that none does so with a call on its way.
+        self._shelf_life = spec.idle * 0.9
+        self._lock = threading.Lock()
+        self._idle: deque[Worker] = deque()
+        self._busy: set[Worker] = set()
+        self._retired = False
+        # No tool reaches the application's stdout, which may carry a protocol.
+        stderr = subprocess.DEVNULL if spec.plan else None
+        self.server = ForkServer(spec, (subprocess.DEVNULL, subprocess.DEVNULL, stderr))
+
+    def call(self, request: bytes, timeout: float) -> Steps[Attempt]:
+        """Raises NotStarted, and then the tool has not run."""
+        worker = self._take_idle() or (yield from self.server.order())
+        self._busy.add(worker)
+        reusable = False
+        try:
+            yield from worker.await_ready(START_ALLOWANCE)
+            attempt = yield from worker.call(request, timeout)
+            if not worker.sound or (self._plan and self._plan.swept):
+                attempt = _with_notes(attempt, (yield from worker.end()).notes)
+            reusable = worker.sound and not self._plan
+            return attempt
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield from worker.end()
+            raise
+        finally:
+            self._busy.discard(worker)
+            self._put_back(worker, reusable)
+
+    def retire(self) -> None:
+        """Let the calls under way finish, and start no more."""
+        with self._lock:
+            self._retired = True
+            idle, self._idle = self._idle, deque()
+        self.server.close()
+        for worker in idle:
+            worker.close()
+
+    def kill(self) -> None:
+        self.retire()
+        for worker in list(self._busy):
+            worker.kill()
+
+    def _take_idle(self) -> Worker | None:
+        while True:
+            with self._lock:
+                if not self._idle:
+                    return None
+                # The spare that has had longest to get ready, or the worker that is warmest.
+                worker = self._idle.popleft() if self._plan else self._idle.pop()
+            if not worker.is_usable():
+                drive(worker.await_end(0))
+            elif time.monotonic() - worker.idle_since < self._shelf_life:
+                return worker
+            worker.close()
+
+    def _put_back(self, worker: Worker, reusable: bool) -> None:
+        with self._lock:
+            if reusable and not self._retired and len(self._idle) < _MAX_IDLE:
+                self._idle.append(worker)
+                return
+            worker.close()
+            with suppress(Vanished, OSError):
+                while self._plan and not self._retired and len(self._idle) < _SPARES:
+                    if (spare := self.server.try_order()) is None:
+                        break
+                    self._idle.append(spare)
+
+
+def _with_notes(attempt: Attempt, notes: tuple[str, ...]) -> Attempt:
+    if not notes:
+        return attempt
+    kind = "permanent" if attempt.kind == "returned" else attempt.kind
+    return Attempt(kind, detail="; ".join(filter(None, (attempt.detail, *notes))))

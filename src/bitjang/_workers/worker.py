@@ -1,0 +1,68 @@
+"""The worker's side of a call: read it, run the function, send the result."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import select
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from types import CoroutineType, ModuleType
+from typing import Any
+
+from .._core.attempt import Attempt, failed
+from .._core.output.jsonable import NotJson, jsonable
+from . import wire
+from .importing import lookup, original
+
+# Given what a tool raised, words to add to it.
+Remark = Callable[[BaseException], str]
+
+_runner: Any = None
+
+
+def serve(channel: int, module: ModuleType, idle: float | None, remark: Remark | None) -> None:
+    """Answer calls until the application hangs up, or sends none for `idle` seconds."""
+    pid = os.getpid()
+    waiting = select.poll()
+    waiting.register(channel, select.POLLIN)
+    while waiting.poll(None if idle is None else idle * 1000):
+        qualname, args, kwargs, cwd = pickle.loads(wire.read(channel))
+        function = original(lookup(vars(module), qualname))
+        with suppress(OSError):
+            os.chdir(cwd)
+        # Said before the tool's code runs, so the tool cannot later claim that it never did.
+        wire.write(channel, wire.BEGUN)
+        attempt = _attempt(function, args, kwargs, remark)
+        if os.getpid() != pid:  # The tool forked, and both halves returned.
+            return
+        wire.say(channel, *attempt)
+
+
+def _attempt(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    remark: Remark | None,
+) -> Attempt:
+    try:
+        value = function(*args, **kwargs)
+        if isinstance(value, CoroutineType):
+            value = _wait_for(value)
+    except BaseException as error:
+        attempt = failed(error)
+        words = remark(error) if remark else ""
+        return attempt._replace(detail=f"{attempt.detail} ({words})") if words else attempt
+    try:
+        return Attempt("returned", jsonable(value))
+    except NotJson as error:
+        return Attempt("permanent", detail=f"the result is not JSON: {error}")
+
+
+def _wait_for(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """One loop serves every call, since a module's connections belong to it."""
+    import asyncio
+
+    global _runner
+    _runner = _runner or asyncio.Runner()
+    return _runner.run(coroutine)
