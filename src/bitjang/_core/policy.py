@@ -198,9 +198,9 @@ class Policy:
     folder: str
     # Of the content, so a comment or a line ending does not change it.
     hash: str
-    # Each a path or a postgresql:// URL.
-    audit: str
-    store: str
+    # Each a path, or a postgresql:// URL that may hold a password.
+    audit: str = field(repr=False)
+    store: str = field(repr=False)
     tools: Mapping[str, Tool]
     agents: Mapping[str, Agent]
     staging: bool = False

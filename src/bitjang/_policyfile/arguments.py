@@ -44,6 +44,9 @@ def build_arguments(
         elif anchor in anchors:
             hint = "Name an argument that has no relative_to."
             problems.add(at, f"{quoted(anchor)} is itself relative", hint)
+        elif "under" not in written[name]["path"] and not _bounded(written[anchor]):
+            hint = f"Add `under` here, or give {quoted(anchor)} a `path` or `value` rule."
+            problems.add(at, f"the model picks {quoted(anchor)}, so any path would pass", hint)
     order = sorted(written, key=anchors.__contains__)
     return {name: _argument(written[name], (*keys, name), folder, problems) for name in order}
 
@@ -53,6 +56,10 @@ def _anchor(data: Any) -> str | None:
         case {"path": {"relative_to": str(anchor)}}:
             return anchor
     return None
+
+
+def _bounded(data: Any) -> bool:
+    return isinstance(data, dict) and bool(data.keys() & {"path", "value", "text"})
 
 
 def _argument(data: Any, keys: Keys, folder: str, problems: Problems) -> Argument:
@@ -93,6 +100,10 @@ def _rule(kind: str, data: Any, keys: Keys, folder: str, problems: Problems) -> 
         return None
     options = {name: getattr(shape, name) for name in shape.model_fields_set}
     if kind == "path":
+        if not options.keys() & {"under", "relative_to"}:
+            hint = "Add the allowed folders, such as under: [./docs]."
+            problems.add((*keys, "under"), "under is required", hint)
+            return None
         options |= {"folder": folder, "home": os.path.expanduser("~"), "resolve": os.path.realpath}
     try:
         module = import_module(f"bitjang._core.rules.{kind}")

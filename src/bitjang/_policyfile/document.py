@@ -17,12 +17,13 @@ MAX_DEPTH = 64
 # These two count each alias as what it stands for.
 MAX_VALUES = 500_000
 MAX_CHARACTERS = 10_000_000
+TOO_DEEP = f"the policy is nested more than {MAX_DEPTH} levels deep", "Flatten it."
 
 
 def excess(depth: int, values: int, characters: int) -> tuple[str, str] | None:
     """The message and the suggestion for a limit that is passed."""
     if depth > MAX_DEPTH:
-        return f"the policy is nested more than {MAX_DEPTH} levels deep", "Flatten it."
+        return TOO_DEEP
     if values > MAX_VALUES or characters > MAX_CHARACTERS:
         return (
             f"the policy is too large: the limits are {MAX_VALUES:,} values and "

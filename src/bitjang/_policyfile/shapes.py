@@ -29,8 +29,7 @@ class Shape(BaseModel):
 
 
 class Path(Shape):
-    required: ClassVar = {"under": ("Add the allowed folders, such as under: [./docs].", [])}
-    under: list[v.Filled] = _key("The allowed folders.", ...)
+    under: list[v.Filled] = _key("The allowed folders. Optional only with relative_to.")
     excluded: list[v.Filled] = _key("Refused names, as in .gitignore.", alias="except")
     base: v.Filled = _key("Where a relative path starts. Default: the first folder.")
     relative_to: v.Filled = _key("The argument that a relative path starts from.")

@@ -15,7 +15,7 @@ import yaml
 
 from .._core.errors import PolicyError, Problem
 from .._core.policy import Keys, Source
-from .document import excess
+from .document import TOO_DEEP, excess
 from .problems import Problems, quoted
 
 Position = tuple[int, int]
@@ -121,6 +121,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str], file: str) ->
         message, hint = "a no-break or wide space indents this line", "Indent with plain spaces."
     elif written[column : column + 1] == "{" and written[column - 1 : column] == "$":
         hint = 'Inside brackets, write "${NAME}" in quotes.'
+    elif "nesting" in message:  # The scanner reads ahead, so it may meet its own limit first.
+        message, hint = TOO_DEEP
     elif "escape" in message or "hex" in message:
         hint = "Put text that has backslashes in 'single quotes'."
     elif "flow" in context or "quoted" in context:

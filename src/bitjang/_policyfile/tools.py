@@ -16,7 +16,7 @@ from .reading import keys_of, read
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_FUNCTION = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
+_FUNCTION = re.compile(r"[\w-]+(\.[\w-]+)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
 _LEAST_OUTPUT = 500
 # With one of these wrong, nothing true can be said about the tool's function or its sandbox.
 _ESSENTIAL = ("args", "function", "effect", "isolation", "sandbox", "server", "name")
@@ -96,7 +96,7 @@ def _check_calling(shape: shapes.Tool, keys: Keys, problems: Problems) -> None:
 def _check_place(shape: shapes.Tool, keys: Keys, top: shapes.Policy, problems: Problems) -> None:
     """Where the tool lives and runs."""
     written = shape.model_fields_set
-    if shape.function and not _FUNCTION.fullmatch(shape.function):
+    if shape.function and (not _FUNCTION.fullmatch(shape.function) or ".py:" in shape.function):
         hint = "Write one such as tools:read_file, with no .py."
         problems.add(
             (*keys, "function"), f"expected module:name, not {quoted(shape.function)}", hint
