@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .chain import is_database
+from .._db import is_postgres
 from .file import FileTrail
 from .reading import read
 from .subject import ABSENT, EVERY_ARGUMENT, Subject
@@ -13,7 +13,7 @@ __all__ = ["ABSENT", "EVERY_ARGUMENT", "Subject", "Trail", "open_trail", "read"]
 
 def open_trail(location: str, *, rotate_at: int | None = None) -> Trail:
     """The trail at a path or a postgresql:// URL. Nothing is touched until the first write."""
-    if is_database(location):
+    if is_postgres(location):
         from .postgres import PostgresTrail
 
         return PostgresTrail(location)

@@ -8,7 +8,7 @@ from hashlib import sha256
 from time import gmtime, strftime, time_ns
 from typing import NamedTuple
 
-import orjson
+from orjson import JSONDecodeError, dumps, loads
 
 ORIGIN = b"0" * 64
 # Ends a line that a crash cut short. No record holds a raw tab.
@@ -16,7 +16,7 @@ TORN = b"\t<torn>\n"
 
 _SEAL = re.compile(rb',"seq":(\d{1,18}),"prev":"([0-9a-f]{64})","hash":"([0-9a-f]{64})"\}\n?\Z')
 _LONGEST_SEAL = 180
-_second = (0, b"")
+_second = (b"", b"")
 
 
 class Seal(NamedTuple):
@@ -25,37 +25,33 @@ class Seal(NamedTuple):
     hash: bytes
 
 
-def is_database(location: str) -> bool:
-    return location.startswith(("postgresql://", "postgres://"))
-
-
 def new_writer() -> bytes:
     """A name, as JSON, that no other writer has had."""
-    host = os.uname().nodename.encode(errors="replace").decode()
-    return orjson.dumps(f"{host}:{os.getpid()}:{os.urandom(6).hex()}")
+    host = re.sub(r"[^A-Za-z0-9.-]", "-", os.uname().nodename)
+    return dumps(f"{host}:{os.getpid()}:{os.urandom(6).hex()}")
 
 
 def body(event: str, members: bytes) -> bytes:
     """A record without its seal, timed now. `members` is JSON members, each ending in a comma."""
     global _second
-    second, micros = divmod(time_ns() // 1000, 1_000_000)
-    known, clock = _second
-    if second != known:
-        clock = strftime("%Y-%m-%dT%H:%M:%S", gmtime(second)).encode()
-        _second = second, clock
-    return b'{"v":1,"time":"%b.%06dZ","event":%b,%b' % (clock, micros, orjson.dumps(event), members)
+    now = b"%d" % time_ns()
+    second, opening = _second
+    if now[:-9] != second:
+        opening = strftime('{"v":1,"time":"%Y-%m-%dT%H:%M:%S.', gmtime(int(now[:-9]))).encode()
+        _second = now[:-9], opening
+    return b"".join((opening, now[-9:-3], b'Z","event":', dumps(event), b",", members))
 
 
 def notice(event: str, **fields: object) -> bytes:
     """The body of a record that is about the trail itself."""
-    return body(event, orjson.dumps({"policy": None, **fields})[1:-1] + b",")
+    return body(event, dumps({"policy": None, **fields})[1:-1] + b",")
 
 
 def seal(record: bytes, writer: bytes, seq: int, prev: bytes) -> tuple[bytes, bytes]:
     """The line to store, and its hash."""
-    covered = b'%b"writer":%b,"seq":%d,"prev":"%b"' % (record, writer, seq, prev)
+    covered = b"".join((record, b'"writer":', writer, b',"seq":%d,"prev":"' % seq, prev, b'"'))
     digest = sha256(covered).hexdigest().encode()
-    return b'%b,"hash":"%b"}\n' % (covered, digest), digest
+    return b"".join((covered, b',"hash":"', digest, b'"}\n')), digest
 
 
 def seal_of(line: bytes) -> Seal | None:
@@ -75,7 +71,13 @@ def is_torn(line: bytes) -> bool:
     elif line.endswith(b"\n"):
         return False
     try:
-        orjson.loads(line)
-    except orjson.JSONDecodeError:
+        loads(line)
+    except JSONDecodeError:
         return seal_of(line) is None
     return False
+
+
+def index_of(line: bytes) -> tuple[str, int, str]:
+    """The writer, seq and time of a sound line, which a database keeps beside it."""
+    record = loads(line)
+    return record["writer"], record["seq"], record["time"]

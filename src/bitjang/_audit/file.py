@@ -196,7 +196,7 @@ class FileTrail(Trail):
         ends: list[tuple[Seal | None, str | None]] = []
         live = os.path.realpath(self._path)
         earlier = [path for path in segments.relatives(live) if path != live]
-        for path in segments.in_order(earlier)[::-1]:
+        for _, path in reversed(segments.in_order(earlier)):
             # logrotate may be packing it, or have removed it, this very moment.
             with suppress(FileNotFoundError, EOFError):
                 if path.endswith(".gz"):

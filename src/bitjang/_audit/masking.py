@@ -21,8 +21,8 @@ SEARCHED = 1_000_000
 _PIECE = 8
 # A secret shorter than this is hidden only where it stands as a word.
 _SHORT = 4
-# Of a longer secret, the two ends are learnt.
-_LONGEST = 32_000
+# Past this many characters of secrets, in all their spellings, every text of the call is hidden.
+_MOST_LEARNT = 200_000
 _ELLIPSIS = re.compile(r"\.{3,}|…|\*{3,}")
 
 
@@ -34,6 +34,7 @@ class Masker:
         self.has_names = bool(names)
         self.secrets: set[str] = set()
         self._pieces: set[str] = set()
+        self._room = _MOST_LEARNT
         self._sizes: set[int] = set()
         self._starts: set[str] = set()
         self._ends: set[str] = set()
@@ -72,7 +73,7 @@ class Masker:
         if isinstance(value, list):
             return [self.hide(item, self._follows_name(value, i)) for i, item in enumerate(value)]
         if isinstance(value, str):
-            return self._hide_text(value, 1)
+            return MASK if self._room < 0 else self._hide_text(value, 1)
         if _can_be_secret(value) and len(str(value)) >= _SHORT and str(value) in self.secrets:
             return MASK
         return value
@@ -101,9 +102,10 @@ class Masker:
         if secret in self.secrets or secret == MASK or not secret.strip():
             return
         self.secrets.add(secret)
-        if len(secret) > _LONGEST:
-            secret = secret[: _LONGEST // 2] + secret[-_LONGEST // 2 :]
-        for form in _spellings(secret):
+        for form in _spellings(secret) if len(secret) <= self._room else [secret]:
+            self._room -= len(form)
+            if self._room < 0:
+                return
             self._sizes.add(min(len(form), _PIECE))
             starts = range(max(1, len(form) - _PIECE + 1))
             self._pieces.update(form[start : start + _PIECE] for start in starts)
@@ -164,5 +166,5 @@ def _spellings(secret: str) -> set[str]:
         forms |= {repr(secret)[1:-1], repr(secret + '"')[1:-2], repr(secret.encode())[2:-1]}
         escaped = {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
         forms |= escaped | {json.dumps(form)[1:-1] for form in escaped}
-        forms |= {form.replace("\\", "\\\\") for form in escaped}
+        forms |= {repr(repr(secret))[2:-2], repr(json.dumps(secret))[2:-2]}
     return forms

@@ -10,12 +10,15 @@ from typing import Any
 import orjson
 
 from .._core.errors import Unavailable
+from .._db import is_postgres
 from . import segments
-from .chain import is_database, is_torn
+from .chain import is_torn, seal_of
 
 Progress = Callable[[int, int], None]
 # Where the lines are from, the number of the first one there, and the lines.
 Batch = tuple[str, int, list[bytes]]
+
+_BATCH = 1 << 18
 
 
 def read(
@@ -33,8 +36,10 @@ def read(
     that does not exist always does.
     """
     low, high = _stamp(since) if since else "", _stamp(until) if until else "~"
-    sources = [file_batches(files_of(locations), progress, damaged)]
-    for url in dict.fromkeys(filter(is_database, locations)):
+    sources = [
+        file_batches([path for path in locations if not is_postgres(path)], progress, damaged)
+    ]
+    for url in dict.fromkeys(filter(is_postgres, locations)):
         from .postgres import batches_by_time
 
         sources.append(batches_by_time(url, low, high, progress))
@@ -58,12 +63,55 @@ def read(
                 yield record
 
 
-def files_of(locations: Sequence[str]) -> list[str]:
-    """Every file of the trails at these paths, each once."""
-    found: list[str] = []
-    for path in locations:
-        if is_database(path):
+def file_batches(
+    paths: Sequence[str],
+    progress: Progress | None = None,
+    damaged: Callable[[str], None] | None = None,
+) -> Iterator[Batch]:
+    """The lines of the trails at these paths, each once, even while they are being rotated."""
+    waiting = _segments(paths)
+    finished: set[object] = set()
+    done, total = 0, sum(map(_size, waiting))
+    while waiting:
+        segment = waiting.pop(0)
+        try:
+            with segments.lines_of(segment.path) as (lines, raw):
+                number, batch = 1, lines.readlines(_BATCH)
+                first = next(filter(None, map(seal_of, batch)), None)
+                if first != segment.first and segments.first_seal(segment.path) != segment.first:
+                    raise FileNotFoundError
+                while batch:
+                    yield segment.path, number, batch
+                    number += len(batch)
+                    if progress:
+                        progress(min(done + raw.tell(), total), total)
+                    # With no line end, a write is under way, and the rest of that line is next.
+                    batch = lines.readlines(_BATCH) if batch[-1].endswith(b"\n") else []
+        except FileNotFoundError:
+            waiting = [each for each in _segments(paths) if (each.first or each) not in finished]
             continue
+        except segments.UNREADABLE as error:
+            message = f"{segment.path} cannot be read: {getattr(error, 'strerror', None) or error}"
+            if damaged is None or isinstance(error, PermissionError):
+                raise Unavailable(message) from error
+            damaged(message)
+        finished.add(segment.first or segment)
+        done += _size(segment)
+
+
+def _segments(paths: Sequence[str]) -> list[segments.Segment]:
+    names = _names(paths)
+    for _ in range(10):
+        ordered = segments.in_order(names)
+        before, names = names, _names(paths)
+        if names == before:
+            break
+    return ordered
+
+
+def _names(paths: Sequence[str]) -> list[str]:
+    found: set[str] = set()
+    for path in paths:
         try:
             relatives = segments.relatives(path)
         except FileNotFoundError:
@@ -72,36 +120,16 @@ def files_of(locations: Sequence[str]) -> list[str]:
             raise Unavailable(f"the audit trail {path} cannot be read: {error.strerror}") from error
         if not relatives:
             raise Unavailable(f"there is no audit trail at {path}")
-        found += relatives
+        found.update(relatives)
     # By name, a live file comes before its copies, and a plain one before its gzip.
-    return segments.in_order(sorted(set(found)))
+    return sorted(found)
 
 
-def file_batches(
-    paths: list[str],
-    progress: Progress | None = None,
-    damaged: Callable[[str], None] | None = None,
-) -> Iterator[Batch]:
-    sizes = [os.path.getsize(path) if os.path.exists(path) else 0 for path in paths]
-    done, total = 0, sum(sizes)
-    for path, size in zip(paths, sizes, strict=True):
-        number = 1
-        try:
-            with segments.lines_of(path) as (lines, raw):
-                while batch := lines.readlines(1 << 18):
-                    yield path, number, batch
-                    number += len(batch)
-                    if progress:
-                        progress(min(done + raw.tell(), total), total)
-                    # A write is under way; what comes after would be the rest of this line.
-                    if not batch[-1].endswith(b"\n"):
-                        break
-        except segments.UNREADABLE as error:
-            message = f"{path} cannot be read: {getattr(error, 'strerror', None) or error}"
-            if damaged is None or isinstance(error, PermissionError):
-                raise Unavailable(message) from error
-            damaged(message)
-        done += size
+def _size(segment: segments.Segment) -> int:
+    try:
+        return os.path.getsize(segment.path)
+    except OSError:
+        return 0
 
 
 def _stamp(moment: datetime) -> str:

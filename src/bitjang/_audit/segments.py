@@ -9,7 +9,8 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from math import inf
+from typing import BinaryIO, NamedTuple
 
 from .chain import Seal, is_torn, seal_of
 
@@ -17,6 +18,11 @@ from .chain import Seal, is_torn, seal_of
 UNREADABLE = (OSError, EOFError, zlib.error)
 
 _ROTATED = r"([.-]\d[\d._TZ-]*|\.old)?(\.gz)?"
+
+
+class Segment(NamedTuple):
+    first: Seal | None
+    path: str
 
 
 def relatives(path: str) -> list[str]:
@@ -46,13 +52,13 @@ def first_seal(path: str) -> Seal | None:
         return None
 
 
-def in_order(paths: list[str]) -> list[str]:
+def in_order(paths: list[str]) -> list[Segment]:
     """Oldest first, by content and not by name. Of a file and its copy, the first listed stays."""
-    chosen: dict[object, tuple[float, str]] = {}
+    chosen: dict[object, Segment] = {}
     for path in paths:
         first = first_seal(path)
-        chosen.setdefault(first or os.path.realpath(path), (first.seq if first else 1e30, path))
-    return [path for _, path in sorted(chosen.values())]
+        chosen.setdefault(first or os.path.realpath(path), Segment(first, path))
+    return sorted(chosen.values(), key=lambda each: each.first.seq if each.first else inf)
 
 
 def ending(fd: int, size: int) -> tuple[Seal | None, list[bytes]]:

@@ -80,7 +80,7 @@ _HEADER = re.compile(r"(?:(?:Basic|Bearer|Digest|Token) +)?(\w[^\r\n\"'\\]*+)", 
 # What follows `password:` in source code and in messages.
 _NO_VALUE = re.compile(
     r"(?:None|null|true|false|str|string|required|missing|invalid|expected|must|is|the|an?|\{)"
-    r"[)}\].]*|\[masked\].*|\$\{?[A-Z_]+\}?|[a-z_.]+[(\[](?:[a-z_.]*\))?",
+    r"[)}\].:]*|\[masked\].*|\$\{?[A-Z_]+\}?|[a-z_.]+[(\[](?:[a-z_.]*\))?",
     re.IGNORECASE,
 )
 

@@ -49,9 +49,10 @@ class Subject:
         self._names = secret_args
         self._masker: Masker | None = None
         record = head if args is ABSENT else {**head, "args": args}
-        if bind:
-            record = {**record, "bind": bind}
         try:
+            if bind:
+                record = {**record, "bind": bind}
+                bind = record["bind"] = dict(bind)
             if (
                 _is_plain_name(head.get("call_id"))
                 and (head.get("effect") or _is_plain_name(head.get("tool")))
@@ -61,7 +62,7 @@ class Subject:
                 self._members = _members(record)
                 if len(self._members) <= LARGEST_VALUE:
                     return
-        except (TypeError, RuntimeError):
+        except Exception:
             pass
         self._masker = Masker(secret_args)
         self._members = _members(_protect(record, self._masker))
@@ -70,7 +71,7 @@ class Subject:
         """The shared members and `fields`, each followed by a comma."""
         if _OWN_FIELDS.issuperset(fields):
             try:
-                return self._members + _members(fields)
+                return self._members + dumps(fields)[1:-1] + b"," if fields else self._members
             except TypeError:
                 pass
         masker = self._masker = self._masker or Masker(self._names)
@@ -104,7 +105,7 @@ _ordinary_names: set[str] = set()
 
 def _is_ordinary(members: Any, names: frozenset[str], depth: int = 0) -> bool:
     """A quick yes for the usual call: a small object, with nothing in it to mask or convert."""
-    if type(members) is not dict or len(members) > 64 or depth > 2:
+    if type(members) is not dict or len(members) > 64 or depth > 1:
         return False
     if names and not names.isdisjoint(members):
         return False
@@ -117,14 +118,17 @@ def _is_ordinary(members: Any, names: frozenset[str], depth: int = 0) -> bool:
                     return False
             elif len(_ordinary_names) < 4096:
                 _ordinary_names.add(name)
-        kind = type(value)
-        if kind is str:
-            if len(value) > LARGEST_VALUE or secrets_in(value, names) or '":' in value:
+        for item in value if type(value) is list and len(value) <= 64 else (value,):
+            kind = type(item)
+            if kind is str:
+                if len(item) > LARGEST_VALUE or secrets_in(item, names) or '":' in item:
+                    return False
+                if item is not value and (item.lstrip("-") in names or is_secret_name(item)):
+                    return False
+            elif kind is int or kind is bool or item is None:
+                continue
+            elif not (isfinite(item) if kind is float else _is_ordinary(item, names, depth + 1)):
                 return False
-        elif kind is int or kind is bool or value is None:
-            continue
-        elif not (isfinite(value) if kind is float else _is_ordinary(value, names, depth + 1)):
-            return False
     return True
 
 

@@ -61,10 +61,12 @@ class Trail(ABC):
         try:
             self._catch_up()
         except Unavailable as error:
-            count = len(self._backlog) + self._lost
-            warnings.warn(f"{count} audit records were not written: {error}", stacklevel=2)
+            warnings.warn(f"{self._held()} audit records were not written: {error}", stacklevel=2)
         finally:
             self._release()
+
+    def _held(self) -> int:
+        return len(self._backlog) + self._lost
 
     def _catch_up(self) -> None:
         # Each record is taken out before it is written, so that two threads never both write it.

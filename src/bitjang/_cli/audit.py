@@ -1,0 +1,106 @@
+"""`bitjang audit`: check a trail, read it, and take a checkpoint."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from .._audit import read, verify
+from .._audit.timeline import Timeline, in_tree, timelines
+from .._core.printable import printable
+from .._db import is_postgres
+from ._progress import progress_bar
+
+_COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "quiet": "cyan"}
+
+
+def _one_trail(_: click.Context, __: click.Parameter, files: tuple[str, ...]) -> tuple[str, ...]:
+    if len(files) > 1 and any(map(is_postgres, files)):
+        raise click.BadParameter("give one postgresql:// URL, or the files of one trail")
+    return files
+
+
+_trail = click.argument("files", metavar="FILE...", nargs=-1, required=True, callback=_one_trail)
+
+
+@click.group()
+def command() -> None:
+    """Check and read the audit trail.
+
+    FILE is the trail's path, which brings the rotated files beside it, or a postgresql:// URL.
+    Name further files of the same trail if they were moved elsewhere.
+    """
+
+
+@command.command("verify")
+@_trail
+@click.option("--checkpoint", metavar="VALUE", help="What `audit checkpoint` printed, or @FILE.")
+def verify_command(files: tuple[str, ...], checkpoint: str | None) -> None:
+    """Name the first record that was changed, removed or reordered."""
+    marks = None
+    if checkpoint is not None:
+        try:
+            if checkpoint.startswith("@"):
+                checkpoint = Path(checkpoint[1:]).read_text("utf-8-sig")
+            marks = verify.parse_checkpoint(checkpoint)
+        except (OSError, ValueError) as error:
+            raise click.BadParameter(printable(str(error)), param_hint="--checkpoint") from None
+    with progress_bar("Verifying") as progress:
+        verified = verify.verify(files, marks, progress)
+    chains = len(verified.ends)
+    click.echo(
+        f"ok: {verified.records:,} record{'s' * (verified.records != 1)} intact"
+        + (f", in {chains:,} chains" if chains > 1 else "")
+        + (", and the checkpoint matches" if marks else "")
+    )
+    for note in verified.notes:
+        click.echo(f"note: {printable(note)}")
+    if not marks:
+        click.echo("Only --checkpoint can show a cut tail or a full rewrite.")
+
+
+@command.command("checkpoint")
+@_trail
+def checkpoint_command(files: tuple[str, ...]) -> None:
+    """Verify, then print a value to keep where the trail's writers cannot reach."""
+    with progress_bar("Verifying") as progress:
+        verified = verify.verify(files, None, progress)
+    if not verified.records:
+        raise click.ClickException("the trail has no records yet")
+    click.echo(printable(verified.checkpoint))
+
+
+@command.command("show")
+@_trail
+@click.option("--run", metavar="ID", help="Only this run, with those it delegated to.")
+def show_command(files: tuple[str, ...], run: str | None) -> None:
+    """Read runs as timelines. This does not check the chain."""
+    damage: list[str] = []
+    with progress_bar("Reading") as progress:
+        records = read(files, progress=progress, damaged=damage.append)
+        runs = timelines(record for record in records if run is None or in_tree(record, run))
+    for timeline in runs:
+        click.echo("\n".join(_lines(timeline)) + "\n")
+    if damage:
+        more = f", and {len(damage) - 1:,} more" if len(damage) > 1 else ""
+        raise click.ClickException(f"{printable(damage[0])}{more}; run `bitjang audit verify`")
+    if not runs and run is not None:
+        raise click.ClickException(f"the trail has no run {printable(run)}")
+    if not runs:
+        click.echo("The trail has no records yet.")
+
+
+def _lines(timeline: Timeline) -> list[str]:
+    title = f"run {timeline.run}  agent {timeline.agent}" if timeline.run else "outside any run"
+    day = timeline.started[:10]
+    lines = [click.style(title, bold=True) + f"  {day} UTC"]
+    for step in timeline.steps():
+        if step.time[:10] != day:
+            day = step.time[:10]
+            lines.append(f"  {day}")
+        bars = "│ " * step.depth
+        status = click.style(f"{step.status:<9}", fg=_COLOURS[step.tone])
+        lines.append(f"  {step.time[11:23]}  {bars}{status} {step.text}")
+        lines += [f"{'':16}{bars}{'':10}{note}" for note in step.notes]
+    return lines
