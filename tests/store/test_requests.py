@@ -32,6 +32,15 @@ def test_the_same_call_gets_the_same_request_and_the_list_is_oldest_first(store)
     assert abs(first.expires - first.created - timedelta(seconds=600)) < timedelta(seconds=0.01)
 
 
+def test_finding_a_request_makes_none(store):
+    def find():
+        with store.transaction(None) as shared:
+            return shared.find_approval("f")
+
+    assert (find(), store.approvals()) == (None, [])
+    assert ask(store) == find()
+
+
 def test_an_approval_is_recorded_and_used_once(store):
     id, records = ask(store).id, []
     assert not use(store, id)

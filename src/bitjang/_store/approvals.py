@@ -19,19 +19,23 @@ _SELECT = "SELECT id, request, state, decider, created, expires FROM bitjang_app
 _UNEXPIRED = "expires > (SELECT clock())"
 
 
+def find(session: Session, fingerprint: str) -> Approval | None:
+    rows = session.query(
+        f"{_SELECT} WHERE fingerprint = ? AND {_UNEXPIRED} AND state <> 'used' ORDER BY created",
+        (key(fingerprint),),
+    )
+    return _approval(rows[0]) if rows else None
+
+
 def request(
     session: Session, fingerprint: str, call: Mapping[str, Any], lasts: float
 ) -> Approval | None:
     """`call` holds the request's run, agent, tool, args and reason."""
-    run, fingerprint = key(call["run"]), key(fingerprint)
+    run = key(call["run"])
     session.lock(f"approvals:{run}")
     session.lock(f"approval:{fingerprint}")
-    rows = session.query(
-        f"{_SELECT} WHERE fingerprint = ? AND {_UNEXPIRED} AND state <> 'used' ORDER BY created",
-        (fingerprint,),
-    )
-    if rows:
-        return _approval(rows[0])
+    if found := find(session, fingerprint):
+        return found
     [(now, waiting)] = session.query(
         "SELECT clock(), count(*) FROM bitjang_approvals"
         f" WHERE run = ? AND state = 'pending' AND {_UNEXPIRED}",
@@ -44,7 +48,7 @@ def request(
         "INSERT INTO bitjang_approvals"
         " (id, request, state, decider, created, expires, fingerprint, run)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (*row, fingerprint, run),
+        (*row, key(fingerprint), run),
     )
     return _approval(row)
 

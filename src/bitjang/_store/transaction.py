@@ -47,6 +47,12 @@ class Transaction:
         call = {"run": run, "agent": agent, "tool": tool, "args": dict(args), "reason": reason}
         return approvals.request(self._session, fingerprint, call, lasts)
 
+    def find_approval(self, fingerprint: str, /) -> Approval | None:
+        return approvals.find(self._session, fingerprint)
+
+    def find_approval(self, fingerprint: str, /) -> Approval | None:
+        return approvals.find(self._session, fingerprint)
+
     def use_approval(self, id: str, /) -> bool:
         return approvals.use(self._session, id)
 
