@@ -25,6 +25,9 @@ class Violation(Exception):
         super().__init__(message)
         self.message = message
         self.remedy = remedy
+        # For `mode: observe`: whether it holds even there, and if not, what the tool would receive.
+        self.firm = False
+        self.normalised: Any = None
 
 
 class Mistyped(Exception):

@@ -70,19 +70,17 @@ def recipients(value: str) -> list[str]:
 
 def _mailboxes(text: str) -> list[str]:
     from email.errors import ObsoleteHeaderDefect
-    from email.headerregistry import AddressHeader
     from email.policy import default
     from email.utils import getaddresses
 
     form = 'write a@b.example or "Name" <a@b.example>, with commas between'
     text = text.rstrip(", \t")
     try:
-        header = default.header_factory("to", text)
+        header: Any = default.header_factory("to", text)
         readings = [getaddresses([text]), getaddresses([str(header)])]
     except Exception:
         # On malformed input these parsers raise anything from IndexError to RecursionError.
         raise ValueError(form) from None
-    assert isinstance(header, AddressHeader)
     found = [mailbox.addr_spec for mailbox in header.addresses]
     if (
         not found

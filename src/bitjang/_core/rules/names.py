@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from .base import Violation, shown
@@ -22,10 +23,10 @@ def name_in(entry: str, unit: str = "entry") -> str | None:
 
 
 def literal(value: object) -> str | None:
-    """One bound value as text. Only a string or an integer stands for anything."""
+    """One bound value as text. Only a string, an integer or a path stands for anything."""
     if isinstance(value, str):
         return value
-    return str(value) if isinstance(value, int) and not isinstance(value, bool) else None
+    return str(value) if isinstance(value, int | PurePath) and not isinstance(value, bool) else None
 
 
 def literals(bind: Mapping[str, Any], name: str) -> list[str]:

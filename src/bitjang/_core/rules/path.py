@@ -68,7 +68,33 @@ class PathRule(Rule):
         starts = self._starts(bind)
         return f"{words}. A relative path starts at {starts[0]}." if starts else f"{words}."
 
+    def base_for(self, bind: Mapping[str, Any]) -> str | None:
+        """Where a relative path starts in this run."""
+        return next(iter(self._starts(bind)), None)
+
     def check(self, value: Any, context: Context) -> str:
+        try:
+            return self._check(value, context)
+        except Violation as violation:
+            violation.normalised = self._unprotected(value, context)
+            violation.firm = violation.normalised is None
+            raise
+
+    def _unprotected(self, value: Any, context: Context) -> str | None:
+        """What the tool would receive under a rule with no roots, if that rule would admit it."""
+        try:
+            typed = _well_formed(value, context)
+            if self.relative_to is not None:
+                self._check_as_typed(typed, self.relative_to, ["/"], context)
+                return typed
+            path = self._absolute(typed, context)
+            real = context.resolve(path)
+            destroys_link = context.effect == "destroy" and _entry(path, context) != real
+            return None if destroys_link or protection(real, context) else real
+        except (Violation, OSError):
+            return None
+
+    def _check(self, value: Any, context: Context) -> str:
         typed = _well_formed(value, context)
         roots = self._static_roots or self.roots(context.bind)
         try:
