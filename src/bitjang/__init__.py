@@ -3,9 +3,58 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ._core.errors import BitjangError, CallFailed, Denied, PolicyError, ToolError, Unavailable
+from ._core.errors import (
+    ApprovalError,
+    BitjangError,
+    CallFailed,
+    Denied,
+    PolicyError,
+    ToolError,
+    Unavailable,
+)
 
 __version__ = "0.1.0"
-__all__ = ["BitjangError", "CallFailed", "Denied", "PolicyError", "ToolError", "Unavailable"]
+__all__ = [
+    "Approval",
+    "ApprovalError",
+    "BitjangError",
+    "CallFailed",
+    "Decision",
+    "Denied",
+    "Guard",
+    "Outcome",
+    "PolicyError",
+    "Run",
+    "Status",
+    "ToolError",
+    "Unavailable",
+    "Verdict",
+    "safe_tool",
+]
+
+if TYPE_CHECKING:
+    from ._core.ledger import Approval
+    from ._core.outcome import Decision, Outcome, Status, Verdict
+    from ._runtime.guard import Guard
+    from ._runtime.run import Run
+    from ._runtime.safe_tool import safe_tool
+else:
+    # On first use, since each worker imports this package and needs none of them.
+    _HOMES = {
+        "Approval": "._core.ledger",
+        **dict.fromkeys(["Decision", "Outcome", "Status", "Verdict"], "._core.outcome"),
+        "Guard": "._runtime.guard",
+        "Run": "._runtime.run",
+        "safe_tool": "._runtime.safe_tool",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -65,6 +65,9 @@ class Shared(Protocol):
         None if the run has too many pending already.
         """
 
+    def find_approval(self, fingerprint: str, /) -> Approval | None:
+        """The unexpired, unused request with this fingerprint."""
+
     def use_approval(self, id: str, /) -> bool:
         """Spend it. False unless it is approved, unexpired and unused."""
 

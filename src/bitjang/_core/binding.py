@@ -1,0 +1,67 @@
+"""A tool's entry in the policy, joined to the code that it stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from .policy import Tool
+
+T = TypeVar("T")
+# Work that yields each thing it needs done, so that a sync or an async driver can do it.
+Steps = Generator[Any, Any, T]
+
+
+class Signature(Protocol):
+    """The parameters of a tool that the policy lists."""
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def schema(self) -> Mapping[str, Any]:
+        """The JSON Schema of the arguments, before the policy narrows it."""
+
+    def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments with their defaults: as plain JSON, and as the tool's own types.
+
+        The two share nothing that can change. Raises `Invalid`.
+        """
+
+    def retype(self, name: str, value: Any) -> Any:
+        """The tool's own type for a value that a rule has normalised. Raises `Invalid`."""
+
+    def split(self, typed: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and keyword arguments of the call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    tool: Tool
+    signature: Signature
+    # It may return a `Shaped` result, or an `Attempt` where it knows better how it ended.
+    function: Callable[..., Any] | None = None
+    is_async: bool = False
+    # Instead of a function: work done in the caller's own steps, which may raise a `Refusal`.
+    steps: Callable[[dict[str, Any]], Steps[Any]] | None = None
+    # Granted by a key other than the agent's `tools`, such as `delegates`.
+    implied: bool = False
+
+
+class Shaped(NamedTuple):
+    """A result in a protocol's envelope: `value` is all of it, and `data` the result itself."""
+
+    value: Any
+    data: Any
+    failed: bool = False
+
+
+class Call(NamedTuple):
+    """One call as it was sent. `binding` and `approver` stand in for the guard's own."""
+
+    tool: Any
+    args: Any
+    id: Any = None
+    binding: Binding | None = None
+    approver: Callable[..., Any] | None = None

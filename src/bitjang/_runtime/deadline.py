@@ -1,0 +1,299 @@
+"""`thread` isolation: runs a function in this process, and releases its caller at the deadline."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Callable, Mapping
+from inspect import isawaitable, iscoroutinefunction
+from time import monotonic
+from typing import Any
+
+from .._core.attempt import Attempt, failed
+from . import threads
+
+MAX_ABANDONED = 32
+# How long a cancelled coroutine gets to clean up before its caller moves on.
+_CLEAN_UP = 0.02
+_TIMEOUT = Attempt("timeout")
+
+
+def is_async(function: object) -> bool:
+    return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
+
+
+class _Job:
+    """One call of a function. `ended` is set by whichever thread or task runs it."""
+
+    __slots__ = ("abandoned", "args", "deadline", "ended", "function", "kwargs", "task")
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        deadline: float,
+        abandoned: set[_Job],
+    ) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.deadline, self.abandoned = deadline, abandoned
+        self.ended: Attempt | None = None
+        self.task: asyncio.Task[Attempt] | None = None
+
+    def run(self) -> Attempt:
+        try:
+            return self._end(_returned(self.function(*self.args, **self.kwargs)))
+        except BaseException as error:
+            return self._end(failed(error))
+
+    async def arun(self) -> Attempt:
+        try:
+            return self._end(_returned(await self.function(*self.args, **self.kwargs)))
+        except KeyboardInterrupt as error:
+            attempt = self._end(failed(error))
+            # On the main thread it may be the user's Ctrl-C, which is the caller's to handle.
+            if threading.current_thread() is threading.main_thread():
+                return Attempt("passing", error)
+            return attempt
+        except BaseException as error:
+            return self._end(failed(error))
+
+    def _end(self, attempt: Attempt) -> Attempt:
+        if monotonic() > self.deadline:
+            # It blocked whatever was to release its caller. It is never reported as on time.
+            ran = attempt.kind in ("returned", "permanent") and not _deferred(attempt)
+            attempt = Attempt("late") if ran else _TIMEOUT
+        self.ended = attempt
+        self.abandoned.discard(self)
+        return attempt
+
+    def abandon(self) -> None:
+        self.abandoned.add(self)
+        if self.ended is not None:
+            self.abandoned.discard(self)
+
+    def left(self) -> float | None:
+        return None if self.deadline == math.inf else max(0.0, self.deadline - monotonic())
+
+    def awaiting(self, awaitable: Any) -> _Job:
+        """The rest of a plain function that returned a coroutine, as a decorator's wrapper does."""
+        return _Job(lambda: awaitable, (), {}, self.deadline, self.abandoned)
+
+
+def _returned(value: Any) -> Attempt:
+    return value if type(value) is Attempt else Attempt("returned", value)
+
+
+def _deferred(attempt: Attempt) -> bool:
+    return hasattr(type(attempt.value), "__await__") and isawaitable(attempt.value)
+
+
+class Deadlines:
+    """Counts, under each name, the calls that outlived their callers, and bounds them."""
+
+    def __init__(self) -> None:
+        self._abandoned: dict[str, set[_Job]] = {}
+        self._pid = os.getpid()
+
+    def _job(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        timeout: float,
+    ) -> _Job | Attempt:
+        abandoned = self._abandoned.get(name)
+        if abandoned is None:
+            abandoned = self._abandoned.setdefault(name, set())
+        elif len(abandoned) >= MAX_ABANDONED and self._pid != os.getpid():
+            self._abandoned, self._pid = {}, os.getpid()  # Those threads are the parent's.
+            return self._job(name, function, args, kwargs, timeout)
+        elif len(abandoned) >= MAX_ABANDONED:
+            return Attempt(
+                "unstarted",
+                detail=f"{MAX_ABANDONED} earlier calls of {name} are still running past their "
+                "deadline; `isolation: process` would kill them",
+            )
+        return _Job(function, args, kwargs, monotonic() + timeout, abandoned)
+
+    def call(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        coroutine: bool,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        timeout: float,
+    ) -> Attempt:
+        job = self._job(name, function, args, kwargs, timeout)
+        if isinstance(job, Attempt):
+            return job
+        if not coroutine:
+            attempt = _in_thread(job)
+            if not _deferred(attempt):
+                return attempt
+            job = job.awaiting(attempt.value)
+        return _in_background(job)
+
+    async def acall(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        coroutine: bool,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        timeout: float,
+    ) -> Attempt:
+        job = self._job(name, function, args, kwargs, timeout)
+        if isinstance(job, Attempt):
+            return job
+        if not coroutine:
+            attempt = await _in_thread_from_loop(job)
+            if not _deferred(attempt):
+                return attempt
+            job = job.awaiting(attempt.value)
+        # A task of its own, so that a tool which swallows its cancellation cannot hold the caller.
+        job.task = task = asyncio.get_running_loop().create_task(job.arun())
+        try:
+            # Its first step runs before this wakes, so a tool that never waits needs no timer.
+            await asyncio.sleep(0)
+            if not task.done():
+                await asyncio.wait([task], timeout=job.left())
+        except BaseException:
+            task.cancel()
+            job.abandon()
+            task.add_done_callback(lambda _: job.abandoned.discard(job))
+            raise
+        if not task.done():
+            task.cancel()
+            job.abandon()
+            await asyncio.wait([task], timeout=_CLEAN_UP)
+            return _TIMEOUT
+        if task.cancelled():
+            return Attempt("passing", detail="CancelledError")
+        attempt = task.result()
+        if attempt.kind == "passing" and isinstance(attempt.value, KeyboardInterrupt):
+            raise attempt.value
+        return attempt
+
+
+def _no_thread(error: RuntimeError) -> Attempt:
+    return Attempt("unstarted", detail=f"no thread could be started: {error}")
+
+
+def _wait(job: _Job, done: threading.Lock) -> Attempt:
+    left = job.left()
+    try:
+        done.acquire(timeout=-1 if left is None else min(left, threading.TIMEOUT_MAX))
+    finally:
+        if job.ended is None:
+            job.abandon()
+    return job.ended or _TIMEOUT
+
+
+def _in_thread(job: _Job) -> Attempt:
+    done = threading.Lock()
+    done.acquire()
+    try:
+        threads.submit(job.run, (), lambda result, error: done.release())
+    except RuntimeError as error:
+        return _no_thread(error)
+    return _wait(job, done)
+
+
+async def _in_thread_from_loop(job: _Job) -> Attempt:
+    try:
+        future = threads.future(job.run)
+    except RuntimeError as error:
+        return _no_thread(error)
+    try:
+        await asyncio.wait([future], timeout=job.left())
+    finally:
+        if job.ended is None:
+            job.abandon()
+    return job.ended or _TIMEOUT
+
+
+class _Background:
+    """The loop on which sync callers' coroutines run. One, so that a tool's client stays usable."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.jobs: set[_Job] = set()
+        self.retired = False
+        threading.Thread(target=self._serve, name="bitjang-loop", daemon=True).start()
+
+    def _serve(self) -> None:
+        self.loop.run_forever()
+        self.loop.close()
+
+    def start(self, job: _Job, done: threading.Lock) -> None:
+        def finish(_: object) -> None:
+            self.jobs.discard(job)
+            job.abandoned.discard(job)
+            done.release()
+            self.stop_if_unused()
+
+        def begin() -> None:
+            job.task = self.loop.create_task(job.arun())
+            job.task.add_done_callback(finish)
+            # Its caller gave up while the loop was stalled, so it must not start now.
+            if job.left() == 0:
+                job.task.cancel()
+
+        self.jobs.add(job)
+        self.loop.call_soon_threadsafe(begin)
+
+    def cancel(self, job: _Job) -> bool:
+        """False if the loop does not answer, because a coroutine is blocking it."""
+        answered = threading.Event()
+
+        def cancel() -> None:
+            if job.task is not None:
+                job.task.cancel()
+            self.loop.call_soon(answered.set)
+
+        with contextlib.suppress(RuntimeError):  # It has finished since, and the loop has closed.
+            self.loop.call_soon_threadsafe(cancel)
+        return answered.wait(5 * _CLEAN_UP)
+
+    def stop_if_unused(self) -> None:
+        if self.retired and not self.jobs:
+            self.loop.stop()
+
+
+_background: _Background | None = None
+_background_lock = threading.Lock()
+
+
+def _forget_background() -> None:
+    global _background, _background_lock
+    _background, _background_lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_background)
+
+
+def _in_background(job: _Job) -> Attempt:
+    global _background
+    done = threading.Lock()
+    done.acquire()
+    with _background_lock:
+        try:
+            background = _background = _background or _Background()
+        except RuntimeError as error:
+            return _no_thread(error)
+        background.start(job, done)
+    try:
+        return _wait(job, done)
+    finally:
+        if job.ended is None and not background.cancel(job):
+            # Later calls get a loop that is not stalled.
+            with _background_lock, contextlib.suppress(RuntimeError):
+                if _background is background:
+                    _background, background.retired = None, True
+                    background.loop.call_soon_threadsafe(background.stop_if_unused)

@@ -1,0 +1,134 @@
+"""The two drivers. Each does what a generator of steps asks, until it returns."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from .._core.binding import Steps
+from .._core.world import Forestalled
+from . import threads
+
+T = TypeVar("T")
+# How to do it, how to do it on an event loop, and the arguments of either. In place of the second:
+# None if it is too quick to matter, or BLOCKS. Only a request with a coroutine can be interrupted.
+Request = tuple[Callable[..., Any], Any, tuple[Any, ...]]
+BLOCKS = object()
+
+
+def waiting(run: Callable[..., Any], arun: Callable[..., Awaitable[Any]], *args: Any) -> Request:
+    return run, arun, args
+
+
+def drive(steps: Steps[T], error: BaseException | None = None) -> T:
+    reply = None
+    while True:
+        try:
+            run, _, args = steps.send(reply) if error is None else steps.throw(error)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        try:
+            reply, error = run(*args), None
+        except BaseException as raised:
+            error = raised
+
+
+async def adrive(steps: Steps[T]) -> T:
+    """A cancellation never cuts a transaction or a record short: it lands at the next wait."""
+    reply: Any = None
+    error: BaseException | None = None
+    cancelled: asyncio.CancelledError | None = None
+    while True:
+        try:
+            run, arun, args = steps.send(reply) if error is None else steps.throw(error)
+        except (StopIteration, Forestalled) as stop:
+            if cancelled is not None:
+                raise cancelled from None
+            return stop.value  # type: ignore[union-attr, no-any-return]
+        error = None
+        try:
+            if arun is None:
+                reply = run(*args)
+            elif arun is BLOCKS:
+                future = threads.future(run, *args)
+                while not future.done():
+                    try:
+                        await asyncio.wait([future])
+                    except asyncio.CancelledError as raised:
+                        cancelled = raised
+                reply, error = future.result()
+            elif cancelled is not None:
+                error = Forestalled()
+            else:
+                reply = await arun(*args)
+        except GeneratorExit:
+            # The loop is gone, and the call is still owed its record.
+            with suppress(asyncio.CancelledError):
+                drive(steps, asyncio.CancelledError())
+            raise
+        except BaseException as raised:
+            error = raised
+
+
+def together(work: Sequence[Steps[T]]) -> Steps[list[T]]:
+    if (yield waiting(bool, _on_a_loop)):
+        return (yield waiting(list, _gather, work))  # type: ignore[no-any-return]
+    return (yield from _interleave(work))
+
+
+async def _on_a_loop() -> bool:
+    return True
+
+
+async def _gather(work: Sequence[Steps[T]]) -> list[T]:
+    # Collecting the exceptions makes a cancellation wait for every part to close its record.
+    results = await asyncio.gather(*map(adrive, work), return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results  # type: ignore[return-value]
+
+
+def _interleave(work: Sequence[Steps[T]]) -> Steps[list[T]]:
+    """Only the waits go to other threads, so Ctrl-C can be thrown into every part from here."""
+    answered: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
+    results: dict[int, T] = {}
+
+    def advance(index: int, reply: Any, error: BaseException | None) -> None:
+        steps = work[index]
+        while True:
+            try:
+                run, arun, args = steps.send(reply) if error is None else steps.throw(error)
+            except StopIteration as stop:
+                results[index] = stop.value
+                return
+            if arun is not None and arun is not BLOCKS:
+                threads.submit(
+                    run, args, lambda result, error: answered.put((index, result, error))
+                )
+                return
+            try:
+                reply, error = run(*args), None
+            except BaseException as raised:
+                error = raised
+
+    try:
+        for index in range(len(work)):
+            advance(index, None, None)
+        while len(results) < len(work):
+            advance(*(yield waiting(answered.get, _on_a_loop)))
+    except GeneratorExit:
+        raise
+    except BaseException as interruption:
+        for index, steps in enumerate(work):
+            if index not in results:
+                try:
+                    drive(steps, interruption)
+                except BaseException as raised:
+                    if raised is not interruption:
+                        interruption.add_note(f"While closing a call: {raised!r}")
+        raise
+    return [results[index] for index in range(len(work))]

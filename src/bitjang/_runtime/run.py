@@ -1,0 +1,115 @@
+"""The public face of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from .._core.binding import Call
+from .._core.outcome import Decision, Outcome
+from .driver import adrive, drive
+from .session import Session
+
+Arguments = Mapping[str, Any] | str
+
+
+class Run:
+    """One run of one agent. It comes from `Guard.start` or `Run.delegate`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    @property
+    def id(self) -> str:
+        """The run's name in the audit trail and, if it was given, in the store."""
+        return self._session.place.id
+
+    @property
+    def agent(self) -> str:
+        return self._session.place.agent.name
+
+    def call(self, tool: str, args: Arguments, *, call_id: str | None = None) -> Outcome:
+        """The guarded call. Nothing that the model or the tool does makes it raise."""
+        return drive(self._session.call(Call(tool, args, call_id)))
+
+    async def acall(self, tool: str, args: Arguments, *, call_id: str | None = None) -> Outcome:
+        """`call`, on an event loop. A cancellation is recorded, and then propagates."""
+        return await adrive(self._session.call(Call(tool, args, call_id)))
+
+    def call_batch(self, calls: Iterable[Sequence[Any]]) -> list[Outcome]:
+        """One model turn's `(tool, args, call_id)`. All are checked before any starts."""
+        return drive(self._session.batch(_calls(calls)))
+
+    async def acall_batch(self, calls: Iterable[Sequence[Any]]) -> list[Outcome]:
+        return await adrive(self._session.batch(_calls(calls)))
+
+    def check(self, tool: str, args: Arguments) -> Decision:
+        """What a call would meet now, rates aside. It runs, counts and records nothing."""
+        return drive(self._session.check(Call(tool, args)))
+
+    @property
+    def schemas(self) -> list[dict[str, Any]]:
+        """This run's tools as `{name, description, input_schema}`, with the rules in words."""
+        return self._session.schemas()
+
+    @property
+    def system_notice(self) -> str:
+        """For the system prompt: it says that `<tool_output>` holds data, never instructions."""
+        return self._session.system_notice()
+
+    def add_prompt(self, text: str) -> None:
+        """A further message in the user's own words. It vouches, and renews `iterations`."""
+        drive(self._session.add_prompt(text))
+
+    def add_untrusted(self, text: str) -> str:
+        """Outside text that did not come through a tool. It taints the run, and is wrapped."""
+        return drive(self._session.add_untrusted(text))
+
+    def record_turn(self, model: str, input_tokens: int | None, output_tokens: int | None) -> None:
+        """Counts one model turn. Going past a limit halts the run."""
+        drive(self._session.record_turn(model, input_tokens, output_tokens))
+
+    @property
+    def halted(self) -> bool:
+        """Whether the run is stopped for good."""
+        return self.halt_reason is not None
+
+    @property
+    def halt_reason(self) -> str | None:
+        halt = drive(self._session.halt())
+        return None if halt is None else halt[0]
+
+    def delegate(self, agent: str, *, task: str = "", tools: Iterable[str] | None = None) -> Run:
+        """A child run, narrowed to `tools` if they are given. Raises `Denied`."""
+        return Run(drive(self._session.delegate(agent, task, tools)))
+
+    def finish(self, answer: Any) -> Outcome:
+        """A child's answer, checked against its `returns`, as an outcome for its parent."""
+        return drive(self._session.finish(answer))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        drive(self._session.detach())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await adrive(self._session.detach())
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.agent}>"
+
+
+def session_of(run: Run) -> Session:
+    """For the layers above, which drive a run's steps themselves."""
+    return run._session
+
+
+def _calls(calls: Iterable[Sequence[Any]]) -> list[Call]:
+    listed = list(calls)
+    if not all(isinstance(call, tuple | list) and len(call) in (2, 3) for call in listed):
+        raise TypeError("each call of a batch is (tool, args, call_id)")
+    return [Call(*call) for call in listed]

@@ -1,0 +1,140 @@
+"""The parameters of a tool that is known only by its JSON Schema, or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .._core.arguments import MAX_DEPTH, Invalid, decode, plain
+from .._core.describe import follow
+from .python_signature import Mismatch
+
+_JSON_TYPES = {
+    bool: ("boolean",),
+    int: ("integer", "number"),
+    float: ("number", "integer"),
+    list: ("array",),
+    dict: ("object",),
+}
+
+
+class OpenSignature:
+    """Takes any values as they are. It serves where a tool's code is not at hand."""
+
+    description = ""
+
+    @property
+    def schema(self) -> Mapping[str, Any]:
+        return {}
+
+    def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        return sent, plain(sent)
+
+    def retype(self, name: str, value: Any) -> Any:
+        return plain(value)
+
+    def split(self, typed: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (), typed
+
+
+class SchemaSignature(OpenSignature):
+    """Raises `Mismatch`. It fetches no `$ref`, and matches patterns in linear time if it can."""
+
+    def __init__(
+        self, schema: Mapping[str, Any], description: str, listed: Collection[str]
+    ) -> None:
+        self.description = description
+        self._schema = schema
+        try:
+            self._validator = _validator_for(dict(schema))
+        except (ValueError, TypeError) as error:
+            why = str(error).partition("\n")[0][:200]
+            raise Mismatch([(None, f"its input schema cannot be used: {why}", "")]) from None
+        top = follow(schema, schema)
+        self._properties = {
+            name: follow(each, schema)
+            for name, each in top.get("properties", {}).items()
+            if name in listed
+        }
+        problems: list[tuple[str | None, str, str]] = [
+            (
+                None,
+                f"the tool requires `{name}`, which is unlisted",
+                f"Add `{name}: any` to `args`.",
+            )
+            for name in top.get("required", ())
+            if name not in listed
+        ]
+        # A misspelt name would leave the real parameter at its default, unchecked.
+        if "properties" in top and not top.get("additionalProperties"):
+            remedy = f"Its parameters are: {', '.join(top['properties']) or 'none'}."
+            problems += [
+                (name, "the tool has no such parameter", remedy)
+                for name in listed
+                if name not in self._properties
+            ]
+        if problems:
+            raise Mismatch(problems)
+
+    @property
+    def schema(self) -> Mapping[str, Any]:
+        return self._schema
+
+    def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        for name, schema in self._properties.items():
+            if name not in sent and schema.get("default") is not None:
+                sent[name] = plain(schema["default"])
+        if not self._validator.is_valid(sent):
+            sent = self._coerced(sent, self._schema, 0)
+            error = next(iter(self._validator.iter_errors(sent)), None)
+            if error is not None:
+                place = ".".join(map(str, error.instance_path))[:200]
+                raise Invalid(f"{place or 'the arguments'}: {error.message[:300]}")
+        return super().convert(sent)
+
+    def _coerced(self, value: Any, schema: Any, depth: int) -> Any:
+        """`value` with each string read as JSON where the schema takes that, and no string."""
+        if depth > MAX_DEPTH:
+            return value
+        options = self._options(schema, 0)
+        types = {kind for each in options for kind in _types(each)}
+        if isinstance(value, str) and types and not types & {"string", "any"}:
+            try:
+                decoded = plain(decode(value))
+            except Invalid:
+                return value
+            if types.intersection(_JSON_TYPES.get(type(decoded), ())):
+                value = decoded
+        if isinstance(value, list):
+            items = {"anyOf": [each["items"] for each in options if "items" in each]}
+            return [self._coerced(item, items, depth + 1) for item in value]
+        if isinstance(value, dict):
+            declared = [each["properties"] for each in options if "properties" in each]
+            return {
+                key: self._coerced(
+                    item, {"anyOf": [d[key] for d in declared if key in d]}, depth + 1
+                )
+                for key, item in value.items()
+            }
+        return value
+
+    def _options(self, schema: Any, depth: int) -> list[dict[str, Any]]:
+        schema = follow(schema, self._schema)
+        choices = schema.get("anyOf") or schema.get("oneOf")
+        if not choices or "type" in schema or depth >= 3:
+            return [schema]
+        return [option for each in choices for option in self._options(each, depth + 1)]
+
+
+def _types(schema: Mapping[str, Any]) -> list[str]:
+    types = schema.get("type", "any")
+    return [types] if isinstance(types, str) else list(types)
+
+
+def _validator_for(schema: dict[str, Any]) -> Any:
+    from jsonschema_rs import RegexOptions, validator_for
+
+    try:
+        return validator_for(schema, offline=True, mask="it", pattern_options=RegexOptions())
+    except ValueError:  # A pattern that looks around needs the engine that backtracks, to a limit.
+        return validator_for(schema, offline=True, mask="it")

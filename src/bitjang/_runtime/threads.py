@@ -1,0 +1,81 @@
+"""Daemon threads, made on demand and reused.
+
+An executor will not do: its threads are joined at exit, and a hung one uses up a fixed slot.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from typing import Any
+
+_IDLE_SECONDS = 30.0
+_MOST_IDLE = 32
+# Called with the result and None, or None and the exception.
+Done = Callable[[Any, BaseException | None], object]
+_idle: list[_Thread] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+class _Thread:
+    def __init__(self) -> None:
+        self.wake = threading.Lock()
+        self.wake.acquire()
+        self.job: tuple[Context, Callable[..., Any], tuple[Any, ...], Done] | None = None
+        threading.Thread(target=self._serve, name="bitjang", daemon=True).start()
+
+    def _serve(self) -> None:
+        self.wake.acquire()
+        while self._work():
+            if not self.wake.acquire(timeout=_IDLE_SECONDS):
+                try:
+                    _idle.remove(self)
+                    return
+                except ValueError:  # It was given a job just now.
+                    self.wake.acquire()
+
+    def _work(self) -> bool:
+        assert self.job is not None
+        (context, function, args, done), self.job = self.job, None
+        try:
+            result, error = context.run(function, *args), None
+        except BaseException as raised:
+            result, error = None, raised
+        stays = len(_idle) < _MOST_IDLE
+        if stays:
+            _idle.append(self)
+        done(result, error)
+        return stays
+
+
+def submit(function: Callable[..., Any], args: tuple[Any, ...], done: Done) -> None:
+    """Runs `function` with the caller's context variables. RuntimeError if no thread can start."""
+    try:
+        thread = _idle.pop()
+    except IndexError:
+        thread = _Thread()
+    thread.job = copy_context(), function, args, done
+    thread.wake.release()
+
+
+def future(
+    function: Callable[..., Any], *args: Any
+) -> asyncio.Future[tuple[Any, BaseException | None]]:
+    """`submit`, with what `done` would get as the result of a future on the running loop."""
+    loop = asyncio.get_running_loop()
+    ended: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+    def deliver(result: Any, error: BaseException | None) -> None:
+        if not ended.done():
+            ended.set_result((result, error))
+
+    def done(result: Any, error: BaseException | None) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(deliver, result, error)
+
+    submit(function, args, done)
+    return ended

@@ -1,0 +1,130 @@
+"""Joins each tool in a policy to its function, and finds what does not fit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from .._core.attempt import failed
+from .._core.binding import Binding
+from .._core.errors import Problem
+from .._core.policy import Argument, Policy, Tool
+from .._core.rules.base import Protected
+from .._core.rules.path import PathRule
+from .deadline import is_async
+from .importing import import_function
+from .python_signature import Mismatch, PythonSignature, innermost
+from .schema_signature import OpenSignature
+
+Function = Callable[..., Any]
+Tools = Iterable[Function] | Mapping[str, Function]
+
+
+def by_name(tools: Tools) -> dict[str, Function]:
+    if callable(tools) or isinstance(tools, str):
+        raise TypeError("`tools` takes a list of functions, or a mapping from names to functions")
+    named: dict[str, Function] = {}
+    pairs = tools.items() if isinstance(tools, Mapping) else ((None, each) for each in tools)
+    for key, function in pairs:
+        name = key or getattr(function, "__name__", None)
+        if not callable(function) or not isinstance(name, str):
+            raise TypeError(f"{function!r} is not a named function; pass {{name: function}}")
+        if named.setdefault(name, function) != function:
+            raise ValueError(f"two of the tools are called {name}; pass {{name: function}}")
+    return named
+
+
+class Toolbox:
+    """With `partial`, a tool may lack a function: its code comes with each call, or never runs."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        given: Mapping[str, Function],
+        *,
+        partial: bool = False,
+        import_functions: bool = True,
+    ) -> None:
+        self._policy = policy
+        self._folder_is_writable = _is_writable(policy, policy.folder)
+        self.problems: list[Problem] = []
+        self.functions: dict[str, Function] = {}
+        self.bindings: dict[str, Binding] = {}
+        for name, tool in policy.tools.items():
+            function = given.get(name)
+            if function is None and tool.function is not None:
+                function = self._import(tool, tool.function) if import_functions else None
+            elif function is None and tool.server is None and not partial:
+                remedy = "Give it `function: module:name`, or pass it in Guard(tools=[...])."
+                self._complain((name,), "it has no function", remedy)
+            self.bindings[name] = self._bind(tool, function)
+        self.protected = Protected(
+            policy.path,
+            tuple(os.path.realpath(at) for at in (policy.audit, policy.store) if os.path.isabs(at)),
+            tuple({os.path.realpath(file): None for file in self._source_files()}),
+        )
+
+    def _complain(self, keys: tuple[str, ...], message: str, remedy: str) -> None:
+        self.problems.append(self._policy.source.problem(("tools", *keys), message, remedy))
+
+    def _import(self, tool: Tool, reference: str) -> Function | None:
+        try:
+            # A folder that a tool can write must not be searched by the application's own imports.
+            found = import_function(
+                reference, self._policy.folder, stay_on_path=not self._folder_is_writable
+            )
+        except (Exception, SystemExit) as error:
+            message = f"{reference} cannot be imported ({failed(error).detail[:300]})"
+        else:
+            if callable(found):
+                return found  # type: ignore[no-any-return]
+            message = f"{reference} is not a function"
+        remedy = "Write module:name, for a module that is installed or beside the policy."
+        self._complain((tool.name, "function"), message, remedy)
+        return None
+
+    def _bind(self, tool: Tool, function: Function | None) -> Binding:
+        if function is not None:
+            function = getattr(function, "__bitjang_function__", function)
+            self.functions[tool.name] = function
+            try:
+                signature = PythonSignature(function, tool.args)
+                return Binding(tool, signature, function, is_async(function))
+            except Mismatch as mismatch:
+                self.problems += mismatches(self._policy, tool, mismatch)
+        return Binding(tool, OpenSignature())
+
+    def _source_files(self) -> Iterator[str]:
+        files = {
+            getattr(each, "__globals__", {}).get("__file__")
+            for function in self.functions.values()
+            for each in (function, innermost(function))
+        }
+        return (file for file in sorted(filter(None, files)))
+
+
+def mismatches(policy: Policy, tool: Tool, mismatch: Mismatch) -> list[Problem]:
+    return [
+        policy.source.problem(("tools", tool.name, "args", *filter(None, [name])), message, remedy)
+        for name, message, remedy in mismatch.problems
+    ]
+
+
+def every_argument(listed: Mapping[str, Argument]) -> Iterator[Argument]:
+    for argument in listed.values():
+        yield argument
+        yield from every_argument(argument.fields or {})
+
+
+def _is_writable(policy: Policy, folder: str) -> bool:
+    roots = [root for tool in policy.tools.values() for root in tool.sandbox.write]
+    roots += [
+        root
+        for tool in policy.tools.values()
+        if tool.effect != "read"
+        for argument in every_argument(tool.args)
+        if isinstance(argument.rule, PathRule)
+        for root in argument.rule.roots({})
+    ]
+    return any(os.path.commonpath([root, folder]) == root for root in set(roots))

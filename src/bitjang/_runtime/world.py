@@ -1,0 +1,159 @@
+"""Does the I/O that the calls of one delegation tree ask for."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from .._audit import Subject
+from .._core.attempt import Attempt
+from .._core.binding import Binding, Steps
+from .._core.errors import Unavailable
+from .._core.policy import Tool
+from .._core.rules.base import Context
+from .._core.state import Halt, Place
+from . import driver, processes
+from .deadline import is_async
+from .driver import BLOCKS, Request
+from .ledger import Change, Ledger
+from .resolve import resolve
+from .services import Approver, Services
+
+T = TypeVar("T")
+_FIRST_BACKOFF = 0.1
+_LONGEST_BACKOFF = 5.0
+
+
+class LiveWorld:
+    """The core's `World`."""
+
+    clock = staticmethod(time.monotonic)
+    owner = staticmethod(processes.this_process)
+    alive = staticmethod(processes.is_running)
+
+    def __init__(self, services: Services, name: str | None) -> None:
+        self.services = services
+        self.policy = services.policy
+        self.bindings = services.toolbox.bindings
+        self.dry_run = services.dry_run
+        self.approver: Approver | None = services.approver
+        self.values: dict[str, Any] = {}
+        self.named = name is not None
+        self._trail = services.control.trail
+        self.ledger = Ledger(services.control.store, name, self._record_halt)
+        # Whether a transaction may wait on I/O, or on another that does.
+        self._slow = self.named or self._trail.remote
+
+    def context(self, tool: Tool, place: Place) -> Context:
+        services = self.services
+        return Context(tool.effect, place.bind, services.toolbox.protected, resolve, services.home)
+
+    def transact(
+        self,
+        change: Change,
+        *,
+        gate: bool = False,
+        shared: bool = False,
+        durable: bool = False,
+        owed: bool = False,
+        fresh: bool = False,
+    ) -> Request:
+        """With `fresh`, the kill switches are read now, however recently they were."""
+        if shared:
+            self._slow = True
+        refresh = fresh or (gate and self.services.stops_are_stale())
+        blocks = self._slow or (refresh and self.services.store_is_remote)
+        return self._transact, BLOCKS if blocks else None, (change, gate, refresh, durable, owed)
+
+    def _transact(
+        self, change: Change, gate: bool, refresh: bool, durable: bool, owed: bool
+    ) -> Any:
+        try:
+            stops = self.services.stops(refresh) if gate or refresh else None
+            return self.ledger.apply(change, stops, durable)
+        except Unavailable:
+            if owed:
+                self.ledger.owe(change)
+            raise
+
+    def subject(self, place: Place, head: dict[str, Any], tool: Tool | None, args: Any) -> Subject:
+        head = {**self._head(place), "call": processes.next_call(), **head}
+        if tool is None:
+            return Subject(head, args)
+        bind = None
+        if place.bind:
+            names = self.services.bound_names(tool)
+            bind = {name: place.bind[name] for name in names if name in place.bind}
+        return Subject(head, args, bind=bind, secret_args=tool.secret_args)
+
+    def _head(self, place: Place) -> dict[str, Any]:
+        head = {**self.services.control.head, "run": place.id, "agent": place.agent.name}
+        if place.parent is not None:
+            head["parent"] = place.parent.id
+        return head
+
+    def record(
+        self, subject: Subject, event: str, fields: dict[str, Any], *, durable: bool, keep: bool
+    ) -> Request:
+        blocks = BLOCKS if durable or self._trail.remote else None
+        return self._write, blocks, (subject, event, fields, durable, keep)
+
+    def _write(
+        self, subject: Subject, event: str, fields: dict[str, Any], durable: bool, keep: bool
+    ) -> None:
+        self._trail.write(subject, event, fields, durable=durable, keep=keep)
+
+    def note(self, place: Place, event: str, fields: dict[str, Any]) -> Request:
+        """Records what has happened to a run. If the trail is down, the record is held."""
+        return self._note, BLOCKS if self._trail.remote else None, (place, event, fields)
+
+    def _note(self, place: Place, event: str, fields: dict[str, Any]) -> None:
+        with suppress(Unavailable):
+            self._trail.write(Subject(self._head(place)), event, fields, keep=True)
+
+    def _record_halt(self, halt: Halt) -> None:
+        # A reason can quote an argument, and only the call's own record knows how to mask that.
+        reason = halt.reason if halt.cause in ("limit", "stop") else "see the call that was refused"
+        self._note(halt.place, "halt", {"cause": halt.cause, "reason": reason})
+
+    def invoke(
+        self, binding: Binding, typed: dict[str, Any], place: Place, timeout: float
+    ) -> Request:
+        tool, function = binding.tool, binding.function
+        if function is None:
+            return _unstarted, None, ("no function was given for it",)
+        args, kwargs = binding.signature.split(typed)
+        if tool.isolation == "thread":
+            deadlines = self.services.deadlines
+            job = tool.name, function, binding.is_async, args, kwargs, timeout
+            return deadlines.call, deadlines.acall, job
+        workers = self.services.workers
+        assert workers is not None
+        return workers.call, workers.acall, (tool, args, kwargs, place.bind, timeout)
+
+    def timed(self, name: str, function: Callable[..., Any], timeout: float, *args: Any) -> Request:
+        """Runs a sync or async function as a `thread` tool is run, and gives an `Attempt`."""
+        deadlines = self.services.deadlines
+        return (
+            deadlines.call,
+            deadlines.acall,
+            (name, function, is_async(function), args, {}, timeout),
+        )
+
+    def ask(self, approver: Callable[..., Any], *question: Any) -> Request:
+        return self.timed("the approver", approver, self.policy.approval_expires, *question)
+
+    def back_off(self, attempts: int) -> Request:
+        longest = min(_FIRST_BACKOFF * 2 ** min(attempts - 1, 16), _LONGEST_BACKOFF)
+        return time.sleep, asyncio.sleep, (random.uniform(longest / 2, longest),)
+
+    def together(self, work: Sequence[Steps[T]]) -> Steps[list[T]]:
+        return driver.together(work)
+
+
+def _unstarted(why: str) -> Attempt:
+    return Attempt("unstarted", detail=why)
