@@ -1,0 +1,100 @@
+"""Which values a text names: whole values only, since a part of one is another value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+
+from .kinds import keys, spellings
+from .weblinks import spelt_links
+from .words import spaced, stands_alone, without_particles
+
+_LOCAL = r"[\w#$&'*+=^{}~.%-]"
+_ADDRESS = re.compile(rf"(?<!{_LOCAL}){_LOCAL}++@[\w.-]++")
+_IBAN = re.compile(
+    r"\b[A-Za-z]{2}[0-9]{2}(?:[A-Za-z0-9]{11,30}|(?:[ \xa0][A-Za-z0-9]{1,4}\b){3,8})\b"
+)
+# With a digit and fewer characters than this, a value may as well be a day, a year or a price.
+_SHORTEST_ID = 6
+_SHORTEST_NAME_BYTES = 3
+
+
+def in_prompt(prompt: str, kind: str, key: str, *, base: str | None = None) -> bool:
+    if kind in _FINDERS:
+        return key in _named_in_prompt(kind, prompt)
+    if kind != "path":
+        return not _is_short(key) and stands_alone(key, prompt)
+    return any(
+        stands_alone(spelt, prompt, never_after="/\\.~-")
+        for path in spellings(kind, key, base=base)
+        for spelt in _as_people_write(path)
+    )
+
+
+def named(kind: str, text: str) -> frozenset[str]:
+    """The keys in `text`, for the kinds that can be told from prose: `email`, `url` and `iban`."""
+    if kind not in _FINDERS:
+        return frozenset()
+    spelt = {value for reading in {text, spaced(text)} for value in _FINDERS[kind](reading)}
+    spelt |= {without_particles(value) for value in spelt}
+    return frozenset(key for value in spelt for key in keys(kind, value) or ())
+
+
+# One call may ask about many values, and the prompt is read once for all.
+_named_in_prompt = lru_cache(maxsize=64)(named)
+
+
+def _is_short(value: str) -> bool:
+    letters = "".join(filter(str.isalnum, value))
+    if any(map(str.isdigit, letters)):
+        return len(letters) < _SHORTEST_ID
+    return len(letters.encode()) < _SHORTEST_NAME_BYTES or len(letters) < 2
+
+
+def _as_people_write(path: str) -> list[str]:
+    if not any(map(str.isalnum, path)):
+        return []
+    if path.startswith("/"):
+        return [path]
+    marked = [f"./{path}", *(f"{quote}{path}{quote}" for quote in "`'\"")]
+    # A plain word, as in "my notes", names no file.
+    if "/" in path or "." in path:
+        return [path, *marked] if any(map(str.isalpha, path)) else marked
+    if _is_short(path):
+        return [f"./{path}"]
+    return [f"{path}/" if path.islower() else path, *marked]
+
+
+def _addresses(text: str) -> Iterator[str]:
+    for found in _ADDRESS.finditer(text):
+        # An underscore may open an address, or emphasis that closes after it.
+        opening = "'*{~.-_" if found[0].rstrip(".").endswith("_") else "'*{~.-"
+        yield found[0].lstrip(opening).rstrip("._-")
+
+
+def _urls(text: str) -> Iterator[str]:
+    for link in spelt_links(text):
+        yield link
+        # Whoever leaves the scheme out has chosen neither.
+        if "://" not in link:
+            yield f"http://{link}"
+
+
+def _ibans(text: str) -> Iterator[str]:
+    for found in _IBAN.finditer(text):
+        groups = found[0].split()
+        # A short word or a number after the last group looks like one more; the check digits tell.
+        readings = ["".join(groups[:count]) for count in range(len(groups), 0, -1)]
+        yield next(filter(_checks_out, readings), re.sub(r"(?:\s[A-Za-z]+)+\Z", "", found[0]))
+
+
+def _checks_out(iban: str) -> bool:
+    return len(iban) >= 15 and int("".join(str(int(c, 36)) for c in iban[4:] + iban[:4])) % 97 == 1
+
+
+_FINDERS: dict[str, Callable[[str], Iterator[str]]] = {
+    "email": _addresses,
+    "url": _urls,
+    "iban": _ibans,
+}

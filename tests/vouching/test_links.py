@@ -1,0 +1,46 @@
+import pytest
+
+from bitjang._core.vouching import links
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("See https://x.example/a?b=1.", "https://x.example/a?b=1"),
+        ("See www.x.example/a, then", "https://www.x.example/a"),
+        ("Go to x.example!", "https://x.example/"),
+        ("Go to x.zip/a", "https://x.zip/a"),
+        ("Go to 10.0.0.1/a", "https://10.0.0.1/a"),
+        ("![a](https://x.example/a.png)", "https://x.example/a.png"),
+        ("[https://a.example](//x.md)", "https://a.example/ https://x.md/"),
+        ("[a](https://a.example/)www.x.example", "https://a.example/ https://www.x.example/"),
+        ("<a href='https://x.example/?a=1&amp;b=2'>", "https://x.example/?a=1&b=2"),
+        ('<img src="https&#58;//x&#46;md">', "https://x.md/"),
+        ("<https://x.example/a|text>", "https://x.example/a"),
+        (
+            "_https://x.example/a_ and **www.y.example**",
+            "https://x.example/a https://www.y.example/",
+        ),
+        ("링크는https://x.example/a에서 확인", "https://x.example/a"),
+        ("done.https://x.md and a@https://y.md", "https://x.md/ https://y.md/"),
+        ("seehttps://x.md", "https://x.md/"),
+        ("https://a.example)b@x.example", "https://a.example)b@x.example"),
+        ("[a](mailto:a@x.example?body=secret)", "mailto:a@x.example?body=secret"),
+        ({"blocks": [{"text": "HTTPS://X.example"}]}, "https://x.example/"),
+    ],
+)
+def test_every_link_is_found(text, expected):
+    assert links(text) == expected.split()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "See report.txt, notes/plan.md, src/app.py:12 and data.tar.gz.",
+        "Write to kim.lee+x@mail.corp.example or www@corp.example.",
+        "It is 3.5/5, e.g. in v1.2.3 on Node.js/React.It works at 9 a.m. http: yes",
+        "// a comment, and [a file](plan.md)",
+    ],
+)
+def test_files_addresses_and_prose_are_not_links(text):
+    assert links(text) == []

@@ -1,0 +1,87 @@
+import pytest
+
+from bitjang._core.vouching import in_prompt, keys, links
+
+
+def names(prompt, kind, value):
+    return in_prompt(prompt, kind, keys(kind, value)[0], base="/w")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "kind", "value"),
+    [
+        ("Mail 'Kim@Corp.example'.", "email", "kim@corp.example"),
+        ("To **kim@corp.example**, please", "email", "kim@corp.example"),
+        ("담당자kim@corp.example에게 보내 줘", "email", "kim@corp.example"),
+        ("kim@corp.example과lee@corp.example로", "email", "lee@corp.example"),
+        ("请发给kim@corp.example。", "email", "kim@corp.example"),
+        ("Read (https://docs.example/a?b=1).", "url", "https://docs.example/a?b=1"),
+        ("Read https://docs.example/A_(b), then", "url", "https://docs.example/A_(b)"),
+        ("Read www.docs.example!", "url", "https://www.docs.example/"),
+        ("Read docs.example", "url", "http://docs.example/"),
+        ("https://docs.example/plan에서 읽어", "url", "https://docs.example/plan"),
+        ("https://docs.example/위키/빗장을 읽어", "url", "https://docs.example/위키/빗장"),
+        ("https://docs.example/aを見てください", "url", "https://docs.example/a"),
+        ("Edit notes/plan.md.", "path", "/w/notes/plan.md"),
+        ("Edit `./notes/Q3 plan.md`", "path", "/w/notes/Q3 plan.md"),
+        ("/w/notes/plan.md를 고쳐", "path", "/w/notes/plan.md"),
+        ("회의록.txt에 적어", "path", "/w/회의록.txt"),
+        ("Clear build/ now", "path", "/w/build"),
+        ("Pay BE68 5390 0754 7034 100 euros", "iban", "BE68539007547034"),
+        ("DE89370400440532013000으로 송금", "iban", "DE89 3704 0044 0532 0130 00"),
+        ("Tell Bob's team in #general", "user", "Bob"),
+        ("Tell Bob's team in #general", "channel", "general"),
+        ("김민수님에게 알려 줘", "user", "김민수"),
+        ("これを田中さんに送って", "user", "田中"),
+        ("Refund ORD-1234를", "order", "ORD-1234"),
+    ],
+)
+def test_a_prompt_vouches_for_what_it_names(prompt, kind, value):
+    assert names(prompt, kind, value)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "kind", "value"),
+    [
+        ("Mail joakim@corp.example", "email", "kim@corp.example"),
+        ("Mail o'brien@corp.example", "email", "brien@corp.example"),
+        ("Mail müller@corp.example", "email", "ller@corp.example"),
+        ("Mail kim@corp.example.org", "email", "kim@corp.example"),
+        ("Mail kim@corp.example", "url", "https://corp.example/"),
+        ("Read https://docs.example/a", "url", "https://docs.example/a?secret"),
+        ("Read https://docs.example/a/b", "url", "https://docs.example/a"),
+        ("Read https://docs.example/?u=https://b.example/", "url", "https://b.example/"),
+        ("Read plan.md", "url", "https://plan.md/"),
+        ("Edit old/notes/plan.md", "path", "/w/notes/plan.md"),
+        ("Edit ../plan.md", "path", "/w/plan.md"),
+        ("Edit plan.md.bak", "path", "/w/plan.md"),
+        ("Edit notes/.env", "path", "/w/notes"),
+        ("Edit notes/plan.md", "path", "/other/notes/plan.md"),
+        ("Edit a/w/plan.md", "path", "/w/plan.md"),
+        ("Tidy my notes", "path", "/w/notes"),
+        ("Either / or.", "path", "/"),
+        ("Pay DE89 3704 0044 0532 0130 00", "iban", "DE89 3704 0044 0532 0130"),
+        ("What is on June 13?", "file", 13),
+        ("Plans for 2024, Q3", "file", "2024"),
+        ("Plans for 2024, Q3", "file", "Q3"),
+        ("Write a note", "file", "a"),
+        ("Write a note", "password", ""),
+        ("Refund ORD-1234-B", "order", "ORD-1234"),
+        ("Tell Bobby", "user", "Bob"),
+        ("Tell bob.smith", "user", "smith"),
+        ("김민수에게 알려 줘", "user", "김민"),
+        ("김민수에게 알려 줘", "user", "민수"),
+        ("रामू को बताओ", "user", "राम"),
+    ],
+)
+def test_a_prompt_does_not_vouch_for_a_part_or_a_short_id(prompt, kind, value):
+    assert not names(prompt, kind, value)
+
+
+# At this size quadratic work would pass the time limit of a test many times over.
+@pytest.mark.parametrize("piece", ["a", "a.", "a@", "a-", "(", "www.a(", "http:)", "에", "a+", "["])
+def test_a_long_repetitive_text_is_read_once(piece):
+    text = "https://x.example/ " + piece * (200_000 // len(piece))
+    for kind in ("email", "url", "iban", "path", "name"):
+        assert not in_prompt(text, kind, piece * 2000 + "b", base="/w")
+    assert links(text)[0] == "https://x.example/"
