@@ -213,9 +213,16 @@ class _Composer:
 
     def _pairs(self, children: list[_Node]) -> dict[str, tuple[Position, _Node]]:
         pairs: dict[str, tuple[Position, _Node]] = {}
+        merges: list[_Node] = []
+        merged = False
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key.content, str):
                 self._report(key.position, "a key must be text", "Put it in quotes.")
+            elif key.content == "<<" and key.plain:
+                if merged:
+                    self._report(key.position, "duplicate key '<<'", "Write <<: [*first, *second].")
+                merged = True
+                merges += value.content if isinstance(value.content, list) else [value]
             elif key.content in pairs:
                 (line, _), _ = pairs[key.content]
                 self._report(
@@ -225,14 +232,11 @@ class _Composer:
                 )
             else:
                 pairs[key.content] = (key.position, value)
-        if "<<" not in pairs:
-            return pairs
-        position, merged = pairs.pop("<<")
-        for each in merged.content if isinstance(merged.content, list) else [merged]:
+        for each in merges:
             if isinstance(each.content, dict):
                 pairs |= {key: pair for key, pair in each.content.items() if key not in pairs}
             else:
-                self._report(position, "<< merges only mappings", "Write <<: *anchor.")
+                self._report(each.position, "<< merges only mappings", "Write <<: *anchor.")
         return pairs
 
 

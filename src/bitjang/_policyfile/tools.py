@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from .._core.policy import Keys, Rate, Result, Sandbox, Tool, Voucher
+from .._core.rules.names import name_in
 from . import shapes, values
 from .arguments import build_arguments, missing_extra
 from .problems import Problems, Wrong, quoted
@@ -210,6 +211,11 @@ def _voucher(path: str, data: Any, keys: Keys, problems: Problems) -> Voucher:
         if at in problems.blank or any(isinstance(each, dict | list) for each in allowed):
             hint = "Write a nested field with dots, such as {author.role: staff}."
             problems.add(at, "expected a value, or a list of values", hint)
+        for each in allowed:
+            try:
+                name_in(str(each), "value")
+            except ValueError as error:
+                problems.add(at, str(error), "Write $name alone, and bind all of it.")
         conditions.append((_dotted(field), allowed))
     return Voucher(_dotted(path), shape.kind, tuple(conditions))
 

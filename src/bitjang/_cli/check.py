@@ -1,0 +1,59 @@
+from __future__ import annotations
+
+import sys
+from contextlib import redirect_stdout
+
+import click
+
+from .._core.printable import printable
+from .._review.bindings import bindings
+from .._review.lint import warnings
+from .._runtime.inspection import Inspector
+
+
+@click.command("check")
+@click.argument("policy")
+@click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+@click.option("--bindings", "markdown", is_flag=True, help="Print who may call what, as Markdown.")
+@click.option("--no-import", is_flag=True, help="Do not import or check the tools' functions.")
+def command(policy: str, strict: bool, markdown: bool, no_import: bool) -> None:
+    """Load POLICY, warn of its weak spots, and run its examples."""
+
+    def say(text: str) -> None:
+        # With --bindings, standard output holds only the Markdown.
+        click.echo(printable(text, lines=True), err=markdown)
+
+    with redirect_stdout(sys.stderr):
+        inspector = Inspector(policy, import_functions=not no_import)
+    loaded = inspector.policy
+    weak_spots = warnings(loaded)
+    for warning in weak_spots:
+        say(str(warning._replace(message=f"warning: {warning.message}")))
+    failed = 0
+    for example in loaded.examples:
+        decision = inspector.decide(
+            example.agent,
+            example.call,
+            example.args,
+            bind=example.bind,
+            prompt=example.prompt,
+            tainted=example.tainted,
+        )
+        call = f"{example.agent} calling {printable(example.call)}"
+        if decision.verdict == example.expect:
+            say(f"{example.where}: ok: {call} gets {example.expect}")
+        else:
+            failed += 1
+            say(f"{example.where}: failed: {call} gets {decision.verdict}, not {example.expect}")
+        # An example may be denied for another reason than the one that it was written to show.
+        if decision.verdict != "allow" or example.expect != "allow":
+            say(f"  {printable(decision.reason)}")
+    if markdown:
+        click.echo(bindings(loaded))
+    counts = {"tool": loaded.tools, "agent": loaded.agents, "warning": weak_spots}
+    summary = [f"{len(found)} {noun}{'s' * (len(found) != 1)}" for noun, found in counts.items()]
+    if loaded.examples:
+        summary.append(f"{len(loaded.examples) - failed} of {len(loaded.examples)} examples pass")
+    say(f"{policy}: {', '.join(summary)}")
+    if failed or (strict and weak_spots):
+        sys.exit(1)

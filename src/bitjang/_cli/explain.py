@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from .._core.printable import printable
+from .._policyfile.problems import guess
+from .._runtime.inspection import Inspector
+
+
+def _bound(_context: object, _option: object, given: tuple[str, ...]) -> dict[str, Any]:
+    bind: dict[str, Any] = {}
+    for each in given:
+        name, equals, value = each.partition("=")
+        if each.lstrip().startswith("{"):
+            try:
+                bind |= json.loads(each)
+            except (ValueError, RecursionError) as error:
+                raise click.BadParameter(f"not valid JSON: {error}") from None
+        elif name and equals:
+            bind[name.removeprefix("$")] = value
+        else:
+            raise click.BadParameter("write NAME=TEXT, or a JSON object")
+    return bind
+
+
+@click.command("explain")
+@click.argument("policy")
+@click.argument("agent")
+@click.argument("tool")
+@click.argument("arguments", metavar="JSON", default="{}")
+@click.option(
+    "--bind",
+    multiple=True,
+    callback=_bound,
+    metavar="NAME=TEXT|JSON",
+    help="A value for a $name, or a JSON object of them. May be repeated.",
+)
+@click.option("--prompt", default="", help="The user's own words, which may vouch for a value.")
+@click.option("--tainted", is_flag=True, help="Decide as if the run had read untrusted text.")
+@click.option("--no-import", is_flag=True, help="Do not import or check the tools' functions.")
+def command(
+    policy: str,
+    agent: str,
+    tool: str,
+    arguments: str,
+    bind: dict[str, Any],
+    prompt: str,
+    tainted: bool,
+    no_import: bool,
+) -> None:
+    """Give the verdict on AGENT calling TOOL with the arguments JSON, and the line that decides.
+
+    The tool does not run, and nothing is recorded. Exit 0 only on allow.
+    """
+    with redirect_stdout(sys.stderr):
+        inspector = Inspector(policy, import_functions=not no_import)
+    loaded = inspector.policy
+    if agent not in loaded.agents:
+        raise click.UsageError(printable(f"unknown agent {agent!r}. {guess(agent, loaded.agents)}"))
+    decision = inspector.decide(agent, tool, arguments, bind=bind, prompt=prompt, tainted=tainted)
+    lines = [f"{decision.verdict}: {decision.reason}"]
+    if decision.rule not in decision.reason:
+        lines.append(f"rule: {decision.rule}")
+    if decision.args is not None and decision.verdict != "deny":
+        lines.append(f"the tool receives: {json.dumps(decision.args, ensure_ascii=False)}")
+    entry = loaded.tools.get(tool)
+    if entry and entry.effect != "read" and loaded.staging:
+        lines.append("in staging, this is a dry run")
+    click.echo("\n".join(map(printable, lines)))
+    if entry and entry.isolation == "sandbox":
+        from .._workers import explain_plan
+
+        plan = explain_plan(loaded, inspector.protected, entry, inspector.functions.get(tool), bind)
+        click.echo(printable(plan, lines=True))
+    sys.exit(0 if decision.verdict == "allow" else 1)

@@ -1,0 +1,134 @@
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import click
+from pydantic import TypeAdapter
+
+from .._core.errors import BitjangError
+from .._core.printable import printable
+from .._policyfile.tools import TOOL_NAME
+from .._review.draft import Candidate, draft_policy
+
+
+class _NoTool(Exception):
+    """Why a function is left out of the draft."""
+
+
+@click.command("init")
+@click.argument("source", metavar="MODULE_OR_FILE")
+@click.option(
+    "-o",
+    "--output",
+    default="policy.yaml",
+    show_default=True,
+    metavar="FILE",
+    help="The file to create, or - for standard output.",
+)
+def command(source: str, output: str) -> None:
+    """Draft a policy from the public functions of a Python module, which is imported.
+
+    An existing file is never overwritten.
+    """
+    folder = Path(output).absolute().parent
+    with redirect_stdout(sys.stderr):
+        module = _import(source, folder)
+    candidates = _candidates(module)
+    if not candidates:
+        raise BitjangError(f"{source} defines no public function that can be a tool")
+    text = draft_policy(candidates)
+    if output == "-":
+        click.echo(text, nl=False)
+        return
+    _create(output, text)
+    names = ", ".join(each.name for each in candidates)
+    click.echo(printable(f"Wrote {output} with {names}."))
+    click.echo(printable(f"Settle each TODO in it, then run: bitjang check {output}"))
+
+
+def _create(file: str, text: str) -> None:
+    try:
+        with open(file, "x", encoding="utf-8") as stream:
+            stream.write(text)
+    except FileExistsError:
+        raise BitjangError(f"{file} already exists; name another file with --output") from None
+    except OSError as error:
+        raise BitjangError(f"cannot write {file}: {error.strerror}") from None
+
+
+def _import(source: str, folder: Path) -> ModuleType:
+    """As the policy will import it: from the policy's folder."""
+    name = source
+    if source.endswith(".py") or os.sep in source:
+        file = Path(os.path.abspath(source))
+        if not file.exists():
+            raise click.UsageError(printable(f"{source} does not exist"))
+        inside = file.is_relative_to(folder := Path(os.path.abspath(folder)))
+        parts = file.relative_to(folder).with_suffix("").parts if inside else ()
+        if not parts or any("." in part for part in parts):
+            raise click.UsageError(
+                printable(
+                    f"a policy in {folder} could not import {source}; put it beside the file, "
+                    f"with --output {Path(source).with_name('policy.yaml')}"
+                )
+            )
+        name = ".".join(parts).removesuffix(".__init__")
+    sys.path.insert(0, str(folder))
+    try:
+        module = import_module(name)
+    except (Exception, SystemExit) as error:
+        cause = f"cannot import {name} from {folder}: {type(error).__name__}: {error}"
+        raise click.UsageError(printable(cause)) from None
+    if name != source and not Path(module.__file__ or "").resolve().is_relative_to(
+        folder.resolve()
+    ):
+        raise click.UsageError(printable(f"another module is called {name}; rename {source}"))
+    return module
+
+
+def _candidates(module: ModuleType) -> list[Candidate]:
+    exported = getattr(module, "__all__", None)
+    candidates = []
+    for name, value in vars(module).items():
+        function = getattr(value, "__bitjang_function__", value)
+        if not inspect.isroutine(function) or name.startswith("_") or name == "main":
+            continue
+        if name not in exported if exported else function.__module__ != module.__name__:
+            continue
+        try:
+            if not TOOL_NAME.fullmatch(name):
+                raise _NoTool("a tool's name is 1 to 64 of A-Z, a-z, 0-9, _ and -")
+            schema = {"properties": _parameters(function)}
+        except _NoTool as why:
+            click.echo(printable(f"Left out {name}: {why}."), err=True)
+            continue
+        keys = {"function": f"{module.__name__}:{name}"}
+        candidates.append(Candidate(name, inspect.getdoc(function) or "", schema, keys=keys))
+    return candidates
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
+    """The JSON Schema of each parameter that a model could fill in."""
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except Exception as error:
+        raise _NoTool(f"its signature cannot be read: {error}") from None
+    schemas = {}
+    for name, parameter in signature.parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        try:
+            schemas[name] = TypeAdapter(annotation).json_schema()
+        except Exception:
+            if parameter.default is parameter.empty:
+                raise _NoTool(f"its parameter {name} is not a JSON value") from None
+    return schemas

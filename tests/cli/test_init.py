@@ -1,0 +1,102 @@
+import pytest
+from support.policies import bitjang, write
+
+from bitjang._policyfile import load
+from bitjang._review.draft import Candidate, draft_policy
+from bitjang._review.lint import rule_name
+
+TOOLS = '''
+from __future__ import annotations
+
+import sqlite3
+from os.path import join
+from pathlib import Path
+
+
+def read_file(path: Path, max_files: int = 3, *rest, **more):
+    """파일을 읽습니다.
+
+    More words.
+    """
+
+async def send_email(to: list[str], body: str, cc: str | None = None): ...
+def delete_file(file, db: sqlite3.Connection | None = None): ...
+def get_or_create(): ...
+def run_shell(command: str): ...
+def query(db: sqlite3.Connection): ...
+def _helper(): ...
+'''
+
+
+def test_the_draft_lists_the_modules_own_functions_and_passes_check(tmp_path):
+    write(tmp_path, TOOLS, "tools.py")
+    ran = bitjang(tmp_path, "init", "tools.py")
+    assert ran.returncode == 0, ran
+    assert ran.stderr == "Left out query: its parameter db is not a JSON value.\n"
+    policy = load(tmp_path / "policy.yaml")
+    assert {
+        name: (tool.effect, tool.timeout, {key: rule_name(arg) for key, arg in tool.args.items()})
+        for name, tool in policy.tools.items()
+    } == {
+        "read_file": ("read", 3, {"path": "path", "max_files": "any"}),
+        "send_email": ("write", 10, {"to": "email", "body": "any", "cc": "email"}),
+        "delete_file": ("destroy", 10, {"file": "path"}),
+        "get_or_create": ("write", 10, {}),
+        "run_shell": ("write", 10, {"command": "text"}),
+    }
+    assert policy.agents["assistant"].tools == tuple(policy.tools)
+    text = (tmp_path / "policy.yaml").read_text()
+    assert "# 파일을 읽습니다.\n" in text
+    assert text.count("under:") == 1
+    checked = bitjang(tmp_path, "check", "policy.yaml", "--strict")
+    assert checked.returncode == 0, checked
+
+
+@pytest.mark.parametrize("source", ["app.tools", "app/tools.py"])
+def test_a_module_is_named_as_the_policy_will_import_it(tmp_path, source):
+    (tmp_path / "app").mkdir()
+    write(tmp_path, "print('noise')\ndef ping(): ...", "app/tools.py")
+    printed = bitjang(tmp_path, "init", source, "-o", "-").stdout
+    assert load(write(tmp_path, printed)).tools["ping"].function == "app.tools:ping"
+
+
+def test_an_existing_file_is_never_overwritten(tmp_path):
+    write(tmp_path, "def ping(): ...", "tools.py")
+    policy = write(tmp_path, "mine")
+    ran = bitjang(tmp_path, "init", "tools")
+    assert (ran.returncode, policy.read_text()) == (1, "mine")
+    assert "already exists" in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "source", "said"),
+    [
+        ("", "absent.py", "does not exist"),
+        ("raise KeyError('TOKEN')", "tools.py", "KeyError: 'TOKEN'"),
+        ("x = 1", "tools", "no public function"),
+    ],
+)
+def test_a_module_that_gives_no_tools_is_one_message_and_no_file(tmp_path, code, source, said):
+    write(tmp_path, code, "tools.py")
+    ran = bitjang(tmp_path, "init", source)
+    assert ran.returncode != 0
+    assert said in ran.stderr
+    assert "Traceback" not in ran.stderr
+    assert not (tmp_path / "policy.yaml").exists()
+
+
+def test_what_a_tool_says_of_itself_stays_text_in_the_draft(tmp_path):
+    names = ["null", "a: b", "x\nmode: observe", "*a", "<<", "\u202e\U000e0041", "경로", "007"]
+    candidate = Candidate(
+        "get_page",
+        "Hello\u2028mode: observe\x1b[2J\nmode: observe",
+        {"properties": {name: {"type": "integer"} for name in names} | {"at": {"format": "uri"}}},
+        effect="write",
+        keys={"server": "s", "name": "get page #1"},
+    )
+    text = draft_policy([candidate], sections=["servers: {s: {command: [x]}}"])
+    policy = load(write(tmp_path, text))
+    entry = policy.tools["get_page"]
+    assert (list(entry.args), entry.remote_name) == ([*names, "at"], "get page #1")
+    assert (entry.effect, rule_name(entry.args["at"]), policy.observe) == ("write", "url", False)
+    assert text.replace("\n", "").isprintable()
