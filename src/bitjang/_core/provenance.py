@@ -91,11 +91,12 @@ def _vouched(tree: Tree, policy: Policy, place: Place, need: _Need, as_of: float
     base = rule.base_for(place.bind) if isinstance(rule, PathRule) else None
     if vouching.is_known(policy.known, kind, key, base=base):
         return True
+    spellings = set(vouching.spellings(kind, key, base=base))
     for value in _items(list(place.bind.values())):
-        if key in (vouching.keys(kind, value) or ()):
+        if not spellings.isdisjoint(vouching.keys(kind, value) or ()):
             return True
-    tick = tree.facts.get(_fact(kind, key))
-    if tick is not None and tick <= as_of:
+    ticks = (tree.facts.get(_fact(kind, spelling)) for spelling in spellings)
+    if any(tick is not None and tick <= as_of for tick in ticks):
         return True
     return any(
         tick <= as_of and vouching.in_prompt(prompt, kind, key, base=base)
