@@ -121,7 +121,7 @@ def test_show_gives_the_tree_with_unfinished_calls_and_inert_text(tmp_path):
         "delegate  to clerk as r1/clerk-1",
         '│ ok        read(path="계획.md")  [2.0 ms, 5 B]',
         "│ no result read()",
-        "│           it was about to start, and is still running or its process ended; it may have run",
+        "│           it is still running, or its process ended; it may have run",
         r'denied    "\u001b[2J"("a b"="\x9b")  [not run]',
         r"          a\nb\u202e (p.yaml:4)",
     ]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,6 +21,7 @@ Progress = Callable[[int, int], None]
 Batch = tuple[str, int, list[bytes]]
 
 _BATCH = 1 << 18
+_OPENING = b'{"v":1,"time":"'
 
 
 def read(
@@ -35,32 +38,72 @@ def read(
     record and of each file that breaks off; without it, the latter raises Unavailable, as a trail
     that does not exist always does.
     """
-    low, high = _stamp(since) if since else "", _stamp(until) if until else "~"
-    sources = [
-        file_batches([path for path in locations if not is_postgres(path)], progress, damaged)
-    ]
+    low, high = stamp(since) if since else "", stamp(until) if until else "~"
+    loads = orjson.loads
+    for place, first, lines in _batches(locations, low, high, progress, damaged):
+        if _all_outside(lines, low.encode(), high.encode()):
+            continue
+        for number, line in enumerate(lines, first):
+            try:
+                record = loads(line)
+                if record["v"] != 1:
+                    raise Unavailable(
+                        f"{place}:{number}: this version of Bitjang reads audit format 1, "
+                        f"not {record['v']!r:.20}"
+                    )
+                if not low <= record["time"] < high:
+                    continue
+            except (ValueError, TypeError, KeyError):
+                if damaged and not is_torn(line):
+                    damaged(f"{place}:{number}: not an audit record")
+                continue
+            yield record
+
+
+def read_runs(
+    locations: Sequence[str],
+    runs: Collection[str],
+    *,
+    since: datetime | None = None,
+    progress: Progress | None = None,
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The records of these runs and their descendants, each with its run. Skips any damage."""
+    openings = b"|".join(re.escape(orjson.dumps(run)[:-1]) for run in runs)
+    mention = re.compile(b'"run":(?:%b)' % openings)
+    low = stamp(since) if since else ""
+    for *_, lines in _batches(locations, low, "~", progress, lambda _: None):
+        for line in filter(mention.search, lines):
+            with suppress(ValueError, TypeError, KeyError):
+                record = orjson.loads(line)
+                yield from ((run, record) for run in runs if in_tree(record, run))
+
+
+def in_tree(record: dict[str, Any], run: str) -> bool:
+    """Whether the record is of this run or of one of its descendants."""
+    own = record.get("run")
+    return own == run or ("parent" in record and str(own).startswith(f"{run}/"))
+
+
+def _batches(
+    locations: Sequence[str],
+    low: str,
+    high: str,
+    progress: Progress | None,
+    damaged: Callable[[str], None] | None,
+) -> Iterator[Batch]:
+    yield from file_batches(
+        [path for path in locations if not is_postgres(path)], progress, damaged
+    )
     for url in dict.fromkeys(filter(is_postgres, locations)):
         from .postgres import batches_by_time
 
-        sources.append(batches_by_time(url, low, high, progress))
-    loads = orjson.loads
-    for source in sources:
-        for place, first, lines in source:
-            for number, line in enumerate(lines, first):
-                try:
-                    record = loads(line)
-                    if record["v"] != 1:
-                        raise Unavailable(
-                            f"{place}:{number}: this version of Bitjang reads audit format 1, "
-                            f"not {record['v']!r:.20}"
-                        )
-                    if not low <= record["time"] < high:
-                        continue
-                except (ValueError, TypeError, KeyError):
-                    if damaged and not is_torn(line):
-                        damaged(f"{place}:{number}: not an audit record")
-                    continue
-                yield record
+        yield from batches_by_time(url, low, high, progress)
+
+
+def _all_outside(lines: list[bytes], low: bytes, high: bytes) -> bool:
+    """Spares parsing the months before and after a window: a line begins with its time."""
+    low, high = _OPENING + low, _OPENING + high
+    return all(line.startswith(_OPENING) and not low <= line < high for line in lines)
 
 
 def file_batches(
@@ -132,6 +175,6 @@ def _size(segment: segments.Segment) -> int:
         return 0
 
 
-def _stamp(moment: datetime) -> str:
+def stamp(moment: datetime) -> str:
     """As records write their time, in which form times sort as text."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -63,12 +63,6 @@ class Timeline:
         self._steps.append(step)
 
 
-def in_tree(record: Record, run: str) -> bool:
-    """Whether the record is of this run or of one of its descendants."""
-    own = str(record.get("run"))
-    return own == run or ("parent" in record and own.startswith(f"{run}/"))
-
-
 def timelines(records: Iterable[Record]) -> list[Timeline]:
     """The runs that have no parent among `records`, in the order in which they appear."""
     runs: dict[str, tuple[Timeline, int]] = {}
@@ -100,7 +94,7 @@ def _step(record: Record) -> Step:
 
     time, event = get("time"), get("event")
     if event == "intent":
-        note = "it was about to start, and is still running or its process ended; it may have run"
+        note = "it is still running, or its process ended; it may have run"
         return Step(time, "no result", "warn", _call(record), (note,))
     if event == "result":
         status = get("status")

@@ -1,0 +1,90 @@
+"""`bitjang review`: read the audit trail against the policy."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import click
+
+from .._audit.segments import first_seal
+from .._core.printable import printable
+from .._policyfile import load
+from .._review.usage import terminal
+from .._review.usage.report import review
+from ._progress import progress_bar
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def _since(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    text = text.strip()
+    try:
+        if unit := _UNITS.get(text[-1:].lower()):
+            return datetime.now(UTC) - abs(timedelta(**{unit: float(text[:-1])}))
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise click.BadParameter("write a span such as 7d or 12h, or a date: 2026-01-31") from None
+
+
+@click.command("review")
+@click.argument("policy")
+@click.option(
+    "--audit", "trails", metavar="FILE", multiple=True, help="Read these, not the policy's trail."
+)
+@click.option("--since", metavar="WHEN", callback=_since, help="7d, 12h or a date. [default: 30d]")
+@click.option(
+    "--month", metavar="YYYY-MM", type=click.DateTime(["%Y-%m"]), help="One month, in UTC."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the review as JSON.")
+@click.option("--html", metavar="FILE", help="Also write it as one self-contained page.")
+def command(
+    policy: str,
+    trails: tuple[str, ...],
+    since: datetime | None,
+    month: datetime | None,
+    as_json: bool,
+    html: str | None,
+) -> None:
+    """Show how POLICY was used, and what to change in it. Exit 1 when there are findings."""
+    until = None
+    if month and since:
+        raise click.UsageError("give --since or --month, not both")
+    if month:
+        since = month.replace(tzinfo=UTC)
+        until = (since + timedelta(31)).replace(day=1) if since.year < 9999 else None
+    since = since or datetime.now(UTC) - timedelta(30)
+    loaded = load(policy)
+    trails = trails or (loaded.audit,)
+    if html and os.path.isfile(html) and (first_seal(html) or os.path.samefile(html, policy)):
+        raise click.BadParameter("that would overwrite a policy or a trail", param_hint="--html")
+
+    with progress_bar("Reading the trail") as progress:
+        report = review(loaded, trails, since, until, progress)
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+    else:
+        click.echo("\n".join(terminal.lines(report)))
+    if html:
+        from .._review.usage.page import page
+
+        with progress_bar("Reading the halted runs") as progress:
+            _write(html, page(report, loaded, trails, progress))
+        click.echo(f"Wrote {printable(html)}", err=True)
+    if report["findings"]:
+        sys.exit(1)
+
+
+def _write(path: str, text: str) -> None:
+    # It quotes the trail, so it is as private.
+    try:
+        with open(path, "w", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
+            file.write(text)
+    except OSError as error:
+        raise click.ClickException(f"{printable(path)}: {error.strerror}") from None

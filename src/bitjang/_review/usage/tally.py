@@ -1,0 +1,187 @@
+"""Counts a trail in one pass, in memory that does not grow with it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import log
+from typing import Any
+
+from ..._audit import EVERY_ARGUMENT
+from ..._core.policy import Policy
+from .reach import Reach, watchers
+
+Record = dict[str, Any]
+
+OTHER_TOOLS = "(other tools)"
+# Latencies are counted in steps of 1%: step N starts at e ** (N / STEPS) microseconds.
+STEPS = 100
+HALTS_KEPT = 20
+_EXAMPLES_KEPT = 100
+_MOST_STRANGERS = 200
+_MOST_OPEN_WRITES = 50_000
+_UNUSUAL = frozenset(
+    ("attempts", "truncated", "replayed", "approval", "observed", "loop_warning", "altered")
+)
+_CHILDREN = re.compile(r"(/[^/]+-[0-9a-f]{4,})+\Z")
+
+
+@dataclass(slots=True)
+class Use:
+    """One agent's calls of one tool."""
+
+    reach: tuple[Reach, ...] = ()
+    outcomes: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+    # Calls by latency step: those that finished in one attempt, and the others that ran.
+    finished: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
+    drawn_out: Counter[int] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=Counter)
+    # The lines of the policy that asked for the approvals given, by cause.
+    asked_by: Counter[tuple[str, str]] = field(default_factory=Counter)
+    examples: dict[str, deque[Record]] = field(default_factory=dict)
+
+    def note(self, what: str, record: Record) -> None:
+        self.counts[what] += 1
+        example = {name: str(record.get(name)) for name in ("time", "run")}
+        example["reason"] = str(record.get("observed") or record.get("reason") or "")[:300]
+        self.examples.setdefault(what, deque(maxlen=_EXAMPLES_KEPT)).append(example)
+
+
+@dataclass(slots=True)
+class Spending:
+    turns: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+    unpriced_turns: int = 0
+
+
+class Tally:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.records = 0
+        self.malformed = 0
+        self.lost = 0
+        self.other_policy = 0
+        self.uses: dict[tuple[str, str], Use] = {}
+        self.reach = {name: tuple(watchers(tool.args)) for name, tool in policy.tools.items()}
+        self.spending: defaultdict[str, Spending] = defaultdict(Spending)
+        self.delegations: Counter[tuple[str, str]] = Counter()
+        self.rejections: Counter[str] = Counter()
+        # By the hour, as in 2026-01-31T09.
+        self.hourly: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self.hourly_spending: defaultdict[str, Spending] = defaultdict(Spending)
+        self.halts: Counter[str] = Counter()
+        self.last_halts: dict[str, Record] = {}
+        self.open_writes: dict[tuple[Any, Any], Record] = {}
+        self._strangers = 0
+
+    def add(self, records: Iterable[Record]) -> None:
+        # The usual call is counted here in line, since this loop is most of a review's time.
+        uses, hourly, current = self.uses, self.hourly, self.policy.hash
+        count = 0
+        for record in records:
+            count += 1
+            try:
+                event = record["event"]
+                if event != "result":
+                    if event != "intent" or record["effect"] != "read":
+                        self._add_other(event, record)
+                    continue
+                use = uses.get((record["agent"], record["tool"])) or self.use(record)
+                status = record["status"]
+                if status == "ok" and record.keys().isdisjoint(_UNUSUAL):
+                    use.finished[int(log(record["duration_ms"] * 1000 + 1) * STEPS)] += 1
+                    for reach in use.reach:
+                        reach.see(record["args"])
+                else:
+                    self._add_unusual(use, status, record)
+                use.outcomes[status] += 1
+                hourly[record["time"][:13], status] += 1
+                if record["effect"] != "read":
+                    self.open_writes.pop((record["run"], record["call"]), None)
+                if record["policy"] != current:
+                    self.other_policy += 1
+            except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+                self.malformed += 1
+        self.records += count
+
+    def use(self, record: Record) -> Use:
+        agent, tool = str(record["agent"]), str(record["tool"])
+        # A model can invent any number of names.
+        if (agent, tool) not in self.uses and record["effect"] is None:
+            self._strangers += 1
+            if self._strangers > _MOST_STRANGERS:
+                tool = OTHER_TOOLS
+        if (agent, tool) not in self.uses:
+            self.uses[agent, tool] = Use(self.reach.get(tool, ()))
+        return self.uses[agent, tool]
+
+    def _add_unusual(self, use: Use, status: str, record: Record) -> None:
+        if not status.isidentifier():
+            raise ValueError(status)
+        counts, cause = use.counts, record.get("cause")
+        # Neither ran anything: each tells again of an earlier call.
+        if record.get("replayed") or (cause == "unknown_effect" and record["verdict"] == "deny"):
+            counts["replays"] += 1
+            return
+        if cause == "unlisted_tool":
+            use.note("not_granted", record)
+        elif cause == "loop" or record.get("loop_warning"):
+            use.note("loop", record)
+        elif cause == "refusal":
+            counts["rejected"] += 1
+        ran = record["ran"] != "no"
+        if not ran and status != "dry_run":
+            return
+        for reach in use.reach:
+            reach.blind = reach.blind or EVERY_ARGUMENT in record.get("altered", ())
+            reach.see(record["args"])
+        if record.get("observed"):
+            use.note("observed", record)
+        if record.get("approval"):
+            use.asked_by[str(cause), str(record.get("rule"))] += 1
+        if not ran:
+            return
+        retries = int(record.get("attempts", 1)) - 1
+        steps = use.drawn_out if retries or status == "timeout" else use.finished
+        steps[int(log(record["duration_ms"] * 1000 + 1) * STEPS)] += 1
+        counts["retries"] += retries
+        counts["timed_out_attempts"] += int(record.get("timeouts", 0))
+        counts["truncations"] += bool(record.get("truncated"))
+        if status == "timeout" or (status == "error" and cause != "cancelled"):
+            counts[status] += 1
+        if record["ran"] == "maybe" and record["effect"] != "read":
+            use.note("unknown_effect", record)
+
+    def _add_other(self, event: str, record: Record) -> None:
+        if event == "intent":
+            if len(self.open_writes) < _MOST_OPEN_WRITES:
+                kept = {name: record[name] for name in ("time", "run", "agent", "tool", "effect")}
+                self.open_writes[record["run"], record["call"]] = kept
+        elif event == "turn":
+            read, written = int(record["input_tokens"]), int(record["output_tokens"])
+            cost = float(record["cost"] or 0)
+            for sums in (
+                self.spending[str(record["agent"])],
+                self.hourly_spending[record["time"][:13]],
+            ):
+                sums.turns += 1
+                sums.input_tokens += read
+                sums.output_tokens += written
+                sums.cost += cost
+                sums.unpriced_turns += record["cost"] is None
+        elif event == "delegate":
+            self.delegations[str(record["agent"]), str(record["delegate"])] += 1
+        elif event == "approval":
+            self.rejections[str(record["tool"])] += record["decision"] == "rejected"
+        elif event == "halt":
+            self.halts[str(record["agent"])] += 1
+            root = _CHILDREN.sub("", record["run"]) if "parent" in record else str(record["run"])
+            self.last_halts.setdefault(root, record)
+            if len(self.last_halts) > HALTS_KEPT:
+                del self.last_halts[min(self.last_halts, key=lambda r: self.last_halts[r]["time"])]
+        elif event == "lost":
+            self.lost += int(record["records"])
