@@ -10,11 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .pool import Workers
+    from .sandbox.launch import Launched, LaunchError, launch
+    from .sandbox.words import explain_plan
 
-__all__ = ["Workers"]
+__all__ = ["LaunchError", "Launched", "Workers", "explain_plan", "launch"]
 
 _HOMES = {
     "Workers": ".pool",
+    "explain_plan": ".sandbox.words",
+    "launch": ".sandbox.launch",
+    "Launched": ".sandbox.launch",
+    "LaunchError": ".sandbox.launch",
 }
 
 

@@ -33,17 +33,27 @@ _BOOT = (
 _STARTUP = ("PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
+def search_path() -> tuple[str, ...]:
+    return tuple(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
+
+
 class ForkServer:
     """Safe to share between threads. No method blocks, but for `wait`."""
 
-    def __init__(self, spec: Spec, streams: Sequence[Stream] = (subprocess.DEVNULL,) * 3) -> None:
+    def __init__(self, spec: Spec, streams: Sequence[Stream] | None = None) -> None:
+        """`streams` are for a command. No tool gets stdout, which may carry a protocol."""
         self._lock = threading.Lock()
         self._unsent = memoryview(frame(pickle.dumps(spec)))
         self._control, theirs = sockets.pair()
         flags = ["-S", "-P", *["-B"] * sys.dont_write_bytecode, *["-O"] * sys.flags.optimize]
         env = {name: os.environ[name] for name in _STARTUP if name in os.environ} | dict(spec.env)
         env.pop("PYTHONPATH", None)
-        with theirs:
+        # A server that is importing cannot look at `control`, so the kernel watches this for it.
+        self._lifeline, far_lifeline = sockets.pair()
+        if streams is None and spec.plan:
+            streams = (far_lifeline.fileno(), subprocess.DEVNULL, subprocess.DEVNULL)
+        streams = streams or (subprocess.DEVNULL, subprocess.DEVNULL, None)
+        with theirs, far_lifeline:
             try:
                 self._process = subprocess.Popen(
                     [sys.executable, *flags, "-c", _BOOT, _PACKAGE_ROOT, str(theirs.fileno())],
@@ -58,14 +68,13 @@ class ForkServer:
                 )
             except OSError:
                 self._control.close()
+                self._lifeline.close()
                 raise
         self.pid = self._process.pid
-        if spec.plan and spec.plan.hosts:
-            from .sandbox.proxy import Proxy
+        if spec.plan and spec.plan.grants.hosts:
+            from .sandbox import proxy
 
-            self.proxy: Proxy | None = Proxy(spec.plan, sockets.own(self._control.dup()))
-        else:
-            self.proxy = None
+            proxy.start(spec.plan.grants, sockets.own(self._control.dup()))
 
     def try_order(self) -> Worker | None:
         """None if the server is too busy to be told."""
@@ -99,11 +108,20 @@ class ForkServer:
                 self._control.shutdown(socket.SHUT_WR)
             self._control.close()
 
+    def abandon(self) -> None:
+        """`close`, and end the server even if it is still importing."""
+        self.close()
+        self._lifeline.close()
+
     def has_ended(self) -> bool:
-        return self._process.poll() is not None
+        if self._process.poll() is None:
+            return False
+        self._lifeline.close()
+        return True
 
     def wait(self) -> None:
-        """After `close`, and after every worker was told to die."""
+        """After every worker was told to die."""
+        self.abandon()
         try:
             self._process.wait(3)
         except subprocess.TimeoutExpired:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import subprocess
 import threading
 import time
 from collections import deque
@@ -20,8 +19,9 @@ _MAX_IDLE = 8
 
 
 class Crew:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, version: object) -> None:
         assert spec.idle
+        self.version = version
         self._plan = spec.plan
         # Well before a worker retires itself, so that none does so with a call on its way.
         self._shelf_life = spec.idle * 0.9
@@ -29,9 +29,9 @@ class Crew:
         self._idle: deque[Worker] = deque()
         self._busy: set[Worker] = set()
         self._retired = False
-        # No tool reaches the application's stdout, which may carry a protocol.
-        stderr = subprocess.DEVNULL if spec.plan else None
-        self.server = ForkServer(spec, (subprocess.DEVNULL, subprocess.DEVNULL, stderr))
+        # A worker whose folders are swept notes what is in them as it is forked, so it cannot wait.
+        self._spares = _SPARES if spec.plan and not spec.plan.swept else 0
+        self.server = ForkServer(spec)
 
     def call(self, request: bytes, timeout: float) -> Steps[Attempt]:
         """Raises NotStarted, and then the tool has not run."""
@@ -65,6 +65,7 @@ class Crew:
 
     def kill(self) -> None:
         self.retire()
+        self.server.abandon()
         for worker in list(self._busy):
             worker.kill()
 
@@ -88,7 +89,7 @@ class Crew:
                 return
             worker.close()
             with suppress(Vanished, OSError):
-                while self._plan and not self._retired and len(self._idle) < _SPARES:
+                while not self._retired and len(self._idle) < self._spares:
                     if (spare := self.server.try_order()) is None:
                         break
                     self._idle.append(spare)

@@ -22,7 +22,11 @@ _GARBLED = Attempt("passing", detail="its worker sent something that is not a re
 
 
 class NotStarted(Exception):
-    """The worker never became ready. The message says why."""
+    """The tool did not run."""
+
+    def __init__(self, cause: str, stage: str = "its worker could not start") -> None:
+        super().__init__(f"{stage}: {cause}")
+        self.cause = cause
 
 
 class Vanished(NotStarted):
@@ -61,11 +65,11 @@ class Worker:
         try:
             word, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
         except TimeoutError:
-            raise NotStarted(f"its worker was not ready after {allowance:g} s") from None
+            raise NotStarted(f"it was not ready after {allowance:g} s") from None
         except (_Ended, OSError):
-            raise Vanished(f"while starting, {_in_words((yield from self.end()))}") from None
+            raise Vanished(_in_words((yield from self.end()))) from None
         if word != "ready":
-            raise NotStarted(f"its worker could not start: {detail}")
+            raise NotStarted(detail)
         self._ready, self._group = True, detail
 
     def await_exec(self, allowance: float) -> Steps[None]:
@@ -159,7 +163,7 @@ class Worker:
                 _, detail = json.loads(first)
             except (ValueError, TypeError):  # Left by a thread that an earlier call started.
                 raise _Ended from None
-            raise NotStarted(f"its worker could not load the call: {detail}")
+            raise NotStarted(detail, "its worker could not load the call")
 
     def _send(self, data: bytes, deadline: float) -> Steps[None]:
         rest = memoryview(data)

@@ -45,16 +45,19 @@ class _Pinned(PathFinder):
         return not within_any(real, cls.exposed) or within_any(real, cls.trusted)
 
 
-def load(spec: Spec) -> ModuleType:
-    assert spec.module
-    root, pins = _lineage(spec.module)
+def set_up(spec: Spec) -> None:
+    root, pins = _lineage(spec.module) if spec.module else (None, [])
     _Pinned.pins = {name: file for name, file in (*spec.pins, *pins) if file}
     _Pinned.exposed = spec.exposed
-    _Pinned.trusted = spec.trusted
+    _Pinned.trusted = (*spec.trusted, os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
     sys.meta_path[sys.meta_path.index(PathFinder)] = _Pinned
     # The interpreter was started without it, so that it too runs behind the finder.
     site.main()
-    sys.path[:] = spec.path if root is None or root in spec.path else (root, *spec.path)
+    sys.path[:] = spec.path if root is None or root in spec.path else (*spec.path, root)
+
+
+def load(spec: Spec) -> ModuleType:
+    assert spec.module
     return import_module(spec.module.name)
 
 

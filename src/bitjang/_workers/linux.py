@@ -5,12 +5,16 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
+import struct
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+# Version 3, for the caller.
+_CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 
 libc = ctypes.CDLL(None, use_errno=True)
-_prctl = libc.prctl
+_capset, _prctl = libc.capset, libc.prctl
 _prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
 
 
@@ -31,3 +35,9 @@ def die_with_parent() -> None:
 
 def adopt_orphans() -> None:
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def drop_capabilities() -> None:
+    """For good: with no new privileges, not even root regains one by running a program."""
+    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    checked(_capset(_CAPABILITY_HEADER, bytes(24)), "capset")

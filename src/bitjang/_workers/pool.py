@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping
@@ -13,9 +12,11 @@ from .._core.attempt import Attempt, failed
 from .._core.errors import PolicyError
 from .._core.policy import Policy, Tool
 from .._core.rules.base import Protected
+from .client import search_path
 from .crew import Crew
 from .handle import NotStarted, Vanished
 from .locate import NotImportable, Target, locate, pickled
+from .sandbox.plan import Plan, Unenforceable
 from .steps import Steps, adrive, drive
 from .wire import Module, Spec
 
@@ -42,6 +43,12 @@ class Workers:
                 keys = ("tools", name, "isolation")
                 problems.append(policy.source.problem(keys, why.message, why.remedy))
         self._planner: Planner | None = None
+        if any(tool.isolation == "sandbox" for tool in policy.tools.values()):
+            from .sandbox.planner import Planner
+
+            modules = [target.module for target in self._targets.values()]
+            self._planner = Planner(policy, protected, modules)
+            problems += self._planner.problems(functions)
         if problems:
             raise PolicyError(problems)
         self._crews = _Crews()
@@ -89,23 +96,36 @@ class Workers:
         for _ in range(3):
             try:
                 crew = self._crew(tool, module, bind, cwd)
-            except (NotStarted, OSError) as error:
+            except (Unenforceable, OSError) as error:
                 return Attempt("unstarted", detail=f"its worker could not start: {error}")
             try:
                 return (yield from crew.call(request, timeout))
             except (NotStarted, OSError) as error:
                 self._crews.retire(crew)
+                crew.server.abandon()
                 detail = str(error)
                 if not isinstance(error, Vanished):
                     break
         return Attempt("unstarted", detail=detail)
 
     def _crew(self, tool: Tool, module: Module, bind: Mapping[str, Any], cwd: str) -> Crew:
-        return self._crews.get(module, lambda: self._spec(module, os.environ))
+        if tool.isolation != "sandbox":
+            return self._crews.get(module, None, lambda: self._spec(module, os.environ, cwd))
+        from .sandbox.planner import environment, fingerprint, make_folders
 
-    def _spec(self, module: Module, env: Mapping[str, str]) -> Spec:
-        path = tuple(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
-        return Spec(dict(env), module, path=path, idle=IDLE)
+        assert self._planner
+        plan = self._planner.plan(tool, bind)
+        make_folders(plan)
+        env = environment(tool.sandbox.env)
+        key = (module, plan.grants, tool.sandbox.env)
+        version = (cwd, env, fingerprint(plan))
+        return self._crews.get(key, version, lambda: self._spec(module, env, cwd, plan))
+
+    def _spec(
+        self, module: Module, env: Mapping[str, str], cwd: str, plan: Plan | None = None
+    ) -> Spec:
+        spec = Spec(dict(env), module, cwd=cwd, path=search_path(), idle=IDLE, plan=plan)
+        return self._planner.pinned(spec) if self._planner else spec
 
 
 class _Crews:
@@ -119,11 +139,15 @@ class _Crews:
         self._current: dict[Hashable, Crew] = {}
         self._retired: list[Crew] = []
 
-    def get(self, key: Hashable, spec: Callable[[], Spec]) -> Crew:
+    def get(self, key: Hashable, version: object, spec: Callable[[], Spec]) -> Crew:
+        """The crew for `key`. It is replaced when `version` changes."""
         with self._lock:
             crew = self._current.pop(key, None)
+            if crew and crew.version != version:
+                self.retire(crew)
+                crew = None
             if crew is None:
-                crew = Crew(spec())
+                crew = Crew(spec(), version)
                 if len(self._current) >= MAX_SERVERS:
                     self.retire(next(iter(self._current.values())))
             self._current[key] = crew

@@ -59,11 +59,13 @@ def _prepare(spec: wire.Spec) -> tuple[Callable[[], Tree], Job]:
 
         adopt_orphans()
 
+    importing.set_up(spec)
+
     def job(channel: int, group: int) -> None:
         # Each worker imports for itself, so that no two share a connection that the module opens.
         module = importing.load(spec)
         wire.say(channel, "ready", group)
-        worker.serve(channel, module, spec.idle, None)
+        worker.serve(channel, module, spec.idle, failed)
 
     return Tree, job
 

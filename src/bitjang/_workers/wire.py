@@ -32,6 +32,7 @@ class Spec(NamedTuple):
     env: Mapping[str, str]
     module: Module | None = None
     command: tuple[str, ...] = ()
+    cwd: str = "/"
     # The application's `sys.path`.
     path: tuple[str, ...] = ()
     # Folders that a sandboxed tool can write. Only `pins`, and what lies in a `trusted` folder,

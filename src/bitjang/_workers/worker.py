@@ -10,18 +10,18 @@ from contextlib import suppress
 from types import CoroutineType, ModuleType
 from typing import Any
 
-from .._core.attempt import Attempt, failed
+from .._core.attempt import Attempt
 from .._core.output.jsonable import NotJson, jsonable
 from . import wire
 from .importing import lookup, original
 
-# Given what a tool raised, words to add to it.
-Remark = Callable[[BaseException], str]
+# What became of a call whose tool raised this.
+Judge = Callable[[BaseException], Attempt]
 
 _runner: Any = None
 
 
-def serve(channel: int, module: ModuleType, idle: float | None, remark: Remark | None) -> None:
+def serve(channel: int, module: ModuleType, idle: float | None, judge: Judge) -> None:
     """Answer calls until the application hangs up, or sends none for `idle` seconds."""
     pid = os.getpid()
     waiting = select.poll()
@@ -33,7 +33,7 @@ def serve(channel: int, module: ModuleType, idle: float | None, remark: Remark |
             os.chdir(cwd)
         # Said before the tool's code runs, so the tool cannot later claim that it never did.
         wire.write(channel, wire.BEGUN)
-        attempt = _attempt(function, args, kwargs, remark)
+        attempt = _attempt(function, args, kwargs, judge)
         if os.getpid() != pid:  # The tool forked, and both halves returned.
             return
         wire.say(channel, *attempt)
@@ -43,16 +43,14 @@ def _attempt(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    remark: Remark | None,
+    judge: Judge,
 ) -> Attempt:
     try:
         value = function(*args, **kwargs)
         if isinstance(value, CoroutineType):
             value = _wait_for(value)
     except BaseException as error:
-        attempt = failed(error)
-        words = remark(error) if remark else ""
-        return attempt._replace(detail=f"{attempt.detail} ({words})") if words else attempt
+        return judge(error)
     try:
         return Attempt("returned", jsonable(value))
     except NotJson as error:

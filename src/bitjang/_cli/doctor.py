@@ -1,0 +1,45 @@
+"""`bitjang doctor`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from .._core.printable import printable
+from .._workers.sandbox.checkup import checkup
+from .._workers.sandbox.host import this_host
+from .._workers.sandbox.plan import Unenforceable
+from .._workers.sandbox.words import gaps, tier_in_words
+
+_WITHOUT_NAMESPACES = """
+Refused at load in this tier: listed hosts, `processes`, and a writable folder that holds
+the policy, the audit, the store or code in use. To get user namespaces:
+  Docker        run with a seccomp profile that allows them, and with
+                --security-opt systempaths=unconfined
+  Ubuntu 24.04  give Python an AppArmor profile with `userns,`, or set the sysctl
+                kernel.apparmor_restrict_unprivileged_userns to 0
+  elsewhere     set the sysctl user.max_user_namespaces above 0"""
+
+
+@click.command()
+def command() -> None:
+    """Say what the sandbox enforces on this host, by trying it.
+
+    Exit 1 if there is no sandbox here, or if a trial goes wrong.
+    """
+    try:
+        host = this_host()
+    except Unenforceable as why:
+        click.echo(f"No sandbox: {printable(why.message)}.\n{why.remedy}")
+        sys.exit(1)
+    click.echo(f"Sandbox: {printable(tier_in_words(host))}\n")
+    findings = list(checkup())
+    for what, is_right, detail in findings:
+        click.echo(f"  {'ok' if is_right else 'WRONG':5}  {what:32}  {printable(detail)}")
+    click.echo("\nNot enforced:")
+    for gap in gaps(host):
+        click.echo(f"  {gap}")
+    if host.tier == "landlock":
+        click.echo(_WITHOUT_NAMESPACES)
+    sys.exit(0 if all(finding.is_right for finding in findings) else 1)

@@ -1,0 +1,82 @@
+"""Says when a tool's exception is the sandbox's doing, which the kernel's errors do not."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+from contextlib import suppress
+
+from ..._core.attempt import Attempt, failed
+from ..paths import within_any
+from .files import DEVICES
+from .plan import MAX_FILE, Plan, is_state
+
+_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
+# How other programs and libraries report the same.
+_PHRASES = (
+    *map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS)),
+    *("unable to open database file", "readonly database", "Could not resolve host"),
+)
+_MAX_CAUSES = 10
+
+
+def judge(plan: Plan, error: BaseException) -> Attempt:
+    attempt = failed(error)
+    cause: BaseException | None = error
+    with suppress(Exception):  # The exception's class is the tool's code too.
+        for _ in range(_MAX_CAUSES):
+            if cause is None:
+                break
+            if why := _why(plan, cause):
+                # It would be blocked again. But with a network, a request may have gone out first.
+                kind = attempt.kind if plan.grants.hosts else "permanent"
+                return Attempt(kind, detail=f"{attempt.detail} (blocked by the sandbox: {why})")
+            cause = cause.__cause__ or cause.__context__
+        said = f"{error} {getattr(error, 'stderr', '')} {getattr(error, 'output', '')}"
+        if phrase := next((phrase for phrase in _PHRASES if phrase in said), None):
+            detail = f"{attempt.detail} ({phrase}; probably blocked by the sandbox)"
+            return attempt._replace(detail=detail)
+    return attempt
+
+
+def _why(plan: Plan, error: BaseException) -> str:
+    hosts = ", ".join(plan.grants.hosts)
+    network = f"the tool may reach only {hosts}, by proxy" if hosts else "the tool has no network"
+    if isinstance(error, MemoryError):
+        return f"a process may use {plan.memory:,} bytes"
+    if isinstance(error, socket.gaierror):
+        return network
+    if not isinstance(error, OSError):
+        return ""
+    if error.errno == errno.EFBIG:
+        return f"a file may hold {MAX_FILE:,} bytes"
+    if error.errno == errno.EBADF:
+        return "files and connections that were opened on import are closed"
+    if error.errno == errno.EAGAIN and plan.processes:
+        return f"the tool may have {plan.processes} processes and threads"
+    names = [name for name in (error.filename, error.filename2) if isinstance(name, str | bytes)]
+    if names:
+        return next(filter(None, (_about(plan, os.fsdecode(name), error) for name in names)), "")
+    if error.errno in (errno.EPERM, errno.EACCES, errno.ENETUNREACH):
+        return f"{network}, and cannot act on other processes"
+    return ""
+
+
+def _about(plan: Plan, name: str, error: OSError) -> str:
+    path = os.path.realpath(name)
+    writable = (*plan.grants.write, os.environ.get("TMPDIR", os.devnull))
+    readable = (*writable, *plan.grants.read, *plan.layout.runtime, *DEVICES)
+    if error.errno not in (*_REFUSALS, errno.ENOENT):
+        return ""
+    if is_state(path, plan.layout.state):
+        return f"{path} is protected"
+    if not within_any(path, readable):
+        return f"{path} is outside the tool's folders"
+    if error.errno == errno.ENOENT:
+        return ""
+    if not within_any(path, writable):
+        return f"{path} is read-only to the tool"
+    if within_any(path, (*plan.sealed, *plan.screened)) or path in plan.anchored:
+        return f"{path} is protected"
+    return ""

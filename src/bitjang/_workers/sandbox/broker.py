@@ -1,0 +1,117 @@
+"""Decides the calls that Landlock does not cover, in the fork server.
+
+A change of mode, owner or time is made here, on the file that was checked, and never passed back
+to the kernel with a path that the tool could since have altered.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import re
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+
+from ..linux import checked, libc
+from ..paths import within_any
+from .seccomp import METADATA, SIGNALS, number
+
+_RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x40082102
+_NOTICE = struct.Struct("QIIiIQ6Q")
+_ANSWER = struct.Struct("QqiI")
+_CONTINUE = 1
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+_PATH_MAX = 4096
+_OWN_FD = re.compile(rb"/(?:proc/self|proc/thread-self|dev)/fd/(\d+)")
+
+_NAMES = {number(name): name for name in f"{METADATA} {SIGNALS}".split()}
+
+
+class Broker:
+    def __init__(self, listener: int, group: int, may_change: Callable[[str], bool]) -> None:
+        self.listener = listener
+        self._group = group
+        self._may_change = may_change
+
+    def answer(self) -> None:
+        notice = bytearray(_NOTICE.size)
+        try:
+            fcntl.ioctl(self.listener, _RECEIVE, notice)
+        except OSError:  # The caller was interrupted, or has died.
+            return
+        ticket, pid, _, call, _, _, *args = _NOTICE.unpack(notice)
+        error = flags = 0
+        try:
+            if _NAMES[call] in SIGNALS.split():
+                self._check_target(_signed(args[0]))
+                flags = _CONTINUE  # The target is a number, which cannot change meanwhile.
+            else:
+                self._change(ticket, pid, _NAMES[call], args)
+        except OSError as refusal:
+            error = -(refusal.errno or errno.EPERM)
+        except (OverflowError, ValueError):
+            error = -errno.EFAULT
+        with suppress(OSError):
+            fcntl.ioctl(self.listener, _SEND, _ANSWER.pack(ticket, 0, error, flags))
+
+    def _check_target(self, target: int) -> None:
+        group = os.getpgid(target) if target > 0 else -target or self._group
+        if group != self._group:
+            raise PermissionError
+
+    def _change(self, ticket: int, pid: int, name: str, args: Sequence[int]) -> None:
+        folder, address, flags, values = _shape(name, args)
+        with ExitStack() as stack:
+            memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+            stack.callback(os.close, memory)
+            path = os.pread(memory, _PATH_MAX, address).partition(b"\0")[0] if address else b""
+            if address and not path and not flags & _AT_EMPTY_PATH:
+                raise OSError(errno.ENOENT, "")
+            fd = _open(pid, folder, path, follow=not flags & _AT_SYMLINK_NOFOLLOW)
+            stack.callback(os.close, fd)
+            # The id could have passed to another process.
+            fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", ticket))
+            file = f"/proc/self/fd/{fd}"
+            if not self._may_change(os.readlink(file)):
+                raise PermissionError
+            if "chmod" in name:
+                os.chmod(file, values[0] & 0o1777)  # Never set-user-id or set-group-id.
+            elif "chown" in name:
+                os.chown(file, _signed(values[0]), _signed(values[1]))
+            else:
+                times = os.pread(memory, 32, values[0]).ljust(32, b"\0") if values[0] else None
+                checked(libc.utimensat(_AT_FDCWD, file.encode(), times, 0), name)
+
+
+def changeable(writable: Sequence[str], sealed: Sequence[str]) -> Callable[[str], bool]:
+    return lambda path: within_any(path, writable) and not within_any(path, sealed)
+
+
+def _shape(name: str, args: Sequence[int]) -> tuple[int, int, int, Sequence[int]]:
+    """Any of the calls as its `*at` form: folder, address of the path, flags, and new values."""
+    match name:
+        case "chmod" | "chown":
+            return _AT_FDCWD, args[0], 0, args[1:]
+        case "lchown":
+            return _AT_FDCWD, args[0], _AT_SYMLINK_NOFOLLOW, args[1:]
+        case "fchmod" | "fchown":
+            return _signed(args[0]), 0, 0, args[1:]
+        case _:
+            flags = {"fchmodat": 0, "fchownat": args[4], "utimensat": args[3]}[name]
+            return _signed(args[0]), args[1], flags, args[2:]
+
+
+def _open(pid: int, folder: int, path: bytes, *, follow: bool) -> int:
+    if own := _OWN_FD.fullmatch(path):
+        folder, path = int(own[1]), b""
+    start = "root" if path.startswith(b"/") else "cwd" if folder == _AT_FDCWD else f"fd/{folder}"
+    if not path:
+        return os.open(f"/proc/{pid}/{start}", os.O_PATH)
+    flags = os.O_PATH if follow else os.O_PATH | os.O_NOFOLLOW
+    return os.open(f"/proc/{pid}/{start}/".encode() + path, flags)
+
+
+def _signed(register: int) -> int:
+    return (register + 2**31) % 2**32 - 2**31

@@ -1,0 +1,36 @@
+"""Opens what a plan grants. Both tiers then work from descriptors, which no rename can redirect."""
+
+from __future__ import annotations
+
+import os
+
+from .plan import Plan, is_state
+
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+SHARED_MEMORY = "/dev/shm"
+
+_MAX_ENTRIES = 400
+
+
+def hold(path: str) -> int | None:
+    """None if `path` is missing, or has a link in it: the policy's paths were resolved at load."""
+    try:
+        fd = os.open(path, os.O_PATH)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+    if os.readlink(f"/proc/self/fd/{fd}") == path:
+        return fd
+    os.close(fd)
+    return None
+
+
+def beside_state(folder: str, plan: Plan) -> list[str]:
+    """The entries of `folder`, but for the audit, the store and their side files."""
+    paths = (os.path.join(folder, name) for name in os.listdir(folder))
+    entries = [path for path in paths if not is_state(path, plan.layout.state)]
+    if len(entries) > _MAX_ENTRIES:
+        raise OSError(
+            f"the audit and the store cannot be hidden among the {len(entries)} entries of "
+            f"{folder}; keep them outside the folders that the tool is given"
+        )
+    return entries

@@ -1,0 +1,101 @@
+"""Finds which tier this host can enforce, by setting up the whole of it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+
+from ..._core.rules.base import Protected
+from ..client import START_ALLOWANCE, ForkServer, search_path
+from ..handle import NotStarted
+from ..steps import drive
+from ..wire import Module, Spec
+from .plan import Grants, Host, Unenforceable, make_plan
+from .survey import survey
+
+VARIABLE = "BITJANG_SANDBOX"
+# Before this, Landlock lets any file be truncated.
+_OLDEST_ABI = 3
+_OTHERWISE = "or use `isolation: process`, which does not confine."
+
+
+def this_host() -> Host:
+    """Raises Unenforceable."""
+    return _probe(os.environ.get(VARIABLE, "").strip().lower())
+
+
+@functools.cache
+def _probe(wanted: str) -> Host:
+    if wanted not in ("", "namespaces", "landlock"):
+        raise Unenforceable(
+            f"{VARIABLE} is {wanted!r}", "Set it to namespaces or landlock, or unset it."
+        )
+    abi = _landlock_version()
+    obstacle = f"{VARIABLE} is landlock"
+    if wanted != "landlock":
+        host = Host("namespaces", abi)
+        if os.geteuid():
+            host = host._replace(counter="rlimit")
+        elif abi >= 7 and _kernel() >= (6, 14):
+            # Root ignores the rlimit. On an older kernel `pid_max` is the whole machine's.
+            host = host._replace(counter="pid_max")
+        if not (failure := _failure(host)):
+            return host
+        obstacle = f"they do not work here ({failure})"
+        if wanted:
+            raise Unenforceable(
+                f"{VARIABLE} asks for user namespaces, and {obstacle}",
+                "Allow them (`bitjang doctor` says how), or unset it.",
+            )
+    host = Host("landlock", abi, obstacle=obstacle)
+    if failure := _failure(host):
+        raise Unenforceable(
+            f"the sandbox does not start on this host ({failure})",
+            f"Install libseccomp 2.5 or newer and allow seccomp filters, {_OTHERWISE}",
+        )
+    return host
+
+
+def _landlock_version() -> int:
+    if sys.platform != "linux":
+        raise Unenforceable(
+            f"the sandbox needs Linux, and this is {sys.platform}",
+            f"Run in a Linux container or virtual machine, {_OTHERWISE}",
+        )
+    import landlockpy
+
+    try:
+        abi = landlockpy.abi_version()
+    except OSError:
+        abi = 0
+    if abi < _OLDEST_ABI:
+        raise Unenforceable(
+            f"the sandbox needs Landlock {_OLDEST_ABI}, and this kernel offers {abi or 'none'}",
+            f"Use Linux 6.2 or newer with landlock in its `lsm=` list, {_OTHERWISE}",
+        )
+    return min(abi, landlockpy.flags.LATEST_ABI)
+
+
+def _kernel() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
+def _failure(host: Host) -> str:
+    """Why a worker cannot be confined as `host` says, if it cannot."""
+    hosts = ("unused.invalid",) if host.tier == "namespaces" else ()
+    plan = make_plan(Grants(hosts=hosts), survey(Protected(), (), ()), host)
+    server = ForkServer(Spec({}, Module("sys", None), path=search_path(), plan=plan))
+    worker = None
+    try:
+        worker = drive(server.order())
+        drive(worker.await_ready(START_ALLOWANCE))
+    except NotStarted as error:
+        return error.cause
+    finally:
+        if worker:
+            worker.close()
+        server.close()
+        server.wait()
+    return ""

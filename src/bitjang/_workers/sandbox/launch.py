@@ -1,0 +1,142 @@
+"""One long-lived command in a sandbox."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+
+from ..._core.errors import BitjangError
+from ..._core.policy import Sandbox
+from ..._core.rules.base import Protected
+from ..client import START_ALLOWANCE, ForkServer, Stream, search_path
+from ..handle import NotStarted, Worker
+from ..paths import outermost
+from ..steps import drive
+from ..wire import Spec
+from .grants import stated
+from .host import this_host
+from .plan import Unenforceable, make_plan
+from .planner import environment, make_folders
+from .survey import loaded_modules, survey
+
+
+class LaunchError(BitjangError):
+    """The command did not start. The message says why, and names the remedy if there is one."""
+
+
+class Launched:
+    """Like `subprocess.Popen`, for a whole tree. The tree dies when this is dropped."""
+
+    def __init__(self, command: Sequence[str], server: ForkServer, worker: Worker) -> None:
+        self._command = command
+        self._worker = worker
+        self._lock = threading.Lock()
+        self._close = weakref.finalize(self, _close, server, worker, os.getpid())
+        # The supervisor's. The command dies with it.
+        self.pid = server.pid
+        self.returncode: int | None = None
+        # What the sandbox had to undo once the command had ended.
+        self.notes: tuple[str, ...] = ()
+
+    def poll(self) -> int | None:
+        return self._wait(0)
+
+    def wait(self, timeout: float | None = None) -> int:
+        """The exit code, or minus a signal. Raises `subprocess.TimeoutExpired`."""
+        code = self._wait(math.inf if timeout is None else timeout)
+        if code is None:
+            raise subprocess.TimeoutExpired(self._command, timeout or 0)
+        return code
+
+    def send_signal(self, number: int) -> None:
+        """To the command's process group."""
+        self._worker.signal(number)
+
+    def kill(self) -> None:
+        """Returns when the whole tree is dead."""
+        self._worker.kill()
+        self.wait()
+
+    def _wait(self, timeout: float) -> int | None:
+        until = time.monotonic() + timeout
+        if self._lock.acquire(timeout=min(timeout, threading.TIMEOUT_MAX)):
+            try:
+                if ending := drive(self._worker.await_end(until)):
+                    self.returncode = -signal.SIGKILL if ending.code is None else ending.code
+                    self.notes = ending.notes
+                    self._close()
+            finally:
+                self._lock.release()
+        return self.returncode
+
+
+def launch(
+    command: Sequence[str],
+    sandbox: Sandbox,
+    protected: Protected,
+    *,
+    env: Mapping[str, str],
+    cwd: str | None,
+    stdin: Stream,
+    stdout: Stream,
+    stderr: Stream,
+) -> Launched:
+    """Start `command` confined. A stream is a descriptor, a file, or None to inherit it.
+
+    Blocks until the command runs. Raises LaunchError.
+    """
+    variables = {**environment(sandbox.env), **env}
+    cwd = os.path.realpath(cwd or os.curdir)
+    name = os.path.join(cwd, command[0]) if "/" in command[0] else command[0]
+    program = shutil.which(name, path=variables["PATH"]) or shutil.which(name)
+    if program is None:
+        raise LaunchError(f"{command[0]}: no such program")
+    program = os.path.abspath(program)
+    grants = stated(sandbox)
+    itself = stated(Sandbox(read=(program,)))
+    grants = grants._replace(read=grants.read + itself.read, links=grants.links + itself.links)
+    project = [os.path.dirname(protected.policy)] if protected.policy else []
+    try:
+        plan = make_plan(grants, survey(protected, project, loaded_modules()), this_host())
+        make_folders(plan)
+        spec = Spec(
+            variables,
+            command=(program, *command[1:]),
+            cwd=cwd,
+            path=search_path(),
+            exposed=plan.grants.write,
+            trusted=outermost((*plan.layout.guarded, *plan.layout.installed)),
+            plan=plan,
+        )
+        server = ForkServer(spec, (stdin, stdout, stderr))
+    except (Unenforceable, OSError) as error:
+        raise LaunchError(str(error)) from None
+    try:
+        worker = drive(server.order())
+        launched = Launched(command, server, worker)
+        server.close()
+        try:
+            drive(worker.await_ready(START_ALLOWANCE))
+            drive(worker.await_exec(START_ALLOWANCE))
+        except BaseException:
+            launched.kill()
+            raise
+    except NotStarted as error:
+        server.close()
+        server.wait()
+        raise LaunchError(f"{command[0]} could not start in the sandbox: {error.cause}") from None
+    return launched
+
+
+def _close(server: ForkServer, worker: Worker, owner: int) -> None:
+    if os.getpid() == owner:
+        worker.close()
+        server.close()
+        server.wait()

@@ -1,0 +1,126 @@
+"""The namespaces of the upper tier: those a fork server shares, and those of each worker."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import resource
+import signal
+import socket
+import struct
+
+from .. import linux
+from ..linux import checked, libc
+from .plan import MAX_FILE, Plan
+from .view import mount, restrict
+
+NEWNS, NEWIPC, NEWUSER, NEWPID, NEWNET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
+PROXY_PORT = 3128
+
+_CLONE_VM, _CLONE_FILES = 0x100, 0x400
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
+# Once it has passed this, the kernel hands out no lower process id.
+_RESERVED_PIDS = 300
+_STACK = 16384
+
+_clone, _setns, _unshare = libc.clone, libc.setns, libc.unshare
+_clone.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+_PAUSE = ctypes.cast(libc.pause, ctypes.c_void_p)
+
+
+def become_owner() -> None:
+    """Enter a new user namespace, as the same user."""
+    uid, gid = os.geteuid(), os.getegid()
+    checked(_unshare(NEWUSER), "unshare")
+    _write("/proc/self/setgroups", "deny")
+    _write("/proc/self/uid_map", f"{uid} {uid} 1")
+    _write("/proc/self/gid_map", f"{gid} {gid} 1")
+
+
+def isolate_server(control: socket.socket) -> None:
+    """Go on as the init of a PID namespace, so that no worker can outlive the server."""
+    checked(_unshare(NEWNS | NEWIPC | NEWPID | NEWNET), "unshare")
+    if child := os.fork():
+        control.close()
+        os.waitpid(child, 0)
+        os._exit(0)
+    linux.die_with_parent()
+
+
+def hand_over_listener(control: socket.socket) -> None:
+    """The only thing to connect to in here is a listener of the application's proxy."""
+    with socket.socket() as listener:
+        fcntl.ioctl(listener, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+        listener.bind(("127.0.0.1", PROXY_PORT))
+        listener.listen(128)
+        socket.send_fds(control, [b"+"], [listener.fileno()])
+
+
+class Init:
+    """The first process of a worker's PID namespace. Killing it kills all the others.
+
+    It only sleeps, so it shares the server's memory, which saves a second fork for every call. The
+    worker can neither trace nor signal it.
+    """
+
+    def __init__(self) -> None:
+        self._stack = ctypes.create_string_buffer(_STACK)
+        top = (ctypes.addressof(self._stack) + _STACK) & ~15
+        # It inherits this, and so the kernel reaps the orphans that it is given.
+        handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        try:
+            flags = _CLONE_VM | _CLONE_FILES | NEWPID | signal.SIGCHLD
+            self.pid = checked(_clone(_PAUSE, top, flags, None), "clone")
+        finally:
+            signal.signal(signal.SIGCHLD, handler)
+
+    def fork(self) -> int:
+        """`os.fork`, with the child in this init's namespace."""
+        _bear_children_beside(self.pid)
+        pid = -1
+        try:
+            pid = os.fork()
+        finally:
+            if pid:
+                _bear_children_beside(os.getpid())
+        return pid
+
+
+def isolate_worker(plan: Plan, temporary: tuple[str, ...]) -> None:
+    """Mount the worker's own /proc and temporary folders, and cap its processes."""
+    checked(_unshare(NEWNS), "unshare")
+    for folder in temporary:
+        mount("tmpfs", folder, f"size={min(MAX_FILE, plan.memory)},nr_inodes=200000,mode=700")
+    mount("proc", "/proc", "hidepid=ptraceable")
+    if plan.processes and plan.host.counter == "rlimit":
+        become_owner()  # Processes are counted for each user namespace.
+        lower_limit(resource.RLIMIT_NPROC, plan.processes)
+        return
+    if plan.processes:
+        # The worker has its id, and leaves this many for the rest.
+        _write("/proc/sys/kernel/ns_last_pid", str(_RESERVED_PIDS))
+        _write("/proc/sys/kernel/pid_max", str(_RESERVED_PIDS + max(plan.processes - 1, 1)))
+    restrict("/proc", writable=False)
+
+
+def lower_limit(which: int, value: int) -> None:
+    hard = resource.getrlimit(which)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(which, (value, value))
+
+
+def _bear_children_beside(pid: int) -> None:
+    fd = os.pidfd_open(pid)
+    try:
+        checked(_setns(fd, NEWPID), "setns")
+    finally:
+        os.close(fd)
+
+
+def _write(file: str, text: str) -> None:
+    fd = os.open(file, os.O_WRONLY)
+    try:
+        os.write(fd, text.encode())
+    finally:
+        os.close(fd)

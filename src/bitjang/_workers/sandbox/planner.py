@@ -1,0 +1,123 @@
+"""Turns a guard's sandboxed tools into plans, and notices when a plan's files are replaced."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from ..._core.errors import Problem
+from ..._core.policy import Policy, Tool
+from ..._core.rules.base import Protected
+from ..._core.rules.url import UrlRule
+from ..paths import outermost, within_any
+from ..wire import Module, Spec
+from .grants import rules, stated, with_rules
+from .host import this_host
+from .plan import Grants, Layout, Plan, Unenforceable, is_state, listed_folders, make_plan
+from .survey import loaded_modules, survey
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Planner:
+    def __init__(self, policy: Policy, protected: Protected, modules: Iterable[Module]) -> None:
+        self._policy = policy
+        self._tools = [tool for tool in policy.tools.values() if tool.isolation == "sandbox"]
+        self._modules = [*loaded_modules(), *modules]
+        self._layout = survey(protected, [os.path.realpath(policy.folder)], self._modules)
+        self._stated = {tool.name: stated(tool.sandbox) for tool in self._tools}
+        self._writable = outermost(
+            root for tool in self._tools for root in self.grants(tool, {}).write
+        )
+        self._plan = functools.lru_cache(64)(functools.partial(_plan, layout=self._layout))
+
+    def problems(self, names: Iterable[str]) -> list[Problem]:
+        found = []
+        for tool in map(self._policy.tools.__getitem__, names):
+            try:
+                if tool.isolation == "sandbox":
+                    self.check(tool)
+            except Unenforceable as why:
+                keys = ("tools", tool.name, "isolation")
+                found.append(self._policy.source.problem(keys, why.message, why.remedy))
+        return found
+
+    def check(self, tool: Tool) -> None:
+        """Raises Unenforceable for what no run could be given."""
+        grants = self.grants(tool, {})
+        urls = [rule for rule in rules(tool.args) if isinstance(rule, UrlRule)]
+        bound = sorted(f"${name}" for rule in urls for name in rule.names)
+        self._plan(grants._replace(hosts=(*grants.hosts, *bound)))
+        for link, _ in grants.links:
+            if within_any(link, self._writable):
+                raise Unenforceable(
+                    f"the link {link} lies in a writable folder, where a tool could redirect it",
+                    "Name the folder that it leads to.",
+                )
+
+    def grants(self, tool: Tool, bind: Mapping[str, Any]) -> Grants:
+        return with_rules(self._stated[tool.name], tool, bind)
+
+    def plan(self, tool: Tool, bind: Mapping[str, Any]) -> Plan:
+        """Raises Unenforceable."""
+        return self._plan(self.grants(tool, bind))
+
+    def pinned(self, spec: Spec) -> Spec:
+        """`spec`, made to import nothing that a sandboxed tool could have written."""
+        exposed = (*self._writable, *(spec.plan.grants.write if spec.plan else ()))
+        trusted = self._layout.guarded
+        pins = tuple(
+            module
+            for module in (self._modules if exposed else ())
+            if module.file
+            and not module.file.startswith((f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/"))
+            and module.name != "__main__"
+            and within_any(os.path.realpath(module.file), exposed)
+        )
+        return spec._replace(exposed=exposed, pins=pins, trusted=trusted)
+
+
+def _plan(grants: Grants, layout: Layout) -> Plan:
+    return make_plan(grants, layout, this_host())
+
+
+def environment(names: Iterable[str]) -> dict[str, str]:
+    """All that a sandbox starts with. Its worker adds the temporary folder and the proxy."""
+    return {
+        "PATH": f"{os.path.dirname(sys.executable)}:{_PATH}",
+        "LANG": "C.UTF-8",
+        # git stops at a system configuration that it can see and cannot read.
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_ATTR_NOSYSTEM": "1",
+        **{name: os.environ[name] for name in names if name in os.environ},
+    }
+
+
+def make_folders(plan: Plan) -> None:
+    """A mount or a rule needs something to hold on to."""
+    caches = (path for path in plan.sealed if path.endswith("/__pycache__"))
+    for folder in (*plan.grants.write, *caches, *plan.screened):
+        if not os.path.lexists(folder) and os.path.realpath(folder) == folder:
+            os.makedirs(folder, 0o700 if folder in plan.screened else 0o777, exist_ok=True)
+
+
+def fingerprint(plan: Plan) -> Hashable:
+    """Changes when a file that `plan` names is replaced, as by an editor that saves the policy.
+
+    Mounts and rules hold on to files, not to names, so a server that was set up before is stale.
+    """
+    found: list[Hashable] = []
+    grants = plan.grants
+    for path in (*grants.read, *grants.write, *plan.sealed, *plan.anchored, *plan.screened):
+        with suppress(OSError):
+            status = os.stat(path)
+            found.append((path, status.st_dev, status.st_ino))
+    for folder in listed_folders(plan) if plan.screened else ():
+        with suppress(OSError), os.scandir(folder) as entries:
+            others = (entry for entry in entries if not is_state(entry.path, plan.layout.state))
+            found.append(frozenset((entry.name, entry.inode()) for entry in others))
+    return tuple(found)

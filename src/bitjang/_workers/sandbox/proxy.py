@@ -1,0 +1,164 @@
+"""The only way out of a sandbox's network: an HTTP and CONNECT proxy, in the application."""
+
+from __future__ import annotations
+
+import ipaddress
+import math
+import re
+import socket
+import threading
+from contextlib import suppress
+from http import HTTPStatus
+
+from ..._core.rules.hosts import host_allowed
+from .. import sockets
+from ..steps import Wait, ready
+from .plan import Grants
+
+_MAX_CONNECTIONS = 64
+_MAX_HEAD = 65_536
+_PATIENCE = 30.0
+
+_AUTHORITY = r"(?P<host>[A-Za-z0-9._-]{1,255}|\[[0-9A-Fa-f:.]{2,45}\])(?::(?P<port>[0-9]{1,5}))?"
+_CONNECT = re.compile(rf"CONNECT {_AUTHORITY} HTTP/1\.[01]")
+_REQUEST = re.compile(
+    rf"(?P<method>[A-Z-]+) http://(?P<authority>{_AUTHORITY})(?P<path>[/?][!-~\x80-\xff]*)? "
+    r"(?P<version>HTTP/1\.[01])"
+)
+_FIELD = re.compile(r"([!#-'*+.^-z|~0-9A-Z-]+):[^\r\n]*")
+_REPLACED = {"host", "connection", "keep-alive", "proxy-connection", "proxy-authorization"}
+# Addresses that carry an IPv4 address, which a gateway would then dial.
+_CARRIERS = tuple(map(ipaddress.ip_network, ("::/96", "64:ff9b::/96", "2002::/16")))
+
+
+class _Refused(Exception):
+    def __init__(self, status: HTTPStatus, why: str) -> None:
+        reason = f"Blocked by the sandbox: {why}" if status == HTTPStatus.FORBIDDEN else why
+        # Clients quote the reason phrase in their errors.
+        self.response = (
+            f"HTTP/1.1 {status.value} {reason}\r\nContent-Type: text/plain\r\n"
+            f"Content-Length: {len(reason)}\r\nConnection: close\r\n\r\n{reason}"
+        ).encode("ascii", "replace")
+
+
+def start(grants: Grants, control: socket.socket) -> None:
+    """Serve the listener that the fork server sends on `control`, until that server ends."""
+    threading.Thread(
+        target=_serve, args=(grants, control), name="bitjang-proxy", daemon=True
+    ).start()
+
+
+def _serve(grants: Grants, control: socket.socket) -> None:
+    slots = threading.Semaphore(_MAX_CONNECTIONS)
+    with control, suppress(OSError):
+        while not ready(Wait(math.inf, (control.fileno(),))):
+            pass
+        for fd in socket.recv_fds(control, 1, 1)[1]:
+            with sockets.own(socket.socket(fileno=fd)) as listener:
+                listener.set_inheritable(False)
+                listener.setblocking(False)
+                while not ready(Wait(0, (control.fileno(),))):
+                    ready(Wait(math.inf, (control.fileno(), fd)))
+                    if slots.acquire(timeout=0.1):
+                        _accept(listener, grants, slots)
+
+
+def _accept(listener: socket.socket, grants: Grants, slots: threading.Semaphore) -> None:
+    def attend(client: socket.socket) -> None:
+        try:
+            with client, suppress(OSError):
+                client.settimeout(_PATIENCE)
+                try:
+                    _relay(client, grants)
+                except _Refused as refusal:
+                    client.sendall(refusal.response)
+        finally:
+            slots.release()
+
+    try:
+        client = sockets.own(listener.accept()[0])
+        threading.Thread(target=attend, args=(client,), name="bitjang-proxy", daemon=True).start()
+    except (OSError, RuntimeError):
+        slots.release()
+
+
+def _relay(client: socket.socket, grants: Grants) -> None:
+    (first, *fields), rest = _head(client)
+    request = _CONNECT.fullmatch(first) or _REQUEST.fullmatch(first)
+    if not request or not all(map(_FIELD.fullmatch, fields)):
+        raise _Refused(HTTPStatus.BAD_REQUEST, "The sandbox's proxy takes HTTP and CONNECT only")
+    is_tunnel = request.re is _CONNECT
+    host, port = request["host"], int(request["port"] or (443 if is_tunnel else 80))
+    if not host_allowed(grants.hosts, host, port):
+        raise _Refused(HTTPStatus.FORBIDDEN, f"{host}:{port} is not a listed host")
+    if (port == 80 or not is_tunnel) and not host_allowed(grants.plain_hosts, host, port):
+        raise _Refused(HTTPStatus.FORBIDDEN, f"{host} is listed for https only")
+    with _dial(host, port, grants) as upstream:
+        if is_tunnel:
+            client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        else:
+            rest = _for_origin(request, fields) + rest
+        upstream.sendall(rest)
+        _pipe(client, upstream)
+
+
+def _head(client: socket.socket) -> tuple[list[str], bytes]:
+    received = b""
+    while b"\r\n\r\n" not in received:
+        part = client.recv(_MAX_HEAD)
+        if not part or len(received) > _MAX_HEAD:
+            raise _Refused(HTTPStatus.BAD_REQUEST, "The request's head is cut short, or too long")
+        received += part
+    head, _, rest = received.partition(b"\r\n\r\n")
+    return head.decode("latin-1").split("\r\n"), rest
+
+
+def _for_origin(request: re.Match[str], fields: list[str]) -> bytes:
+    """The connection ends with this request, since the next may be for another host."""
+    path = (request["path"] or "").removeprefix("/")
+    lines = [
+        f"{request['method']} /{path} {request['version']}",
+        f"Host: {request['authority']}",
+        "Connection: close",
+        *(field for field in fields if field.partition(":")[0].lower() not in _REPLACED),
+    ]
+    return "\r\n".join([*lines, "", ""]).encode("latin-1")
+
+
+def _dial(host: str, port: int, grants: Grants) -> socket.socket:
+    """Resolves the name once, and dials only an address that was checked."""
+    try:
+        answers = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        addresses = [str(answer[4][0]) for answer in answers]
+        admitted = [address for address in addresses if _admits(host, address, port, grants)]
+        if not admitted:
+            raise _Refused(HTTPStatus.FORBIDDEN, f"{host} leads to a private address, not listed")
+        for address in admitted[:-1]:
+            with suppress(OSError):
+                return sockets.own(socket.create_connection((address, port), _PATIENCE))
+        return sockets.own(socket.create_connection((admitted[-1], port), _PATIENCE))
+    except (OSError, UnicodeError) as error:
+        why = getattr(error, "strerror", None) or type(error).__name__
+        raise _Refused(HTTPStatus.BAD_GATEWAY, f"Cannot reach {host}:{port}: {why}") from None
+
+
+def _admits(host: str, address: str, port: int, grants: Grants) -> bool:
+    parsed = ipaddress.ip_address(address)
+    parsed = getattr(parsed, "ipv4_mapped", None) or parsed
+    is_public = parsed.is_global and not parsed.is_multicast
+    return (
+        (is_public and not any(parsed in carrier for carrier in _CARRIERS))
+        or (parsed.is_loopback and host.lower() == "localhost")
+        or host_allowed(grants.hosts, str(parsed), port)
+    )
+
+
+def _pipe(one: socket.socket, other: socket.socket) -> None:
+    """Until either side closes, as a killed worker's does."""
+    while True:
+        ready(Wait(math.inf, (one.fileno(), other.fileno())))
+        for source, sink in ((one, other), (other, one)):
+            if ready(Wait(0, (source.fileno(),))):
+                if not (data := source.recv(_MAX_HEAD)):
+                    return
+                sink.sendall(data)

@@ -1,0 +1,141 @@
+"""The system calls that a sandbox may make. Whatever is not listed here fails."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import socket
+import struct
+import termios
+
+import pyseccomp
+from pyseccomp import ALLOW, EQ, ERRNO, MASKED_EQ, NOTIFY, Arg
+
+from ..linux import checked, libc
+from .plan import Plan
+
+# These act on the caller alone, or on files, where Landlock decides.
+_HARMLESS = """
+    accept accept4 access alarm arch_prctl bind brk capget capset chdir clock_getres clock_gettime
+    clock_nanosleep close close_range connect copy_file_range creat dup dup2 dup3 epoll_create
+    epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 execve execveat
+    exit exit_group faccessat faccessat2 fadvise64 fallocate fchdir fdatasync fgetxattr flistxattr
+    flock fork fstat fstatfs fsync ftruncate futex futex_waitv get_mempolicy getcpu getcwd getdents
+    getdents64 getegid geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid getppid
+    getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt
+    gettid gettimeofday getuid getxattr landlock_add_rule landlock_create_ruleset
+    landlock_restrict_self lgetxattr link linkat listen listxattr llistxattr lseek lstat madvise
+    mbind membarrier memfd_create mincore mkdir mkdirat mknod mknodat mlock mmap mprotect mremap
+    msync munlock munmap nanosleep newfstatat open openat openat2 pause pipe pipe2 pkey_alloc
+    pkey_free pkey_mprotect poll ppoll prctl pread64 preadv preadv2 pselect6 pwrite64 pwritev
+    pwritev2 read readahead readlink readlinkat readv recvfrom recvmmsg recvmsg rename renameat
+    renameat2 restart_syscall rmdir rseq rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn
+    rt_sigsuspend rt_sigtimedwait sched_get_priority_max sched_get_priority_min sched_getaffinity
+    sched_getattr sched_getparam sched_getscheduler sched_yield select sendfile sendmmsg sendmsg
+    sendto set_mempolicy set_robust_list set_tid_address setgid setitimer setregid setresgid
+    setresuid setreuid setrlimit setsockopt setuid shutdown sigaltstack signalfd signalfd4 splice
+    stat statfs statx symlink symlinkat sync_file_range sysinfo tee time timer_create timer_delete
+    timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime
+    times truncate umask uname unlink unlinkat vfork wait4 waitid write writev
+"""
+# Landlock does not cover these, so the fork server makes them on the tool's behalf.
+METADATA = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat"
+SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+# Copying a file passes over these only if they are "not supported".
+_ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
+_WATCHES = "inotify_init inotify_init1 inotify_add_watch inotify_rm_watch"
+_ON_ITSELF = "prlimit64 sched_setaffinity sched_setparam sched_setscheduler"
+# Not TIOCSTI, which types into a terminal, nor any that changes a file's flags.
+_IOCTLS = """
+    FIOCLEX FIONBIO FIONCLEX FIONREAD TCFLSH TCGETS TCSBRK TCSETS TCSETSF TCSETSW TIOCGPGRP
+    TIOCGWINSZ
+"""
+_TERMIOS2 = (0x802C542A, 0x402C542B, 0x402C542C, 0x402C542D)
+# Above F_SETLKW: locks, duplication, pipe sizes and seals. Not F_SETOWN, which sends signals.
+_F_SETLKW, _FCNTLS = 7, (9, 36, 37, 38, 1030, 1031, 1032, 1033, 1034)
+_NEW_NAMESPACES = 0x7E020000
+_INT = 0xFFFFFFFF
+
+# Calls newer than the lists above get ENOSYS, on which libraries fall back; so do x32's.
+_NEWEST = 450
+_PREAMBLE = struct.pack(
+    "HBBI" * 3,
+    *(0x20, 0, 0, 0),  # Load the call's number.
+    *(0x25, 0, 1, _NEWEST),  # If it is greater,
+    *(0x06, 0, 0, ERRNO(errno.ENOSYS)),  # return.
+)
+
+_SET_MODE_FILTER = 1
+_NEW_LISTENER, _WAIT_KILLABLE_RECV = 1 << 3, 1 << 5
+
+
+def number(name: str) -> int:
+    """Negative if this architecture has no such call."""
+    return int(pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name))
+
+
+class Filter:
+    """Compiled once in the server, and loaded by each worker."""
+
+    def __init__(self, plan: Plan) -> None:
+        with open(os.memfd_create("filter"), "r+b") as file:
+            _rules(plan).export_bpf(file)
+            file.seek(0)
+            code = _PREAMBLE + file.read()
+        self._code = ctypes.create_string_buffer(code, len(code))
+        self._program = struct.pack("HP", len(code) // 8, ctypes.addressof(self._code))
+        self._call = number("seccomp")
+
+    def load(self) -> int:
+        """Returns the descriptor on which the broker hears of calls."""
+        flags = _NEW_LISTENER | _WAIT_KILLABLE_RECV
+        return checked(libc.syscall(self._call, _SET_MODE_FILTER, flags, self._program), "seccomp")
+
+
+def _rules(plan: Plan) -> pyseccomp.SyscallFilter:
+    # A call made as another architecture ends the process.
+    rules = pyseccomp.SyscallFilter(ERRNO(errno.EPERM))
+    rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+    rules.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)
+
+    def add(action: int, names: str, *conditions: Arg) -> None:
+        for call in map(number, names.split()):
+            if call >= 0:
+                rules.add_rule(action, call, *conditions)
+
+    add(ALLOW, _HARMLESS)
+    add(NOTIFY, METADATA)
+    add(ERRNO(errno.ENOTSUP), _ATTRIBUTES)
+    add(ALLOW, _ON_ITSELF, Arg(0, EQ, 0))
+    add(ALLOW, "setpriority", Arg(0, EQ, os.PRIO_PROCESS), Arg(1, EQ, 0))
+    add(ALLOW, "clone", Arg(0, MASKED_EQ, _NEW_NAMESPACES, 0))
+    add(ERRNO(errno.ENOSYS), "clone3")  # A filter cannot read its flags.
+    for request in (*(getattr(termios, name) for name in _IOCTLS.split()), *_TERMIOS2):
+        add(ALLOW, "ioctl", Arg(1, MASKED_EQ, _INT, request & _INT))
+    for command in (*range(_F_SETLKW + 1), *_FCNTLS):
+        add(ALLOW, "fcntl", Arg(1, EQ, command))
+
+    # A datagram socket, even one of a pair, can send to any path.
+    unix = Arg(0, EQ, socket.AF_UNIX)
+    for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
+        add(ALLOW, "socketpair", unix, Arg(1, MASKED_EQ, 0xF, kind))
+    stream = Arg(1, MASKED_EQ, 0xF, socket.SOCK_STREAM)
+    if plan.grants.hosts:
+        for protocol in (0, socket.IPPROTO_TCP):
+            add(ALLOW, "socket", Arg(0, EQ, socket.AF_INET), stream, Arg(2, EQ, protocol))
+
+    has_namespaces = plan.host.tier == "namespaces"
+    if has_namespaces and plan.host.abi >= 9:  # Landlock then knows which paths are connected to.
+        add(ALLOW, "socket", unix, stream)
+    if has_namespaces:
+        add(ALLOW, f"setsid setpgid {_WATCHES}")
+    else:
+        # The process group is all that holds the tree together, so leaving it has no effect.
+        add(ERRNO(0), "setsid setpgid")
+    if has_namespaces or plan.host.abi >= 6:
+        add(ALLOW, f"{SIGNALS} pidfd_open pidfd_send_signal")
+    else:
+        add(NOTIFY, SIGNALS)
+        add(ERRNO(errno.ENOSYS), "pidfd_open")
+    return rules

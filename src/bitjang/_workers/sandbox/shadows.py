@@ -1,0 +1,75 @@
+"""Moves aside a new module that Python would import in place of one that is in use.
+
+A mount can protect a file that exists, but cannot reserve a name. So where a tool may write in a
+folder that the application imports from, the folder is looked over once the tool's tree is dead.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from importlib.machinery import PathFinder, all_suffixes
+
+from ..paths import within_any
+from .plan import Plan
+
+# Python, or its standard library, tries to import these.
+_TRIED = frozenset({"sitecustomize", "usercustomize", "org"})
+# Projects have these of their own, and nothing imports the stray copies that packages install.
+_COMMON = frozenset({"test", "tests", "docs", "examples"})
+
+
+def importable(plan: Plan) -> set[str]:
+    found: set[str] = set()
+    for folder in plan.swept:
+        with suppress(OSError):
+            if os.path.realpath(folder) == folder:
+                paths = (os.path.join(folder, name) for name in os.listdir(folder))
+                found.update(filter(_is_importable, paths))
+    return found
+
+
+def sweep(plan: Plan, before: set[str]) -> list[str]:
+    notes = []
+    for path in sorted(importable(plan) - before):
+        name = _stem(path)
+        if _is_taken(name, os.path.dirname(path), plan):
+            aside = f"{path}.blocked-{os.urandom(4).hex()}"
+            try:
+                os.rename(path, aside)
+            except OSError as error:
+                fate = f"and could not be moved ({error.strerror}): remove it"
+            else:
+                fate = f"so it was renamed to {os.path.basename(aside)}"
+            notes.append(
+                f"blocked by the sandbox: {path} would be imported in place of {name}, {fate}"
+            )
+    return notes
+
+
+def _stem(path: str) -> str:
+    return os.path.basename(path).partition(".")[0]
+
+
+def _is_importable(path: str) -> bool:
+    _, dot, ending = os.path.basename(path).partition(".")
+    if dot:
+        return dot + ending in all_suffixes()
+    return any(os.path.lexists(f"{path}/__init__{suffix}") for suffix in all_suffixes())
+
+
+def _is_taken(name: str, folder: str, plan: Plan) -> bool:
+    if any(os.path.dirname(path) == folder and _stem(path) == name for path in plan.sealed):
+        return True
+    if name in _COMMON:
+        return False
+    installed = [
+        path for path in sys.path if within_any(os.path.realpath(path), plan.layout.guarded)
+    ]
+    return (
+        name in sys.stdlib_module_names
+        or name in _TRIED
+        or name in plan.layout.imported
+        or PathFinder.find_spec(name, installed) is not None
+    )

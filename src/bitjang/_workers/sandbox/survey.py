@@ -1,0 +1,144 @@
+"""Finds where the system, the interpreter and the loaded code are, for a plan to be made from."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from glob import escape, glob
+
+from ..._core.rules.base import Protected
+from ..paths import outermost, within, within_any
+from ..wire import Module
+from .plan import Layout
+
+# Never a whole prefix: projects live in /usr/src, and secrets in ~/.local/share.
+_PARTS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
+_SYSTEM = (
+    *(f"{prefix}/{part}" for prefix in ("", "/usr", "/usr/local") for part in _PARTS),
+    *("/usr/share", "/usr/local/share", "/nix/store"),
+)
+_SETTINGS = """
+    alternatives crypto-policies fonts group hosts java-* ld.so.cache localtime mime.types
+    nsswitch.conf os-release passwd pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf
+    protocols python3* services ssl/cert.pem ssl/certs ssl/openssl.cnf
+"""
+_MAX_LINKS = 40
+
+
+def survey(protected: Protected, project: Sequence[str], modules: Iterable[Module]) -> Layout:
+    """`modules` are those that the application has loaded."""
+    settings = (path for name in _SETTINGS.split() for path in glob(f"/etc/{name}"))
+    installed, links = traced(filter(os.path.exists, (*_SYSTEM, *settings, *_interpreter())))
+    editable, editable_links = traced(_editable(project))
+    layout = Layout(
+        runtime=outermost((*installed, *editable)),
+        links=(*links, *editable_links),
+        installed=outermost(installed),
+        project=tuple(project),
+        scratch=os.path.realpath(tempfile.gettempdir()),
+    )
+    if protected == Protected() and not project:  # No policy, so nothing to protect.
+        return layout
+
+    modules = list(modules)
+    files = [*protected.modules, *(file for _, file in modules if file and os.path.isfile(file))]
+    code = code_roots(files, installed, project)
+    folders = {os.path.dirname(path) for path in code if not os.path.isdir(path)}
+    # Python trusts a cached module whose stamp fits its source.
+    caches = (os.path.join(folder, "__pycache__") for folder in folders)
+    # A whole virtual environment, so that nothing can be added beside its own folders either.
+    venv = os.path.realpath(sys.prefix)
+    is_own_folder = sys.prefix != sys.base_prefix and not any(within(p, venv) for p in project)
+    guarded = (*installed, *code, *caches, *[venv] * is_own_folder, protected.policy)
+    return layout._replace(
+        guarded=outermost(filter(None, guarded)),
+        state=protected.state,
+        import_folders=tuple(sorted({*folders, *map(os.path.realpath, (*sys.path, *project))})),
+        imported=frozenset(name.partition(".")[0] for name, _ in modules),
+    )
+
+
+def loaded_modules() -> list[Module]:
+    """For a namespace package, `file` is its first folder."""
+    found = []
+    for name, module in list(sys.modules.items()):
+        # Asking a lazy module for an attribute would import it.
+        with suppress(AttributeError):
+            namespace: Mapping[str, object] = object.__getattribute__(module, "__dict__")
+            file = namespace.get("__file__")
+            if file is None:
+                folders = getattr(namespace.get("__path__"), "_path", None)
+                file = folders[0] if isinstance(folders, list) and folders else None
+            found.append(Module(name, os.path.abspath(file) if isinstance(file, str) else None))
+    return found
+
+
+def code_roots(files: Iterable[str], known: Sequence[str], project: Sequence[str]) -> list[str]:
+    """The top-level packages and lone modules that `files` belong to, but for the `known` ones."""
+    prefixes = tuple(f"{folder}/" for folder in known)
+    roots = set()
+    for file in files:
+        if file.startswith(prefixes) or (root := os.path.realpath(file)).startswith(prefixes):
+            continue
+        while _is_package(parent := os.path.dirname(root), project):
+            root = parent
+        roots.add(root)
+    return sorted(roots)
+
+
+def traced(paths: Iterable[str]) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
+    """Where `paths` lead, and each link on the way with its target."""
+    links: dict[str, str] = {}
+    ends = tuple(_trace(os.path.abspath(path), links) for path in paths)
+    return ends, tuple(links.items())
+
+
+def _trace(path: str, links: dict[str, str]) -> str:
+    here, ahead, followed = "/", path.split("/")[::-1], 0
+    while ahead:
+        step = os.path.normpath(os.path.join(here, ahead.pop()))
+        if followed < _MAX_LINKS and os.path.islink(step):
+            followed += 1
+            target = links[step] = os.readlink(step)
+            ahead += target.split("/")[::-1]
+            here = "/" if target.startswith("/") else here
+        else:
+            here = step
+    return here
+
+
+def _is_package(folder: str, project: Sequence[str]) -> bool:
+    holds_project = folder == "/" or any(within(path, folder) for path in project)
+    return not holds_project and os.path.isfile(os.path.join(folder, "__init__.py"))
+
+
+def _site_folders() -> list[str]:
+    user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    return [*site.getsitepackages(), *user]
+
+
+def _interpreter() -> list[str]:
+    prefixes = {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}
+    parts = (*_PARTS, "pyvenv.cfg", "ssl/cert.pem", "ssl/openssl.cnf")
+    own = (os.path.join(prefix, part) for prefix in prefixes for part in parts)
+    return [sys.executable, *own, *_site_folders()]
+
+
+def _editable(project: Sequence[str]) -> list[str]:
+    """The folders that `.pth` files add, unless one is a whole project."""
+    folders = []
+    for packages in _site_folders():
+        for file in glob(f"{escape(packages)}/*.pth"):
+            with suppress(OSError), open(file, errors="replace") as lines:
+                folders += [os.path.join(packages, line.strip()) for line in lines if line.strip()]
+    marks = ("pyproject.toml", "setup.py", ".git")
+    return [
+        folder
+        for folder in filter(os.path.isdir, folders)
+        if not any(within_any(path, [os.path.realpath(folder)]) for path in project)
+        and not any(os.path.exists(os.path.join(folder, mark)) for mark in marks)
+    ]

@@ -1,0 +1,143 @@
+"""The upper tier's file system: an empty root, with only what the plan names mounted in it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import stat
+import struct
+from contextlib import suppress
+from typing import Literal
+
+from ..linux import checked, libc
+from ..paths import outermost, within_any
+from .files import DEVICES, SHARED_MEMORY, beside_state, hold
+from .plan import Plan
+
+TEMPORARY = "/sandbox/tmp"
+
+# Where the new root is put together. Everything is opened before this is covered.
+_STAGE = "/dev"
+_STREAMS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
+
+_MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_REC = 0x2, 0x4, 0x1000, 0x4000
+_MS_UNBINDABLE, _MS_PRIVATE = 1 << 17, 1 << 18
+_MNT_DETACH = 2
+_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000
+_ATTR_RDONLY, _ATTR_NOSUID = 0x1, 0x2
+
+_mount = libc.mount
+_mount.argtypes = (*[ctypes.c_char_p] * 3, ctypes.c_ulong, ctypes.c_char_p)
+
+_Kind = Literal["read", "write", "screen"]
+
+
+def enter(plan: Plan, cwd: str) -> None:
+    """Build the view, and make it this process's root."""
+    _call_mount(None, "/", None, _MS_REC | _MS_PRIVATE)
+    kinds, links = _mounts(plan)
+    # Never closed: while a file is held, no other takes its number, which `fingerprint` relies on.
+    held = {path: fd for path in kinds if (fd := hold(path)) is not None}
+    for path in (*plan.sealed, *plan.screened):
+        if path not in held:
+            raise OSError(f"{path} cannot be protected: it has gone, or has become a link")
+
+    mount("tmpfs", _STAGE, "mode=755")
+    _call_mount(None, _STAGE, None, _MS_UNBINDABLE)
+    for folder in (TEMPORARY, SHARED_MEMORY, "/proc"):
+        os.makedirs(_STAGE + folder)
+    # A worker may mount a /proc of its own only where one is in full view.
+    mount("proc", f"{_STAGE}/proc", "")
+    for path in sorted(held):
+        _attach(path, kinds[path], held[path])
+    whole = [path for path in held if kinds[path] != "screen"]
+    screens = [path for path in held if kinds[path] == "screen"]
+    for link, target in links.items():
+        if os.path.dirname(link) in screens or not within_any(link, whole):
+            with suppress(FileExistsError):
+                os.makedirs(os.path.dirname(_STAGE + link), exist_ok=True)
+                os.symlink(target, _STAGE + link)
+    if not within_any(cwd, (*whole, "/proc")):
+        os.makedirs(_STAGE + cwd, exist_ok=True)
+    for folder in (*screens, ""):
+        restrict(_STAGE + folder, writable=False, recursive=False)
+
+    os.chdir(_STAGE)
+    checked(libc.syscall(_pivot_root(), b".", b"."), "pivot_root")
+    checked(libc.umount2(b".", _MNT_DETACH), "umount")
+    os.chdir("/")
+
+
+def mount(kind: str, folder: str, options: str) -> None:
+    _call_mount(kind, folder, kind, _MS_NOSUID | _MS_NODEV, options)
+
+
+def restrict(path: str, *, writable: bool, recursive: bool = True) -> None:
+    wanted = struct.pack("4Q", _ATTR_NOSUID | (0 if writable else _ATTR_RDONLY), 0, 0, 0)
+    flags, size = _AT_RECURSIVE * recursive, ctypes.c_size_t(len(wanted))
+    result = libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), flags, wanted, size)
+    checked(result, f"restrict {path}")
+
+
+def _mounts(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
+    """What to mount at each path, and the links to make."""
+    write = plan.grants.write
+    links = {f"/dev/{name}": f"/proc/self/fd{tail}" for name, tail in _STREAMS.items()}
+    links.update((*plan.layout.links, *plan.grants.links))
+    readable = [*plan.layout.runtime, *plan.grants.read]
+    if "/" in readable:
+        readable.remove("/")
+        readable += _noting_links([f"/{name}" for name in os.listdir("/")], links)
+        readable = [path for path in readable if path not in ("/dev", "/proc", "/sandbox")]
+    read = [path for path in outermost(readable) if not within_any(path, write)]
+    kinds: dict[str, _Kind] = dict.fromkeys((*read, *DEVICES, *plan.sealed), "read")
+    kinds.update(dict.fromkeys((*write, *plan.anchored), "write"))
+    # A folder of state may also be in view by way of a package.
+    state_folders = {os.path.dirname(file) for file in plan.layout.state}
+    for folder in sorted(state_folders):
+        if os.path.isdir(folder) and within_any(folder, (*read, *write)):
+            kinds[folder] = "screen"
+            writable = within_any(folder, write) and not within_any(folder, plan.sealed)
+            for entry in _noting_links(beside_state(folder, plan), links):
+                kinds.setdefault(entry, "write" if writable else "read")
+    return kinds, links
+
+
+def _noting_links(paths: list[str], links: dict[str, str]) -> list[str]:
+    links.update((path, os.readlink(path)) for path in paths if os.path.islink(path))
+    return [path for path in paths if path not in links]
+
+
+def _attach(path: str, kind: _Kind, fd: int) -> None:
+    target = _STAGE + path
+    if not os.path.lexists(target):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if stat.S_ISDIR(os.fstat(fd).st_mode):
+            os.mkdir(target)
+        else:
+            os.mknod(target)
+    # The way there may lead through a folder that a running tool can write.
+    place = hold(target)
+    if place is None:
+        raise OSError(f"{path} changed while the sandbox was being set up")
+    if kind == "screen":
+        mount("tmpfs", f"/proc/self/fd/{place}", "mode=755")
+    else:
+        _call_mount(f"/proc/self/fd/{fd}", f"/proc/self/fd/{place}", None, _MS_BIND | _MS_REC)
+        restrict(target, writable=kind == "write")
+    os.close(place)
+
+
+def _call_mount(
+    source: str | None, target: str, kind: str | None, flags: int, options: str | None = None
+) -> None:
+    texts = [
+        None if text is None else os.fsencode(text) for text in (source, target, kind, options)
+    ]
+    checked(_mount(*texts[:3], flags, texts[3]), f"mount {kind or target}")
+
+
+def _pivot_root() -> int:
+    from .seccomp import number
+
+    return number("pivot_root")

@@ -1,0 +1,90 @@
+"""A plan in words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..._core.policy import Policy, Tool
+from ..._core.rules.base import Protected
+from ..._core.rules.path import PathRule
+from ..locate import NotImportable, locate
+from .grants import rules
+from .plan import MAX_FILE, Host, Plan, Unenforceable
+from .planner import Planner
+
+_TIERS = {
+    "namespaces": "namespaces, Landlock {abi} and seccomp",
+    "landlock": "Landlock {abi} and seccomp; no user namespaces, as {obstacle}",
+}
+
+
+def explain_plan(
+    policy: Policy,
+    protected: Protected,
+    tool: Tool,
+    function: Callable[..., Any] | None,
+    bind: Mapping[str, Any],
+) -> list[str]:
+    """What confines `tool` in a run with these values. Nothing is created, and no tool is run."""
+    if tool.isolation != "sandbox":
+        return [f"isolation: {tool.isolation}, so only its arguments are checked"]
+    try:
+        modules = [locate(function).module] if function else []
+        planner = Planner(policy, protected, modules)
+        planner.check(tool)
+        plan = planner.plan(tool, bind)
+    except (NotImportable, Unenforceable) as why:
+        return [f"refused: {why.message}", f"remedy: {why.remedy}"]
+    source = f" ({modules[0].file})" if modules else ""
+    excluded = [
+        pattern
+        for rule in rules(tool.args)
+        if isinstance(rule, PathRule)
+        for pattern in rule.excluded
+    ]
+    unenforced = [f"`except` ({', '.join(excluded)}): it checks arguments only"] * bool(excluded)
+    if plan.grants.hosts:
+        unenforced.append("what is sent to a listed host")
+    if plan.swept:
+        unenforced.append(
+            f"new modules in {', '.join(plan.swept)}: one that shadows another is renamed after "
+            "the call, but the application could import any other"
+        )
+    rows = {
+        "tier": tier_in_words(plan.host),
+        "read": ", ".join(plan.grants.read) or "none of your files",
+        "also read": f"system programs, Python, its packages, and the tool's source{source}",
+        "write": ", ".join((*plan.grants.write, "a private $TMPDIR")),
+        "kept read-only": ", ".join(plan.sealed),
+        "hidden": f"the audit and the store in {', '.join(plan.screened)}" * bool(plan.screened),
+        "hosts": ", ".join(plan.grants.hosts) or "none",
+        "environment": ", ".join(tool.sandbox.env) or "none of the application's",
+        "limits": _limits(plan),
+    }
+    return [
+        *(f"{name}: {text}" for name, text in rows.items() if text),
+        *(f"not enforced: {text}" for text in (*unenforced, *gaps(plan.host))),
+    ]
+
+
+def tier_in_words(host: Host) -> str:
+    return _TIERS[host.tier].format_map(host._asdict())
+
+
+def gaps(host: Host) -> list[str]:
+    """What no plan can enforce on `host`."""
+    found = ["total memory and processor time: the memory limit is for each process"]
+    if not host.counter:
+        found.append("the number of processes")
+    if host.tier == "landlock":
+        found += [
+            "whether a file exists elsewhere, and its size and times",
+            "this user's files in /dev/shm, if a tool knows their names",
+        ]
+    return found
+
+
+def _limits(plan: Plan) -> str:
+    limits = f"{plan.memory / 10**6:,g} MB of memory a process, {MAX_FILE // 10**6:,} MB a file"
+    return f"{limits}, {plan.processes:,} processes and threads" if plan.processes else limits
