@@ -1,0 +1,322 @@
+"""A loopback server for both providers' APIs. It rejects what the hosted ones reject.
+
+    with Provider([("read_file", {"path": "a"}), "All done."]) as provider:
+        client = provider.client("anthropic")        # or "openai"; asynchronous=True
+
+A script is a list of turns, or a mapping from a model's name to its list. A turn is one of:
+text; `(tool, args)` or `(tool, args, id)`; a list of those; a `Turn`; a `Raw` response; or a
+function from the request's body to any of these. Leaving `with` fails if a request was rejected.
+"""
+
+import itertools
+import json
+import re
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+KEY = "dummy-key-for-loopback"
+KINDS = ("anthropic", "openai")
+_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_FINISH = {
+    "end_turn": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "refusal": "content_filter",
+}
+_BLOCK_KEYS = {
+    "text": {"text", "citations"},
+    "thinking": {"thinking", "signature"},
+    "tool_use": {"id", "name", "input", "caller"},
+    "tool_result": {"tool_use_id", "content", "is_error"},
+}
+
+
+@dataclass
+class Turn:
+    """`stop` is in Anthropic's words, which are translated where OpenAI has its own."""
+
+    text: str | None = None
+    calls: list | tuple = ()
+    stop: str | None = None
+    usage: tuple[int, int] | None = (100, 10)
+    thinking: str | None = None
+    delay: float = 0
+
+
+@dataclass
+class Raw:
+    """A response as given: JSON, or bytes."""
+
+    body: object
+    status: int = 200
+
+
+class Rejected(Exception):
+    pass
+
+
+def need(condition, message):
+    if not condition:
+        raise Rejected(message)
+
+
+class Provider:
+    def __init__(self, script=()):
+        scripts = script if isinstance(script, dict) else {None: script}
+        self._scripts = {model: iter(turns) for model, turns in scripts.items()}
+        self._numbers = itertools.count(1)
+        self._signed = {}
+        self._closing = threading.Event()
+        self._lock = threading.Lock()
+        # The body of each accepted request, and why each other one was not.
+        self.requests, self.rejected = [], []
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        # For a subprocess.
+        self.env = {
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": KEY,
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": KEY,
+        }
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, kind, *_):
+        self._closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+        assert kind is not None or not self.rejected, self.rejected
+
+    def client(self, kind, *, asynchronous=False, api_key=KEY):
+        if kind == "anthropic":
+            import anthropic
+
+            make = anthropic.AsyncAnthropic if asynchronous else anthropic.Anthropic
+            return make(base_url=self.url, api_key=api_key, max_retries=0)
+        import openai
+
+        make = openai.AsyncOpenAI if asynchronous else openai.OpenAI
+        return make(base_url=f"{self.url}/v1", api_key=api_key, max_retries=0)
+
+    def model(self, kind, name="test-model", **client_options):
+        """For `run_agent`."""
+        from bitjang.agent import AnthropicModel, OpenAIModel
+
+        make = AnthropicModel if kind == "anthropic" else OpenAIModel
+        return make(self.client(kind, **client_options), name)
+
+    def respond(self, path, headers, data):
+        anthropic = path.startswith("/v1/messages")
+        if not anthropic and path != "/v1/chat/completions":
+            return _failure(404, "not found")
+        key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+        if key != KEY:
+            return _failure(401, f"Incorrect API key provided: {key}")
+        try:
+            body = json.loads(data, parse_constant=lambda name: need(False, f"{name} is not JSON"))
+            (check_anthropic if anthropic else check_openai)(body)
+            self._check_signatures(body)
+        except (Rejected, LookupError, TypeError) as error:
+            self.rejected.append(repr(error))
+            return _failure(400, repr(error))
+        with self._lock:
+            self.requests.append(body)
+            turn = next(self._scripts.get(body["model"], self._scripts.get(None, iter(()))), None)
+        if callable(turn):
+            turn = turn(body)
+        if turn is None:
+            self.rejected.append(f"the script for {body['model']} has run out")
+            return _failure(400, self.rejected[-1])
+        if isinstance(turn, Raw):
+            return turn
+        if isinstance(turn, str):
+            turn = Turn(turn)
+        elif not isinstance(turn, Turn):
+            turn = Turn(calls=[turn] if isinstance(turn, tuple) else turn)
+        self._closing.wait(turn.delay)
+        calls = [(*call, f"toolu_{next(self._numbers):03}")[:3] for call in turn.calls]
+        stop = turn.stop or ("tool_use" if calls else "end_turn")
+        return Raw((self._message if anthropic else self._completion)(body, turn, calls, stop))
+
+    def _check_signatures(self, body):
+        """A thinking block holds only for the system prompt, tools and messages before it."""
+        for index, message in enumerate(body["messages"]):
+            for block in _blocks(message):
+                if block["type"] == "thinking":
+                    before = _context(body, body["messages"][:index], block["thinking"])
+                    need(self._signed.get(block["signature"]) == before, "invalid signature")
+
+    def _message(self, body, turn, calls, stop):
+        content = []
+        if turn.thinking is not None:
+            signature = f"signature-{next(self._numbers)}"
+            self._signed[signature] = _context(body, body["messages"], turn.thinking)
+            content.append({"type": "thinking", "thinking": turn.thinking, "signature": signature})
+        if turn.text is not None:
+            content.append({"type": "text", "text": turn.text})
+        content += [
+            {"type": "tool_use", "id": id, "name": name, "input": args} for name, args, id in calls
+        ]
+        usage = turn.usage and {"input_tokens": turn.usage[0], "output_tokens": turn.usage[1]}
+        return {
+            "id": f"msg_{next(self._numbers)}",
+            "type": "message",
+            "role": "assistant",
+            "model": body["model"],
+            "content": content,
+            "stop_reason": stop,
+            "stop_sequence": None,
+            "usage": usage,
+        }
+
+    def _completion(self, body, turn, calls, stop):
+        message = {"role": "assistant", "content": turn.text, "refusal": None, "annotations": []}
+        for name, args, id in calls:
+            arguments = args if isinstance(args, str) else json.dumps(args)
+            function = {"name": name, "arguments": arguments}
+            message.setdefault("tool_calls", []).append(
+                {"id": id, "type": "function", "function": function}
+            )
+        usage = turn.usage and {
+            "prompt_tokens": turn.usage[0],
+            "completion_tokens": turn.usage[1],
+            "total_tokens": sum(turn.usage),
+        }
+        return {
+            "id": f"chatcmpl-{next(self._numbers)}",
+            "object": "chat.completion",
+            "created": 0,
+            "model": body["model"],
+            "choices": [{"index": 0, "message": message, "finish_reason": _FINISH.get(stop, stop)}],
+            "usage": usage,
+        }
+
+
+def results(messages):
+    """Each tool result in either format, as (id, text, is_error). OpenAI's have no flag: None."""
+    found = []
+    for message in messages:
+        if message["role"] == "tool":
+            found.append((message["tool_call_id"], _text(message["content"]), None))
+        found += [
+            (block["tool_use_id"], _text(block.get("content", "")), block.get("is_error", False))
+            for block in _blocks(message)
+            if block["type"] == "tool_result"
+        ]
+    return found
+
+
+def system_of(body):
+    first = body["messages"][0]
+    return _text(first["content"] if first["role"] == "system" else body.get("system", ""))
+
+
+def tools_of(body):
+    return [tool.get("function", tool)["name"] for tool in body.get("tools", ())]
+
+
+def check_anthropic(body):
+    need(type(body["max_tokens"]) is int, "max_tokens is required")
+    need(not {"temperature", "top_p", "top_k"} & set(body), "sampling parameters are gone")
+    _check_tools([(tool["name"], tool["input_schema"]) for tool in body.get("tools", ())])
+    messages, used, waiting = body["messages"], set(), []
+    need(messages and messages[0]["role"] == "user", "the first message must be the user's")
+    for index, message in enumerate(messages):
+        need(set(message) == {"role", "content"}, "extra inputs are not permitted")
+        role, blocks = message["role"], _blocks(message)
+        need(role in ("user", "assistant"), f"unexpected role {role}")
+        need(blocks, f"messages.{index}: content must not be empty")
+        answers = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
+        need(sorted(answers) == sorted(waiting), f"messages.{index}: one result for each tool_use")
+        need(not answers or role == "user", "results belong in a user message")
+        need(all(b["type"] == "tool_result" for b in blocks[: len(answers)]), "results come first")
+        waiting = []
+        for block in blocks:
+            kind = block["type"]
+            allowed = _BLOCK_KEYS.get(kind, set(block)) | {"type", "cache_control"}
+            need(set(block) <= allowed, f"{kind}: extra inputs are not permitted")
+            need(kind != "text" or block["text"].strip(), "text blocks must not be blank")
+            if kind == "tool_use":
+                need(role == "assistant", "tool_use belongs in an assistant message")
+                need(_ID.fullmatch(block["id"]) and block["name"], "bad tool_use id or name")
+                need(block["id"] not in used, "tool_use ids must be unique")
+                need(isinstance(block["input"], dict), "input must be an object")
+                used.add(block["id"])
+                waiting.append(block["id"])
+    need(not waiting, "tool_use ids were found without tool_result blocks")
+
+
+def check_openai(body):
+    need(body.get("tools", True), "tools must not be an empty array")
+    functions = [tool["function"] for tool in body.get("tools", ())]
+    _check_tools([(function["name"], function["parameters"]) for function in functions])
+    need(body["messages"], "messages must not be empty")
+    waiting = []
+    for index, message in enumerate(body["messages"]):
+        role = message["role"]
+        need(role in ("system", "developer", "user", "assistant", "tool"), f"bad role {role}")
+        need(all(b["type"] in ("text", "image_url") for b in _blocks(message)), "bad content part")
+        need(message.get("content") is not None or message.get("tool_calls"), "content is null")
+        if role == "tool":
+            need(set(message) <= {"role", "tool_call_id", "content", "name"}, "unknown parameter")
+            need(message["tool_call_id"] in waiting, f"messages.{index} answers no tool call")
+            waiting.remove(message["tool_call_id"])
+            continue
+        need(not waiting, f"these tool calls have no response: {waiting}")
+        need(message.get("tool_calls") != [], "tool_calls must not be an empty array")
+        for call in message.get("tool_calls") or ():
+            need(call["id"] and call["id"] not in waiting, "tool call ids must be unique")
+            need(call["type"] == "function" and _NAME.fullmatch(call["function"]["name"]), "name")
+            need(isinstance(call["function"]["arguments"], str), "arguments must be a string")
+            waiting.append(call["id"])
+    need(not waiting, f"these tool calls have no response: {waiting}")
+
+
+def _check_tools(tools):
+    need(len({name for name, _ in tools}) == len(tools), "tool names must be unique")
+    for name, schema in tools:
+        need(_NAME.fullmatch(name), f"bad tool name {name!r}")
+        need(schema.get("type") == "object", f"{name}: the schema must be of an object")
+        need(not {"oneOf", "anyOf", "allOf"} & set(schema), f"{name}: a choice at the top level")
+
+
+def _blocks(message):
+    content = message.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _text(content):
+    return "".join(block.get("text", "") for block in _blocks({"content": content}))
+
+
+def _context(body, messages, thinking):
+    return json.dumps([body.get("system"), body.get("tools"), messages, thinking], sort_keys=True)
+
+
+def _failure(status, message):
+    return Raw({"type": "error", "error": {"type": "error", "message": message}}, status)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        data = self.rfile.read(int(self.headers["content-length"]))
+        reply = self.server.provider.respond(self.path, self.headers, data)
+        is_json = not isinstance(reply.body, bytes)
+        data = json.dumps(reply.body).encode() if is_json else reply.body
+        try:
+            self.send_response(reply.status)
+            self.send_header("content-type", "application/json" if is_json else "text/html")
+            self.send_header("content-length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+        except ConnectionError:
+            pass  # The client gave up.
+
+    def log_message(self, *_):
+        pass
