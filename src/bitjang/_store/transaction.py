@@ -50,9 +50,6 @@ class Transaction:
     def find_approval(self, fingerprint: str, /) -> Approval | None:
         return approvals.find(self._session, fingerprint)
 
-    def find_approval(self, fingerprint: str, /) -> Approval | None:
-        return approvals.find(self._session, fingerprint)
-
     def use_approval(self, id: str, /) -> bool:
         return approvals.use(self._session, id)
 
