@@ -1,0 +1,64 @@
+"""`bitjang replay`: which recorded calls an edited policy would decide otherwise."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from datetime import UTC, datetime
+
+import click
+
+from .._audit import read
+from .._core.printable import printable
+from .._review.replay import Judgement, replay
+from .._runtime.inspection import Inspector
+
+
+@click.command("replay")
+@click.argument("policy")
+@click.option(
+    "--audit", "trails", metavar="FILE", multiple=True, help="Read this trail, not the policy's."
+)
+@click.option("--since", type=click.DateTime(), metavar="DATE", help="From this time on, in UTC.")
+@click.option("--strict", is_flag=True, help="Exit 1 on a call that cannot be judged, too.")
+def command(policy: str, trails: tuple[str, ...], since: datetime | None, strict: bool) -> None:
+    """List the recorded calls that POLICY would decide otherwise, and exit 1 if there are any.
+
+    Nothing is run, stored or imported.
+    """
+    inspector = Inspector(policy, import_functions=False)
+    counts: Counter[str] = Counter()
+
+    def damaged(message: str) -> None:
+        counts["damaged"] += 1
+        click.echo(printable(message), err=True)
+
+    records = read(
+        trails or [inspector.policy.audit],
+        since=since and since.replace(tzinfo=UTC),
+        damaged=damaged,
+    )
+    for judgement in replay(inspector, records):
+        counts[judgement.kind] += 1
+        if judgement.kind in ("changed", "unknown"):
+            click.echo(f"{printable(_title(judgement))}\n  {printable(judgement.reason)}")
+    total = counts["same"] + counts["changed"] + counts["unknown"]
+    click.echo(
+        f"{total:,} call{'s' * (total != 1)}: {counts['changed']:,} would be decided otherwise, "
+        f"{counts['unknown']:,} cannot be judged, {counts['same']:,} the same"
+    )
+    if counts["apart"]:
+        click.echo(f"Left out: {counts['apart']:,} that no rule decided, such as a limited call.")
+    if counts["changed"] or counts["damaged"] or (strict and counts["unknown"]):
+        sys.exit(1)
+
+
+def _title(judgement: Judgement) -> str:
+    get = judgement.record.get
+    change = f"{get('verdict')} -> {judgement.verdict}" if judgement.verdict else "cannot judge"
+    act = (
+        f"delegates to {get('delegate')}" if get("event") == "delegate" else f"calls {get('tool')}"
+    )
+    call = f"  call {get('call_id')}" if get("call_id") else ""
+    time = get("time", "")[:19].replace("T", " ")
+    return f"{time}  {change}  {get('agent')} {act}  run {get('run')}{call}"

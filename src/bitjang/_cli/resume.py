@@ -1,0 +1,24 @@
+"""`bitjang resume`: undo the kill switch."""
+
+from __future__ import annotations
+
+import click
+
+from .._core.printable import printable
+from ._control import by_option, control_of, need_agent
+
+
+@click.command("resume")
+@click.argument("policy")
+@click.argument("agent")
+@by_option
+def command(policy: str, agent: str, by: str) -> None:
+    """Admit new runs of AGENT again. Those that were halted stay halted."""
+    with control_of(policy) as control:
+        stop = control.store.stops().get(agent)
+        if not (stop and stop.active):
+            need_agent(control, agent)
+            click.echo(printable(f"{agent} is not stopped."))
+            return
+        control.resume(agent, by=by)
+    click.echo(printable(f"{agent} may start new runs. Those that were halted stay halted."))

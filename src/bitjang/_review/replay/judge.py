@@ -1,0 +1,128 @@
+"""Gives a new verdict only where everything that the trail leaves open leads to the same one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from ..._core.outcome import Decision, Verdict
+from ..._core.policy import Policy, Tool
+from ..._runtime.inspection import Inspector
+from .past import Past, Read
+from .recorded import Sent, Unknowable, recover
+
+Record = Mapping[str, Any]
+
+# What a record's words say, where no field says it.
+_UNLISTED_ARGUMENT = "is not an argument that may be sent"
+_NO_VOUCHER = "nothing vouches for"
+
+
+class Judgement(NamedTuple):
+    """`apart`: no rule of the policy decided it, but a limit, a halt or a malformed argument."""
+
+    kind: Literal["same", "changed", "unknown", "apart"]
+    record: Record
+    verdict: str = ""
+    reason: str = ""
+
+
+def replay(inspector: Inspector, records: Iterable[Record]) -> Iterator[Judgement]:
+    """One judgement for each call and each delegation."""
+    past = Past(inspector.policy)
+    for record in records:
+        if record.get("event") not in ("result", "delegate"):
+            continue
+        try:
+            judgement = _judge(inspector, record, past)
+            past.note(record)
+        except (KeyError, TypeError, AttributeError):
+            judgement = Judgement("unknown", record, reason="the record is malformed")
+        yield judgement
+
+
+def _judge(inspector: Inspector, record: Record, past: Past) -> Judgement:
+    policy = inspector.policy
+    if record["event"] == "result" and not _decided_by_a_rule(policy, record, past):
+        return Judgement("apart", record)
+    if record["policy"] == policy.hash:
+        return Judgement("same", record)
+    try:
+        if record["event"] == "delegate":
+            decision = _delegation(policy, record)
+        else:
+            decision = _call(inspector, record, past)
+    except Unknowable as gap:
+        return Judgement("unknown", record, reason=str(gap))
+    # While an earlier write's effect is unknown, the call asks whatever its rules say.
+    held = record.get("cause") == "unknown_effect" and decision.verdict is Verdict.ALLOW
+    if held or decision.verdict == record["verdict"]:
+        return Judgement("same", record)
+    return Judgement("changed", record, decision.verdict, decision.reason)
+
+
+def _decided_by_a_rule(policy: Policy, record: Record, past: Past) -> bool:
+    tool, cause = record["tool"], record.get("cause")
+    if record.get("replayed") or not isinstance(tool, str):
+        return False
+    # The `delegate` record stands for this call.
+    if record["effect"] and tool.startswith("delegate_to_") and tool not in policy.tools:
+        return False
+    if record["verdict"] != "deny":
+        return True
+    if cause == "argument":
+        return _UNLISTED_ARGUMENT in record["reason"]
+    return cause in ("rule", "unlisted_tool") and not past.withheld(record["run"], tool)
+
+
+def _delegation(policy: Policy, record: Record) -> Decision:
+    parent, name = record["agent"], record["delegate"]
+    where = policy.source.cite("agents", parent, "delegates")
+    if parent not in policy.agents or name not in policy.agents[parent].delegates:
+        return Decision(Verdict.DENY, f"{where}: {parent} may not delegate to {name}")
+    if extra := sorted(set(record["tools"] or ()) - set(policy.agents[name].tools)):
+        where = policy.source.cite("agents", name, "tools")
+        return Decision(Verdict.DENY, f"{where}: {name} cannot be given {', '.join(extra)}")
+    if record["verdict"] == "deny" and record.get("parent"):
+        raise Unknowable("it may have been refused for its depth, or by a delegator's narrowing")
+    return Decision(Verdict.ALLOW, f"{where}: allowed")
+
+
+def _call(inspector: Inspector, record: Record, past: Past) -> Decision:
+    policy, agent, name = inspector.policy, record["agent"], record["tool"]
+    if agent not in policy.agents or name not in policy.agents[agent].tools:
+        return inspector.decide(agent, name, {})
+    tool = policy.tools[name]
+    sent = recover(record, tool)
+    decide = partial(inspector.decide, agent, name, sent.args, bind=sent.bind)
+    read = past.read(record["run"])
+    # Where the record and the edited policy disagree on what the run had read, either may be right.
+    taints = {bool(record["tainted"]), Read.UNTRUSTED in read}
+    if policy.agents[agent].untrusted_prompt:
+        taints = {True}
+    secrets = {bool(record.get("secret")), Read.SECRET in read}
+    decisions = [decide(tainted=tainted, secret=secret) for tainted in taints for secret in secrets]
+    decision = decisions[0]
+    # An unbound name allows nothing, so it can only have caused a refusal.
+    if sent.unbound and decision.verdict is Verdict.DENY:
+        names = ", ".join(f"${each}" for each in sent.unbound)
+        raise Unknowable(f"the trail does not hold the value of {names}")
+    if any(each.verdict != decision.verdict for each in decisions):
+        raise Unknowable("it depends on whether the run had read something untrusted or secret")
+    if True in taints and not policy.observe and decision.verdict is not Verdict.DENY:
+        _need_no_voucher(record, tool, sent, decision, read)
+    return decision
+
+
+def _need_no_voucher(
+    record: Record, tool: Tool, sent: Sent, decision: Decision, read: Read
+) -> None:
+    """`decision` was made with none of the vouchers that prompts, results and approvals gave."""
+    if tool.always_ask or tool.effect == "destroy":
+        return
+    if sent.unread:
+        raise Unknowable(f"{', '.join(sent.unread)} was masked or cut in the trail")
+    lacked = _NO_VOUCHER in f"{record.get('reason')} {record.get('observed')}"
+    if _NO_VOUCHER in decision.reason and not (lacked and Read.VOUCHERS not in read):
+        raise Unknowable("it needs a voucher, and the trail holds neither prompts nor results")

@@ -1,0 +1,1 @@
+from support.postgres import location, postgres_server, postgres_url  # noqa: F401
