@@ -89,7 +89,7 @@ def _vouched(tree: Tree, policy: Policy, place: Place, need: _Need, as_of: float
     if key is None:
         return False
     base = rule.base_for(place.bind) if isinstance(rule, PathRule) else None
-    if vouching.is_known(policy.known, kind, key, base=base):
+    if vouching.is_known(policy.known, kind, key, base=policy.folder):
         return True
     spellings = set(vouching.spellings(kind, key, base=base))
     for value in _items(list(place.bind.values())):
