@@ -52,6 +52,7 @@ def _groups(lives: list[Life]) -> Iterator[list[Life]]:
     group: list[Life] = []
     for life in lives:
         reads = life.tool is not None and life.tool.effect == "read"
+        reads = reads and not (life.binding is not None and life.binding.alone)
         if group and (not reads or len(group) == _MOST_AT_ONCE):
             yield group
             group = []

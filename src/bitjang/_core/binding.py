@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from .outcome import Outcome
 from .policy import Tool
 
 T = TypeVar("T")
@@ -47,6 +48,8 @@ class Binding:
     steps: Callable[[dict[str, Any]], Steps[Any]] | None = None
     # Granted by a key other than the agent's `tools`, such as `delegates`.
     implied: bool = False
+    # Though a read, it takes its turn in a batch as a write does.
+    alone: bool = False
 
 
 class Shaped(NamedTuple):
@@ -65,3 +68,7 @@ class Call(NamedTuple):
     id: Any = None
     binding: Binding | None = None
     approver: Callable[..., Any] | None = None
+    # The model turn that `id` belongs to, since some servers use the same ids in every turn.
+    turn: str = ""
+    # Is given the outcome as it is recorded, also where a cancellation then propagates.
+    ended: Callable[[Outcome], None] | None = None

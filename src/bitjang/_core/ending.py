@@ -57,7 +57,8 @@ def refused(refusal: Refusal) -> Ending:
 
 
 def cancelled(ran: Ran) -> Ending:
-    return refused(Refusal(Status.ERROR, "cancelled", "the call was cancelled", ran=ran))
+    doubt = "" if ran == "no" else ", and may have taken effect"
+    return refused(Refusal(Status.ERROR, "cancelled", f"the call was cancelled{doubt}", ran=ran))
 
 
 def rehearsed(tool: Tool) -> Ending:

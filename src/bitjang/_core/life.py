@@ -40,6 +40,8 @@ class Life:
     )
 
     def __init__(self, world: World, place: Place, call: Call) -> None:
+        if call.id is not None and type(call.id) is not str:
+            call = call._replace(id=str(call.id))
         self.world, self.place, self.call = world, place, call
         self.started = world.clock()
         self.binding: Binding | None = None
@@ -146,7 +148,7 @@ class Life:
                     raise self.refusal from None
             tool, checked = self._passed()
             writing = tool.effect != "read"
-            key = writes.replay_key(place, call.id, checked) if writing else None
+            key = writes.replay_key(place, call, checked) if writing else None
             shared = tool.rate is not None or (given is not None and given.id is not None)
             admitted = yield world.transact(admit, gate=True, shared=shared, durable=writing)
             if not isinstance(admitted, Question):
@@ -283,7 +285,8 @@ class Life:
             budgets.pause_time(tree, place)
         if ticket is None:
             return end.outcome(tool.name, tool.max_output)
-        if end.ran == "no" and not ticket.dry:
+        # A delegation that waits for a person is counted when it is taken up again.
+        if (end.ran == "no" or end.status is Status.PENDING) and not ticket.dry:
             admission.withdraw(tree, place, tool, ticket)
         else:
             result = said.digest if said is not None else end.status.value
@@ -301,7 +304,7 @@ class Life:
 
     def _close_replayed(self, outcome: Outcome) -> Steps[Outcome]:
         tool, checked = self._passed()
-        key = writes.replay_key(self.place, self.call.id, checked)
+        key = writes.replay_key(self.place, self.call, checked)
         outcome._value = self.world.values.get(key or "", NOT_KEPT)
         self.fields.update(verdict="allow", rule=tool.where, replayed=True)
         return (yield from self._record(outcome, 0))
@@ -313,6 +316,8 @@ class Life:
         fields["result_bytes"] = result_bytes
         request = self.world.record(self._subject(), "result", fields, durable=False, keep=True)
         self.closed = True
+        if self.call.ended is not None:
+            self.call.ended(outcome)
         try:
             yield request
         except Unavailable as error:

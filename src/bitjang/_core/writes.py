@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .arguments import digest
+from .binding import Call
 from .decide import Checked
 from .outcome import NOT_KEPT, Outcome, Refusal, Status
 from .policy import Tool
@@ -20,8 +21,8 @@ from .state import Place, Tree
 _GRACE = 5.0
 
 
-def replay_key(place: Place, call_id: str | None, checked: Checked) -> str | None:
-    return f"write:{digest(place.id, call_id, checked.digest)}" if call_id else None
+def replay_key(place: Place, call: Call, checked: Checked) -> str | None:
+    return f"write:{digest(place.id, call.turn, call.id, checked.digest)}" if call.id else None
 
 
 def replayed(tree: Tree, key: str, tool: Tool) -> Outcome | None:

@@ -96,6 +96,16 @@ class Session:
     def batch(self, calls: Sequence[Call]) -> Steps[list[Outcome]]:
         return run_batch(self.world, self.place, calls)
 
+    def skip(self, calls: Sequence[Call], stop_reason: str) -> Steps[list[Outcome]]:
+        """Records calls from a turn that did not end in them, so that they may be incomplete."""
+        message = f"the model's turn ended with {stop_reason}, so this call may be incomplete"
+        outcomes = []
+        for call in calls:
+            life = Life(self.world, self.place, call)
+            end = life.refused(Refusal(Status.INVALID, "cut_off", message))
+            outcomes.append((yield from life.close(end)))
+        return outcomes
+
     def check(self, call: Call) -> Steps[Decision]:
         try:
             decision: Decision = yield self.world.transact(
@@ -251,7 +261,9 @@ class Session:
         about = f"Hand a task to the sub-agent {agent}. {spec.description}".strip()
         about += f" Its tools: {', '.join(sorted(tools)) or 'none'}."
         signature = SchemaSignature(delegation.delegate_schema(tools), about, tool.args)
-        return Binding(tool, signature, steps=work, implied=True)
+        reach = (policy.tools[name] for each in policy.team(agent) for name in each.tools)
+        writes = any(each.effect != "read" for each in reach)
+        return Binding(tool, signature, steps=work, implied=True, alone=writes)
 
 
 def _need_text(value: object, name: str) -> None:
