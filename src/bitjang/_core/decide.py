@@ -135,6 +135,8 @@ def _check(
     observe: bool,
 ) -> Any:
     if type(value) is list:
+        if argument.fields is not None and not value:
+            _need_no_fixed_field(argument.fields, label, None)
         return [
             _check(argument, item, label, siblings, anchor, context, checked, observe)
             for item in value

@@ -21,8 +21,9 @@ def attach(tree: Tree, place: Place) -> None:
     node = node or tree.create(place)
     node.active_since = tree.now
     _inherit(tree, place)
-    if place.agent.untrusted_prompt and place.parent is not None:
-        tree.taint(place, "its task")
+    if place.agent.untrusted_prompt:
+        # Whether or not the application passes the prompt on to us, its model has read it.
+        tree.taint(place, "its prompt")
     # Notes the kill switch as it stands, so that only a later stop halts this run.
     tree.halted(place)
 
@@ -40,11 +41,9 @@ def add_prompt(tree: Tree, place: Place, text: str) -> None:
     # The time since the last event was the user's.
     node.active_since = tree.now
     tree.facts[f"prompt:{place.id}"] = text
-    if place.agent.untrusted_prompt:
-        tree.taint(place, "its prompt")
-    elif place.parent is None:
-        provenance.remember_prompt(tree, text)
     # A child's prompt is a task, which a model may have written: it never vouches.
+    if place.parent is None and not place.agent.untrusted_prompt:
+        provenance.remember_prompt(tree, text)
     _inherit(tree, place)
 
 

@@ -60,7 +60,7 @@ class Inspector:
         tree = Tree({})
         lifecycle.attach(tree, place)
         tree.node(place).turns = 1
-        if prompt or spec.untrusted_prompt:
+        if prompt:
             lifecycle.add_prompt(tree, place, prompt)
         if tainted:
             tree.taint(place, "an earlier result")
