@@ -81,7 +81,8 @@ def test_what_makes_bash_run_something_else_is_refused(tmp_path, line):
         ("echo 'open", "cannot be read"),
         ("ls\r\n", "control character '\\r'"),
         pytest.param("ls " * 6000, "too long", id="long"),
-        pytest.param("echo $(" * 1000 + "ls" + ")" * 1000, "nested over", id="nested"),
+        pytest.param("echo $(" * 900 + "ls" + ")" * 900, "nested over", id="nested"),
+        pytest.param(")" * 16_000, "operators and brackets", id="operators"),
     ],
 )
 def test_unlisted_syntax_is_refused_with_its_cause(line, cause):
@@ -89,7 +90,7 @@ def test_unlisted_syntax_is_refused_with_its_cause(line, cause):
 
 
 def test_a_long_chain_is_not_nesting():
-    assert passes(RULE, " && ".join(["ls"] * 2000))
+    assert passes(RULE, " && ".join(["ls"] * 1000))
 
 
 @pytest.mark.parametrize(

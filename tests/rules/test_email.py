@@ -59,7 +59,8 @@ def test_an_outsider_anywhere_in_a_list_is_named():
         *('"A, x@evil.example, B" <a@corp.example>', "a@ｃorp.example", "a@corp。example"),
         *("=?utf-8?q?x=40evil.example=2C?= <a@corp.example>", "=?utf-8?q?x?=@corp.example"),
         *("-oQ@corp.example", "|sh@corp.example", "=?utf-8?q?a=0Ab?= <a@corp.example>"),
-        pytest.param("(" * 8000, id="nested"),
+        pytest.param("(" * 390 + "a@corp.example", id="nested"),
+        pytest.param("a " * 300 + "<a@corp.example>", id="long name"),
         pytest.param("a@corp.example," * 1000, id="long"),
     ],
 )

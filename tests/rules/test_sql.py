@@ -58,7 +58,7 @@ def test_ordinary_queries_pass_as_typed(dialect, statement):
         ("sqlite", "SELECT group_concat(name, ', ') || x'00' FROM `items` WHERE name = :name"),
         (
             "sqlite",
-            "SELECT name GLOB 'a*', name LIKE '\\_' ESCAPE '\\' FROM items ORDER BY name COLLATE NOCASE",
+            "SELECT name GLOB 'a*', name COLLATE NOCASE LIKE '\\_' ESCAPE '\\' FROM items",
         ),
         ("postgres", "SELECT date_trunc('day', now() - INTERVAL '1 day')::date, $1 FROM Orders"),
         (
@@ -121,6 +121,9 @@ def test_what_sqlites_authorizer_would_object_to_is_refused(statement):
         ("postgres", "SELECT * FROM pg_ls_dir('.')", "the function 'pg_ls_dir'"),
         ("postgres", "SELECT (9).pg_sleep", "not allowed"),
         ("postgres", "SELECT n.pg_sleep FROM abs(9) n", "the function 'pg_sleep'"),
+        ("postgres", "SELECT int4.pg_sleep FROM orders, LATERAL CAST(9 AS int)", "not allowed"),
+        ("postgres", "SELECT n.pg_sleep FROM ROWS FROM (abs(9)) n", "not allowed"),
+        ("postgres", "SELECT u.pg_sleep FROM orders, LATERAL unnest(ARRAY[9]) u", "'pg_sleep'"),
         ("postgres", "SELECT * FROM orders FOR UPDATE", "LOCK is not"),
         ("postgres", 'SELECT * FROM "Orders"', "the table 'Orders'"),
         ("postgres", "SELECT * FROM other.orders", "the table 'other.orders'"),

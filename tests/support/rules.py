@@ -81,7 +81,8 @@ def smtp_recipients(value):
     for message in (email.message.EmailMessage(), email.message.Message()):
         message["From"], message["To"] = "me@corp.example", value
         smtp = Envelope()
-        smtp.send_message(message)
+        with suppress(smtplib.SMTPRecipientsRefused):  # There were none.
+            smtp.send_message(message)
         readings.append([address for address in smtp.recipients if address])
     return readings
 

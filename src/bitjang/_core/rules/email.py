@@ -10,7 +10,9 @@ from .base import NEVER, Context, Rule, Violation, as_text, listing, shown
 from .hosts import admits, canonical, check_pattern
 from .names import Allowlist, unbound_hint
 
-MAX_LENGTH = 8192
+MAX_LENGTH = 4096
+# Between two addresses. The standard library's parser is quadratic in the length of a name.
+MAX_NAME = 400
 
 # No quotes, `%` or `!`, with which a local part routes mail onwards; no `|` or `/`, with which it
 # names a program or a file; no `?`, for an encoded word; no first `-`, for an option of sendmail.
@@ -75,6 +77,8 @@ def _mailboxes(text: str) -> list[str]:
 
     form = 'write a@b.example or "Name" <a@b.example>, with commas between'
     text = text.rstrip(", \t")
+    if max(map(len, text.split("@"))) > MAX_NAME:
+        raise ValueError(f"over {MAX_NAME} characters stand between two addresses")
     try:
         header: Any = default.header_factory("to", text)
         readings = [getaddresses([text]), getaddresses([str(header)])]

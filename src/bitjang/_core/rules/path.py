@@ -48,6 +48,8 @@ class PathRule(Rule):
         self._exclusions = [Exclusion(entry, origin) for entry in self.excluded]
         self._root_names = frozenset(name for place in self._places for name in place.names)
         self._static_roots = None if self._root_names else self.roots({})
+        # Empty where the start depends on a bound value.
+        self._static_starts = self._starts({})
 
     @property
     def names(self) -> frozenset[str]:
@@ -117,14 +119,15 @@ class PathRule(Rule):
         return folders if len(folders) == 1 else []
 
     def _absolute(self, typed: str, context: Context) -> str:
-        starts = self._starts(context.bind)
-        if self._base is not None and not starts:
+        starts = self._static_starts or self._starts(context.bind)
+        if not starts and self._base is not None:
             names = self._base.names
             missing = next((name for name in names if name not in context.bind), names[0])
             raise unbound(missing, "base", "one folder")
-        if typed.startswith("/"):
+        first = typed[:1]
+        if first == "/":
             return typed
-        if typed.startswith("~"):
+        if first == "~":
             if typed == "~" or typed.startswith("~/"):
                 return context.home + typed[1:]
             if _OTHER_HOME.match(typed):

@@ -18,10 +18,10 @@ def is_segment(text: str) -> bool:
 
 def below(path: str, folder: str) -> str | None:
     """`path` from `folder`, which is "" for the folder itself; None if it lies elsewhere."""
-    if path == folder:
-        return ""
     prefix = folder if folder == "/" else f"{folder}/"
-    return path[len(prefix) :] if path.startswith(prefix) else None
+    if path.startswith(prefix):
+        return path[len(prefix) :]
+    return "" if path == folder else None
 
 
 @dataclass(frozen=True, slots=True)

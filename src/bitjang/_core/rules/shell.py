@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 MAX_DEPTH = 16
+# Quoted or not. tree-sitter's recovery from errors is quadratic in their number.
+MAX_OPERATORS = 2000
 
 _CHAINS = {"program", "list", "pipeline", "subshell", "negated_command", "redirected_statement"}
 _OPERATORS = {";", "&", "&&", "||", "|", "|&", "!", "(", ")", "$(", "<(", ">(", "`"}
@@ -64,6 +66,8 @@ def commands(line: str, grammar: Language) -> list[Command]:
 
     if control := _CONTROL.search(line):
         raise Violation(f"{shown(line)} holds the control character {shown(control[0])}", NEVER)
+    if sum(map(line.count, "|&;()<>`")) > MAX_OPERATORS:
+        raise Violation(f"the line has over {MAX_OPERATORS:,} operators and brackets", NEVER)
     source = line.encode()
     # A parser has state, so threads cannot share one.
     root = Parser(grammar).parse(source).root_node

@@ -15,8 +15,9 @@ from .base import NEVER, Violation, shown
 from .sql_tokens import tokenize
 from .sql_words import CONSTRUCTORS, SYNTAX
 
-# The parser backtracks, and this bounds its work where the length of the text does not.
-MAX_NODES = 30_000
+# The parser backtracks, and these bound its work where the length of the text does not.
+MAX_NODES = 20_000
+MAX_NODES_PER_TOKEN = 30
 
 _STATEMENTS = (exp.Query, exp.Values, exp.Insert, exp.Update, exp.Delete)
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Lock)
@@ -93,8 +94,9 @@ def read(text: str, dialect: str) -> Uses:
 def _parse(text: str, dialect: str) -> tuple[list[Token], exp.Expr]:
     try:
         tokens = tokenize(text, dialect)
+        budget = min(MAX_NODES, MAX_NODES_PER_TOKEN * len(tokens))
         # With no context, the parser's warnings carry none of the statement into `logging`.
-        parser = Dialect.get_or_raise(dialect).parser(max_nodes=MAX_NODES, error_message_context=0)
+        parser = Dialect.get_or_raise(dialect).parser(max_nodes=budget, error_message_context=0)
         (tree,) = parser.parse(tokens.copy(), text)
     except Violation:
         raise
@@ -135,9 +137,10 @@ def _is_listed(node: exp.Expr, dialect: str) -> bool:
     if isinstance(node, exp.Lateral | exp.Unnest) and dialect == "sqlite":
         return False  # To SQLite these words are the names of tables.
     if isinstance(node, exp.Lateral):
-        return isinstance(node.this, exp.Subquery | exp.Func | exp.Dot)
+        return isinstance(node.this, exp.Subquery | exp.Anonymous | exp.Unnest | exp.Dot)
     if isinstance(node, exp.Table):
-        return all(isinstance(part, exp.Identifier | exp.Anonymous) for part in node.parts)
+        parts = node.parts or [node]
+        return all(isinstance(part, exp.Identifier | exp.Anonymous) for part in parts)
     if isinstance(node, exp.Parameter):
         return dialect != "mysql"
     if isinstance(node, exp.CTE):
