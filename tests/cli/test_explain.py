@@ -1,7 +1,10 @@
 import sys
 
 import pytest
+from click.testing import CliRunner
 from support.policies import bitjang, write
+
+from bitjang._cli import main
 
 POLICY = """\
 tools:
@@ -21,15 +24,16 @@ agents:
 
 
 @pytest.fixture
-def explain(tmp_path):
+def explain(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write(tmp_path, POLICY)
-    return lambda *words: bitjang(tmp_path, "explain", "policy.yaml", *words)
+    return lambda *words: CliRunner().invoke(main, ["explain", "policy.yaml", *words])
 
 
 @pytest.mark.parametrize("bind", ["tenant=007", '{"tenant": "007"}'])
 def test_an_allowed_call_exits_0_and_shows_what_the_tool_receives(explain, tmp_path, bind):
     ran = explain("assistant", "read", '{"path": "계획.md"}', "--bind", bind)
-    assert ran.returncode == 0, ran
+    assert ran.exit_code == 0, ran
     assert ran.stdout.startswith("allow")
     assert "policy.yaml:2" in ran.stdout
     assert f'{{"path": "{tmp_path}/docs/007/계획.md"}}' in ran.stdout
@@ -38,7 +42,7 @@ def test_an_allowed_call_exits_0_and_shows_what_the_tool_receives(explain, tmp_p
 
 def test_a_denial_exits_1_with_the_line_and_the_remedy_and_no_raw_escape(explain):
     ran = explain("assistant", "read", '{"path": "../\\u001b[2J"}', "--bind", "tenant=t1")
-    assert ran.returncode == 1
+    assert ran.exit_code == 1
     assert ran.stdout.startswith("deny: policy.yaml:6: ")
     assert "`under`" in ran.stdout
     assert "\x1b" not in ran.stdout
@@ -47,8 +51,8 @@ def test_a_denial_exits_1_with_the_line_and_the_remedy_and_no_raw_escape(explain
 def test_a_tainted_run_asks_unless_the_prompt_vouches(explain):
     call = ("assistant", "send", '{"to": "kim@corp.example"}', "--tainted")
     asked = explain(*call)
-    assert (asked.returncode, asked.stdout[:4]) == (1, "ask:")
-    assert explain(*call, "--prompt", "Write to kim@corp.example").returncode == 0
+    assert (asked.exit_code, asked.stdout[:4]) == (1, "ask:")
+    assert explain(*call, "--prompt", "Write to kim@corp.example").exit_code == 0
 
 
 @pytest.mark.parametrize(
@@ -62,16 +66,17 @@ def test_a_tainted_run_asks_unless_the_prompt_vouches(explain):
 )
 def test_bad_input_is_named(explain, words, code, said):
     ran = explain(*words)
-    assert ran.returncode == code
+    assert ran.exit_code == code
     assert said in ran.stdout + ran.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
-def test_a_sandboxed_tools_grants_are_shown(explain, tmp_path):
+def test_a_sandboxed_tools_grants_are_shown(tmp_path):
     write(tmp_path, "def read(path: str): ...", "tools.py")
     (tmp_path / "docs/t1").mkdir(parents=True)
     keys = "timeout: 3s\n    function: tools:read\n    isolation: sandbox"
     write(tmp_path, POLICY.replace("timeout: 3s", keys))
-    ran = explain("assistant", "read", '{"path": "a"}', "--bind", "tenant=t1")
+    call = ("assistant", "read", '{"path": "a"}', "--bind", "tenant=t1")
+    ran = bitjang(tmp_path, "explain", "policy.yaml", *call)
     assert ran.returncode == 0, ran
     assert f"{tmp_path}/docs/t1" in ran.stdout.split("the tool receives")[1].split("\n", 1)[1]

@@ -32,7 +32,7 @@ def test_the_draft_lists_the_modules_own_functions_and_passes_check(tmp_path):
     write(tmp_path, TOOLS, "tools.py")
     ran = bitjang(tmp_path, "init", "tools.py")
     assert ran.returncode == 0, ran
-    assert ran.stderr == "Left out query: its parameter db is not a JSON value.\n"
+    assert ran.stderr == "Left out query: JSON cannot be converted to the type of db.\n"
     policy = load(tmp_path / "policy.yaml")
     assert {
         name: (tool.effect, tool.timeout, {key: rule_name(arg) for key, arg in tool.args.items()})
@@ -58,6 +58,19 @@ def test_a_module_is_named_as_the_policy_will_import_it(tmp_path, source):
     write(tmp_path, "print('noise')\ndef ping(): ...", "app/tools.py")
     printed = bitjang(tmp_path, "init", source, "-o", "-").stdout
     assert load(write(tmp_path, printed)).tools["ping"].function == "app.tools:ping"
+
+
+def test_a_decorated_function_keeps_its_own_rules(tmp_path):
+    code = """
+        from bitjang import safe_tool
+
+        @safe_tool(effect="destroy", timeout="7s", args={"n": {"number": {"max": 5}}})
+        def get_seats(n: int): ...
+    """
+    write(tmp_path, code, "tools.py")
+    assert bitjang(tmp_path, "init", "tools").returncode == 0
+    entry = load(tmp_path / "policy.yaml").tools["get_seats"]
+    assert (entry.effect, entry.timeout, entry.args["n"].rule.max) == ("destroy", 7, 5)
 
 
 def test_an_existing_file_is_never_overwritten(tmp_path):

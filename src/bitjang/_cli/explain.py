@@ -71,10 +71,10 @@ def command(
     entry = loaded.tools.get(tool)
     if entry and entry.effect != "read" and loaded.staging:
         lines.append("in staging, this is a dry run")
-    click.echo("\n".join(map(printable, lines)))
     if entry and entry.isolation == "sandbox":
         from .._workers import explain_plan
 
-        plan = explain_plan(loaded, inspector.protected, entry, inspector.functions.get(tool), bind)
-        click.echo(printable(plan, lines=True))
+        function = inspector.functions.get(tool)
+        lines += explain_plan(loaded, inspector.protected, entry, function, bind)
+    click.echo("\n".join(map(printable, lines)))
     sys.exit(0 if decision.verdict == "allow" else 1)

@@ -11,12 +11,13 @@ from types import ModuleType
 from typing import Any
 
 import click
-from pydantic import TypeAdapter
 
+from .._core.arguments import plain
 from .._core.errors import BitjangError
 from .._core.printable import printable
 from .._policyfile.tools import TOOL_NAME
 from .._review.draft import Candidate, draft_policy
+from .._runtime.python_signature import Mismatch, PythonSignature
 
 
 class _NoTool(Exception):
@@ -106,29 +107,30 @@ def _candidates(module: ModuleType) -> list[Candidate]:
         try:
             if not TOOL_NAME.fullmatch(name):
                 raise _NoTool("a tool's name is 1 to 64 of A-Z, a-z, 0-9, _ and -")
-            schema = {"properties": _parameters(function)}
+            schema = _schema(function)
         except _NoTool as why:
             click.echo(printable(f"Left out {name}: {why}."), err=True)
             continue
         keys = {"function": f"{module.__name__}:{name}"}
-        candidates.append(Candidate(name, inspect.getdoc(function) or "", schema, keys=keys))
+        entry = plain(getattr(value, "__bitjang_entry__", None))
+        candidates.append(
+            Candidate(name, inspect.getdoc(function) or "", schema, None, keys, entry)
+        )
     return candidates
 
 
-def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
-    """The JSON Schema of each parameter that a model could fill in."""
+def _schema(function: Callable[..., Any]) -> dict[str, Any]:
+    """Of the parameters that a model could fill in."""
     try:
-        signature = inspect.signature(function, eval_str=True)
-    except Exception as error:
-        raise _NoTool(f"its signature cannot be read: {error}") from None
-    schemas = {}
-    for name, parameter in signature.parameters.items():
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
-        try:
-            schemas[name] = TypeAdapter(annotation).json_schema()
-        except Exception:
-            if parameter.default is parameter.empty:
-                raise _NoTool(f"its parameter {name} is not a JSON value") from None
-    return schemas
+        declared = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise _NoTool("it has no signature") from None
+    names = [one.name for one in declared if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    try:
+        return PythonSignature(function, names).schema
+    except Mismatch as mismatch:
+        unusable = [name for name, _, _ in mismatch.problems if name]
+    try:
+        return PythonSignature(function, [name for name in names if name not in unusable]).schema
+    except Mismatch:
+        raise _NoTool(f"JSON cannot be converted to the type of {', '.join(unusable)}") from None

@@ -38,8 +38,8 @@ def build_server(name: str, data: Any, folder: str, problems: Problems) -> Serve
             hint = "Write env: [NAME], or env: {NAME: value}."
             problems.add((*keys, "env"), "expected the names of variables", hint)
     for header, value in shape.headers.items():
-        if not _HEADER_NAME.fullmatch(header) or "\n" in value or "\r" in value:
-            hint = 'Write each on one line, such as Authorization: "Bearer ${TOKEN}".'
+        if not _HEADER_NAME.fullmatch(header) or not (value.isascii() and value.isprintable()):
+            hint = 'Use one line of plain ASCII, as in Authorization: "Bearer ${TOKEN}".'
             problems.add((*keys, "headers"), "expected HTTP headers", hint)
     sandbox = None
     if "sandbox" in shape.model_fields_set:

@@ -119,6 +119,14 @@ def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str], file: str) ->
         message, hint = "a tab indents this line", "Indent with spaces."
     elif indent.strip(" "):
         message, hint = "a no-break or wide space indents this line", "Indent with plain spaces."
+    elif spaced := _first_line(lines, line, r".*?:[\u00a0\u3000]"):
+        line, column = spaced - 1, 0
+        message, hint = "a no-break or wide space follows the colon", "Use a plain space."
+    elif written.lstrip().startswith("```"):
+        message, hint = "a Markdown fence is not YAML", "Remove the lines with ```."
+    elif commented := _first_line(lines, line, r"\s*/[/*]"):
+        line, column = commented - 1, 0
+        message, hint = "a comment starts with #, not with /", "Remove it, or start it with #."
     elif written[column : column + 1] == "{" and written[column - 1 : column] == "$":
         hint = 'Inside brackets, write "${NAME}" in quotes.'
     elif "nesting" in message:  # The scanner reads ahead, so it may meet its own limit first.
@@ -130,6 +138,12 @@ def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str], file: str) ->
     else:
         hint = "Check the indentation, and quote text that holds ': ' or starts with a symbol."
     return Problem(file, line + 1, column + 1, message, hint)
+
+
+def _first_line(lines: list[str], noticed: int, pattern: str) -> int | None:
+    """The number of a matching line at `noticed` or just above it: the parser notices late."""
+    nearby = range(max(noticed - 2, 0), min(noticed + 1, len(lines)))
+    return next((index + 1 for index in nearby if re.match(pattern, lines[index])), None)
 
 
 class _Composer:

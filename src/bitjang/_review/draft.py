@@ -35,6 +35,8 @@ class Candidate:
     # What the tool says of itself; without it, the name decides.
     effect: Effect | None = None
     keys: Mapping[str, str] = field(default_factory=dict)
+    # The entry that `@safe_tool` gave it, which no guess may replace.
+    entry: Mapping[str, Any] | None = None
 
 
 class _Guess(NamedTuple):
@@ -128,6 +130,11 @@ def _entry(candidate: Candidate, shared: Sequence[_Guess]) -> Iterator[str]:
     yield f"  {scalar(candidate.name)}:"
     for key, value in candidate.keys.items():
         yield f"    {key}: {scalar(value)}"
+    if candidate.entry is not None:
+        for key, value in candidate.entry.items():
+            if key not in candidate.keys:
+                yield f"    {key}: {printable(json.dumps(value, ensure_ascii=False))}"
+        return
     basis = "as the tool suggests" if candidate.effect else "guessed from the name"
     yield f"    effect: {effect}  # {basis}: read, write or destroy"
     yield f"    timeout: {'3s' if effect == 'read' else '10s'}"
@@ -151,7 +158,7 @@ def _entry(candidate: Candidate, shared: Sequence[_Guess]) -> Iterator[str]:
 
 def _guesses(candidate: Candidate) -> dict[str, _Guess | None]:
     properties = candidate.schema.get("properties")
-    listed = properties.items() if isinstance(properties, Mapping) else ()
+    listed = properties.items() if isinstance(properties, Mapping) and not candidate.entry else ()
     return {name: _guess(name, schema) for name, schema in listed}
 
 
