@@ -43,7 +43,9 @@ class Ending:
         note = f"{self.note} {warning}".strip() if warning else self.note
         text, cut = wrap(self.said or _NOTHING, source=source, limit=limit, note=note)
         reason = f"{self.reason}: {self.error[:1000]}" if self.error else self.reason
-        return Outcome(self.status, self.ran, text, reason, self.approval_id, self.value, note), cut
+        outcome = Outcome(self.status, self.ran, text, reason, self.approval_id, self.value, note)
+        outcome._has_output = self.said is not None
+        return outcome, cut
 
 
 def refused(refusal: Refusal) -> Ending:

@@ -47,6 +47,8 @@ class Outcome:
     _value: Any = None
     # Bitjang's own words in `text`, for protocols that carry them apart from the result.
     _note: str = ""
+    # False where `text` withholds what the tool said, which such a protocol must then do too.
+    _has_output: bool = False
 
     @property
     def value(self) -> Any:
