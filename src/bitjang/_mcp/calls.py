@@ -1,0 +1,176 @@
+"""Takes each call of a tool, and each read of a resource or a prompt, through the guard."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Coroutine
+from functools import partial
+from typing import Any
+
+from .._core.binding import Binding, Call, Shaped, Signature
+from .._core.outcome import Outcome, Status
+from .._core.policy import Argument, Result, Tool
+from .._runtime.driver import adrive
+from .._runtime.remote import Remote, Withheld
+from .._runtime.schema_signature import OpenSignature
+from .._runtime.session import Session
+from .._upstream.messages import (
+    CAPABILITIES,
+    CLIENT,
+    INVALID_PARAMS,
+    Garbled,
+    Message,
+    failure,
+    has_lookalike,
+    is_stateless,
+    log,
+    member,
+)
+from .._upstream.results import need_final, shaped
+from . import approvals, replies
+from .capabilities import shows_forms
+from .forwarding import CONTINUATION, Forwarding
+from .rounds import Exchange, Rounds
+
+# For each method: the parameters that say what is read, and where the result holds it.
+READS = {
+    "resources/read": (("uri",), "contents"),
+    "prompts/get": (("name", "arguments"), "messages"),
+    "completion/complete": (("ref", "argument", "context"), "completion"),
+}
+_PARAMETERS = frozenset({"name", "arguments", "uri", "task", "_meta", *CONTINUATION})
+_READ_TIMEOUT = 30.0
+_READ_BYTES = 200_000
+_A_YEAR = 365 * 86_400
+
+_Work = Callable[[Exchange], Coroutine[Any, Any, Message]]
+
+
+class Calls:
+    """`granted` holds "resources" and "prompts", where the agent may read this server's."""
+
+    def __init__(self, session: Session, remote: Remote, granted: Collection[str]) -> None:
+        self._session, self._remote, self._granted = session, remote, granted
+        self._policy = session.world.policy
+        self._approvals = session.world.services.control.approvals
+        self._rounds = Rounds(self._policy.approval_expires)
+        self.approver: approvals.Elicitor | None = None
+
+    async def answer(self, request: Message) -> Message:
+        params = request.get("params")
+        if not params or has_lookalike(params, _PARAMETERS):
+            return failure(INVALID_PARAMS, "the parameters are missing or ambiguous")
+        if params.get("requestState") is not None:
+            return await self._rounds.resume(request)
+        self._remote.connection.note_revision(request)
+        work = self._call_tool if request["method"] == "tools/call" else self._read
+        return await self._begin(work, request)
+
+    async def _begin(self, work: _Work, request: Message) -> Message:
+        exchange = Exchange(self._rounds, request)
+        return await (exchange.run(work(exchange)) if is_stateless(request) else work(exchange))
+
+    async def _guard(self, call: Call) -> Outcome:
+        outcome = await adrive(self._session.call(call))
+        if outcome.is_error and outcome.ran == "no":
+            log(f"bitjang: {outcome.status}: {outcome.reason}")
+        return outcome
+
+    async def _call_tool(self, exchange: Exchange, may_ask: bool = True) -> Message:
+        request, stateless = exchange.request, is_stateless(exchange.request)
+        name, args = request["params"].get("name"), request["params"].get("arguments")
+        forwarding = Forwarding(self._remote.connection, exchange)
+        tool = binding = schema = None
+        if isinstance(name, str) and name in self._session.place.tools:
+            tool = self._policy.tools[name]
+            binding = await self._binding(tool, forwarding)
+            schema = member(self._remote.catalog.tools, tool.remote_name or "", "outputSchema")
+        approver = None if stateless else self.approver
+        outcome = await self._guard(Call(name, args, binding=binding, approver=approver))
+        if tool is not None and outcome._has_output:
+            if outcome.ran == "yes" and outcome.value is not None:
+                return {"result": replies.tool_result(outcome, tool, schema)}
+            if forwarding.error is not None:
+                return {"error": replies.server_error(forwarding.error, tool.max_output)}
+            if isinstance(forwarding.lost, Garbled):
+                return {"error": replies.own_error(outcome, str(forwarding.lost))}
+        pending = outcome.approval_id if outcome.status is Status.PENDING else None
+        if pending and may_ask and (reply := await self._ask(request, pending)):
+            return reply
+        said = str(forwarding.lost) if forwarding.lost and outcome._has_output else None
+        result = replies.own_result(outcome, tool, schema, said)
+        return {"result": result | {"resultType": "complete"} if stateless else result}
+
+    async def _binding(self, tool: Tool, forwarding: Forwarding) -> Binding:
+        remote = self._remote
+        if tool.server != remote.connection.name:
+            message = f"{tool.name} is not a tool of the server {remote.connection.name}"
+            return Binding(tool, Withheld(Status.DENIED, "unlisted_tool", message, tool.where))
+        signature, read = await remote.current(tool), partial(shaped, tool)
+
+        async def function(**arguments: Any) -> Any:
+            checked = {"name": tool.remote_name, "arguments": arguments}
+            return await remote.attempt(tool, signature, lambda: forwarding.send(checked, read))
+
+        return Binding(tool, signature, function, is_async=True)
+
+    async def _ask(self, request: Message, approval: str) -> Message | None:
+        """The reply that puts a stored request to the user, if the client can show it."""
+        meta = request["params"].get("_meta")
+        if not shows_forms(member(meta, CAPABILITIES)):
+            return None
+
+        async def resume(again: Message) -> Message:
+            responses, by = again["params"].get("inputResponses"), member(meta, CLIENT)
+            await approvals.settle(self._approvals, approval, responses, approvals.user_of(by))
+            return await self._begin(partial(self._call_tool, may_ask=False), again)
+
+        result = await approvals.input_required(self._approvals, approval)
+        return None if result is None else self._rounds.ask(request, result, resume)
+
+    async def _read(self, exchange: Exchange) -> Message:
+        method, params = exchange.request["method"], exchange.request["params"]
+        names, key = READS[method]
+        forwarding = Forwarding(self._remote.connection, exchange)
+
+        async def function(**checked: Any) -> Any:
+            return await self._remote.attempt(tool, None, lambda: forwarding.send(checked, read))
+
+        def read(result: Message) -> Shaped:
+            need_final(result)
+            if not isinstance(result.get(key), dict if key == "completion" else list):
+                raise Garbled(f"the server sent a result whose `{key}` is malformed")
+            return Shaped(result, result[key])
+
+        tool, signature = self._reading(method, params)
+        binding = Binding(tool, signature, function, is_async=True, implied=True)
+        args = {name: params[name] for name in names if name in params}
+        outcome = await self._guard(Call(tool.name, args, binding=binding))
+        if outcome.status is Status.OK:
+            return {"result": replies.read_result(outcome, key, tool.max_output)}
+        if forwarding.error is not None and outcome._has_output:
+            return {"error": replies.server_error(forwarding.error, tool.max_output)}
+        said = str(forwarding.lost) if forwarding.lost and outcome._has_output else None
+        return {"error": replies.own_error(outcome, said)}
+
+    def _reading(self, method: str, params: Message) -> tuple[Tool, Signature]:
+        """A read as a tool that the agent's `resources` or `prompts` grant."""
+        agent, server = self._session.place.agent.name, self._remote.connection.name
+        of_prompt = method == "prompts/get" or member(params, "ref", "type") == "ref/prompt"
+        feature = "prompts" if of_prompt and method != "resources/read" else "resources"
+        where = self._policy.source.cite("agents", agent, feature)
+        tool = Tool(
+            f"{server}/{method}",
+            where,
+            "read",
+            _READ_TIMEOUT,
+            dict.fromkeys(READS[method][0], Argument(where)),
+            max_output=_READ_BYTES,
+            # It is the application that repeats these, and not a model in a loop.
+            poll=_A_YEAR,
+            result=Result(error_key=None),
+        )
+        if feature in self._granted:
+            return tool, OpenSignature()
+        message = f"{agent} may not read the {feature} of {server}"
+        remedy = f"to allow it, add {server} to agents.{agent}.{feature}"
+        return tool, Withheld(Status.DENIED, "unlisted_tool", message, where, remedy)

@@ -1,0 +1,53 @@
+"""Neither side is told of a feature that the proxy would refuse to carry."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from .._upstream.messages import CAPABILITIES, Message, member
+
+# Their own methods deliver content, which would go around the guard.
+_EXTENSIONS = ("io.modelcontextprotocol/tasks", "io.modelcontextprotocol/skills")
+# With sampling, a server could have the client's model read and write whatever it likes.
+_CLIENT_FEATURES = ("sampling", "tasks")
+
+
+def narrow_request(request: Message) -> None:
+    params = request.get("params")
+    if request["method"] == "initialize":
+        _remove(member(params, "capabilities"), _CLIENT_FEATURES)
+    _remove(member(params, "_meta", CAPABILITIES), _CLIENT_FEATURES)
+    if params:
+        # With no `tasks` capability, the specification has this ignored.
+        params.pop("task", None)
+
+
+def narrow_server(capabilities: Any, granted: Collection[str]) -> None:
+    withheld = {"resources", "prompts"}.difference(granted)
+    _remove(capabilities, {"tasks", *withheld, *(() if granted else ("completions",))})
+
+
+def narrow_subscription(request: Message, granted: Collection[str]) -> None:
+    wanted = member(request, "params", "notifications")
+    if "resources" not in granted:
+        _remove(wanted, ("resourcesListChanged", "resourceSubscriptions"))
+    if "prompts" not in granted:
+        _remove(wanted, ("promptsListChanged",))
+    _remove(wanted, ("taskIds",))
+
+
+def shows_forms(capabilities: Any) -> bool:
+    elicitation = member(capabilities, "elicitation")
+    # Before URL mode existed, an empty object meant forms.
+    return isinstance(elicitation, dict) and ("form" in elicitation or "url" not in elicitation)
+
+
+def _remove(holder: Any, names: Collection[str]) -> None:
+    if not isinstance(holder, dict):
+        return
+    for name in names:
+        holder.pop(name, None)
+    if isinstance(extensions := holder.get("extensions"), dict):
+        for name in _EXTENSIONS:
+            extensions.pop(name, None)

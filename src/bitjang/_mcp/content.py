@@ -1,0 +1,122 @@
+"""Sanitises and caps what a server sends, in a form that its client still accepts."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from .._core.output.cap import serialise
+from .._core.output.render import encode, fit
+from .._upstream.messages import Message, member
+from .._upstream.results import container_in
+
+# The images, sounds and blobs of one result, as base64. Each is whole, or left out.
+MAX_MEDIA_BYTES = 7_000_000
+_BASE64 = re.compile(r"[A-Za-z0-9+/=_\r\n-]*")
+# What describes a block, such as its annotations or its URI.
+_LABEL_BYTES = 4_000
+_LEAST_TEXT = 100
+
+
+def clean(value: Any, limit: int) -> Any:
+    return fit(encode(value), limit)[0]
+
+
+def text_block(text: str) -> Message:
+    return {"type": "text", "text": text}
+
+
+def size_of(value: Any) -> int:
+    return encode(value).size
+
+
+def fit_items(items: list[Any], limit: int, *, html: bool = False) -> tuple[list[Any], bool]:
+    """Content blocks, a resource's contents or a prompt's messages; and whether any was cut."""
+    media, cut = _take_media(items)
+    whole, too_long = fit(encode(items), limit)
+    if too_long or html:
+        whole, too_long = _share(items, limit, html)
+    for index, item in enumerate(whole):
+        if index in media and item is not None:
+            key, data = media[index]
+            _body(item)[key] = data
+    return [item for item in whole if item is not None], cut or too_long
+
+
+def _body(item: Any) -> Any:
+    """The object that holds an item's text or bytes."""
+    for key in ("content", "resource"):
+        if type(member(item, key)) is dict:
+            item = item[key]
+    return item
+
+
+def _take_media(items: list[Any]) -> tuple[dict[int, tuple[str, str]], bool]:
+    """Takes out the bytes that are kept, and puts a note in place of each item that is not."""
+    kept, room, cut = {}, MAX_MEDIA_BYTES, False
+    for index, item in enumerate(items):
+        body = _body(item)
+        key = "data" if member(body, "type") in ("image", "audio") else "blob"
+        if type(data := member(body, key)) is not str:
+            continue
+        if len(data) <= room and _BASE64.fullmatch(data):
+            kept[index], body[key] = (key, data), ""
+            room -= len(data)
+            continue
+        cut = True
+        note = f"[{len(data) * 3 // 4} bytes of binary data omitted]"
+        for name in (key, "mimeType"):
+            body.pop(name, None)
+        body.update(text_block(note) if key == "data" else {"text": note})
+    return kept, cut
+
+
+def _share(items: list[Any], limit: int, html: bool) -> tuple[list[Any], bool]:
+    """Items from both ends while each can have a share. One that is left out becomes None."""
+    fitted: list[Any] = [None] * len(items)
+    texts: list[tuple[int, str, Message]] = []
+    room, reserved, cut = limit - 2, 0, False
+    for turn in range(len(items)):
+        index = turn // 2 if turn % 2 == 0 else len(items) - 1 - turn // 2
+        text = member(_body(items[index]), "text")
+        if type(text) is str:
+            _body(items[index])["text"] = ""
+        label, spoilt = fit(encode(items[index]), _LABEL_BYTES)
+        if spoilt and member(items[index], "type") == "text":
+            label, spoilt, cut = text_block(""), False, True
+        size = 0 if type(text) is not str else size_of(text)
+        needs = size_of(label) + 1
+        least = min(size, max(_LEAST_TEXT, limit // 8))
+        if spoilt:
+            cut = True
+        elif needs + reserved + least > room:
+            cut = True
+            break
+        else:
+            fitted[index] = label
+            room, reserved = room - needs, reserved + least
+            if type(text) is str:
+                texts.append((size, text, _body(label)))
+    # The short ones first: what they do not need goes to the long ones.
+    texts.sort(key=lambda each: each[0])
+    for done, (_, text, body) in enumerate(texts):
+        body["text"], shortened = _fit_text(text, room // (len(texts) - done), html)
+        room -= size_of(body["text"])
+        cut |= shortened
+    return fitted, cut
+
+
+def _fit_text(text: str, limit: int, html: bool) -> tuple[str, bool]:
+    """Text that spells JSON still does, after it is cut."""
+    container = container_in(text)
+    if container is None or not html:
+        fitted, cut = fit(encode(text, html=html), max(limit, _LEAST_TEXT))
+        if container is None or not cut:
+            return fitted, cut
+    value, cut = fit(encode(container, html=html), max(limit, _LEAST_TEXT))
+    return serialise(value), cut
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

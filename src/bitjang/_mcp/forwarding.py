@@ -1,0 +1,62 @@
+"""Sends a checked call to the server, and relays the questions that the server asks about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .._core.attempt import Attempt
+from .._core.binding import Shaped
+from .._upstream.connection import Connection
+from .._upstream.messages import Garbled, Lost, Message, is_stateless, member
+from .._upstream.results import failed_attempt
+from .content import clean
+from .rounds import Exchange
+
+# What a server may ask of the client.
+SERVER_QUESTIONS = ("elicitation/create", "roots/list")
+MAX_QUESTION_BYTES = 100_000
+CONTINUATION = ("inputResponses", "requestState")
+_MAX_ROUNDS = 10
+
+
+class Forwarding:
+    """It keeps how the last attempt went wrong: the server's own `error`, or what was `lost`."""
+
+    def __init__(self, connection: Connection, exchange: Exchange) -> None:
+        self._connection, self._exchange = connection, exchange
+        self.error: Message | None = None
+        self.lost: Lost | None = None
+
+    async def send(self, checked: Message, read: Callable[[Message], Shaped]) -> Shaped | Attempt:
+        """`checked` replaces what the client sent; the rest of its request goes as it came."""
+        self.error = self.lost = None
+        try:
+            reply = await self._rounds(checked)
+            if "result" in reply:
+                return read(reply["result"])
+        except Lost as lost:
+            self.lost = lost
+            raise
+        self.error = reply["error"]
+        return failed_attempt(reply["error"])
+
+    async def _rounds(self, checked: Message) -> Message:
+        continuation: Message = {}
+        for _ in range(_MAX_ROUNDS):
+            request = self._exchange.request
+            params = {k: v for k, v in request["params"].items() if k not in CONTINUATION}
+            reply = await self._connection.request(
+                {**request, "params": params | checked | continuation}
+            )
+            result = reply.get("result", {})
+            if result.get("resultType") != "input_required" or not is_stateless(request):
+                return reply
+            state, questions = result.pop("requestState", None), result.get("inputRequests") or {}
+            if not isinstance(questions, dict) or any(
+                member(each, "method") not in SERVER_QUESTIONS for each in questions.values()
+            ):
+                raise Garbled("the server asked the client for something that is not relayed")
+            answers = await self._exchange.ask(clean(result, MAX_QUESTION_BYTES))
+            given = zip(CONTINUATION, (answers, state), strict=True)
+            continuation = {key: value for key, value in given if value is not None}
+        raise Garbled(f"the server asked for input more than {_MAX_ROUNDS} times")

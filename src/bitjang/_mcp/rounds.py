@@ -1,0 +1,102 @@
+"""Requests that take several rounds, as revision 2026-07-28 has them.
+
+A question goes to the client as an `input_required` result, and the client repeats the request with
+its answer and our `requestState`. That is a random name for state which never leaves this process,
+so it cannot be forged; it is good for one use, with the request that it was issued for.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Coroutine
+from time import monotonic
+from typing import Any, NamedTuple
+
+from .._upstream.messages import INVALID_PARAMS, Message, failure
+
+_MAX_OPEN = 1_000
+
+Resume = Callable[[Message], Awaitable[Message]]
+
+
+class _Open(NamedTuple):
+    about: list[Any]
+    expires: float
+    resume: Resume
+
+
+class Rounds:
+    def __init__(self, lasts: float) -> None:
+        self._lasts = lasts
+        self._open: dict[str, _Open] = {}
+
+    def ask(self, request: Message, result: Message, resume: Resume) -> Message:
+        """The reply that asks what `result` does. `resume` gets the repeated request."""
+        if len(self._open) >= _MAX_OPEN:
+            del self._open[next(iter(self._open))]
+        state = secrets.token_urlsafe(24)
+        self._open[state] = _Open(_about(request), monotonic() + self._lasts, resume)
+        return {"result": {**result, "resultType": "input_required", "requestState": state}}
+
+    async def resume(self, request: Message) -> Message:
+        state = request["params"]["requestState"]
+        found = self._open.pop(state, None) if isinstance(state, str) else None
+        if found is None or found.expires < monotonic() or found.about != _about(request):
+            why = "this requestState is unknown, used, expired, or for another request"
+            return failure(INVALID_PARAMS, why)
+        return await found.resume(request)
+
+
+def _about(request: Message) -> list[Any]:
+    params = request["params"]
+    return [request["method"], params.get("name"), params.get("uri"), params.get("arguments") or {}]
+
+
+class Exchange:
+    """One guarded call, kept open while its server puts questions to the client.
+
+    So the rounds are one call, with one record and one deadline; and a client cannot make the
+    server run a write again by sending a continuation twice.
+    """
+
+    def __init__(self, rounds: Rounds, request: Message) -> None:
+        self._rounds = rounds
+        # The latest round's.
+        self.request = request
+        self._question: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self._answered = asyncio.Event()
+
+    async def run(self, work: Coroutine[Any, Any, Message]) -> Message:
+        """The first reply: that of `work`, or a question that it asks."""
+        self._task = asyncio.get_running_loop().create_task(work)
+        return await self._next()
+
+    async def ask(self, result: Message) -> Any:
+        """For `work`: the client's `inputResponses`."""
+        self._answered.clear()
+        if self._question.done():  # An attempt that timed out has a question open.
+            self._question = asyncio.get_running_loop().create_future()
+        self._question.set_result(result)
+        await self._answered.wait()
+        return self.request["params"].get("inputResponses")
+
+    async def _next(self) -> Message:
+        question = self._question
+        try:
+            await asyncio.wait([self._task, question], return_when="FIRST_COMPLETED")
+        except asyncio.CancelledError:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+            raise
+        if self._task.done():
+            return self._task.result()
+
+        async def resume(request: Message) -> Message:
+            self.request = request
+            if self._question is question:
+                self._question = asyncio.get_running_loop().create_future()
+                self._answered.set()
+            return await self._next()
+
+        return self._rounds.ask(self.request, question.result(), resume)

@@ -1,0 +1,97 @@
+"""Keeps `structuredContent` valid against a tool's `outputSchema`, which clients enforce."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jsonschema_rs import validator_for
+
+from .._core.describe import follow
+from .._core.output.render import encode, fit
+
+# There is no value that the client would accept.
+NONE = object()
+_MAX_DEPTH = 8
+_MAX_REPAIRS = 8
+_EMPTY: dict[str, Any] = {"array": [], "boolean": False, "integer": 0, "number": 0, "null": None}
+
+
+def fit_structured(value: Any, schema: Any, limit: int, *, html: bool) -> tuple[Any, bool]:
+    """The value sanitised and capped, or `NONE`; and whether it was cut."""
+    fitted, cut = fit(encode(value, html=html), limit)
+    if schema is None or (not cut and fitted == value):
+        return fitted, cut
+    try:
+        return _repaired(fitted, validator_for(schema, offline=True)), cut
+    except ValueError:
+        return NONE, cut
+
+
+def _repaired(value: Any, validator: Any) -> Any:
+    """Takes out the notes of what was omitted, and the cut rows, that the schema does not allow."""
+    if not validator.is_valid(value):
+        _drop_notes(value)
+    for _ in range(_MAX_REPAIRS):
+        paths = [error.instance_path for error in validator.iter_errors(value)]
+        if not paths:
+            return value
+        rows = [row for path in paths if (row := _innermost_row(value, path))]
+        if not rows:
+            break
+        unique = {(id(items), index): (items, index) for items, index in rows}
+        for items, index in sorted(unique.values(), key=lambda row: -row[1]):
+            del items[index]
+    return NONE
+
+
+def _drop_notes(value: Any) -> None:
+    if isinstance(value, dict):
+        value.pop("...", None)
+        for item in value.values():
+            _drop_notes(item)
+    elif isinstance(value, list):
+        value[:] = [item for item in value if not _is_note(item)]
+        for item in value:
+            _drop_notes(item)
+
+
+def _is_note(item: Any) -> bool:
+    return isinstance(item, str) and item.startswith("[... ") and item.endswith(" omitted ...]")
+
+
+def _innermost_row(value: Any, path: list[Any]) -> tuple[list[Any], int] | None:
+    row = None
+    for step in path:
+        if isinstance(value, list):
+            row = value, int(step)
+        value = value[int(step) if isinstance(value, list) else str(step)]
+    return row
+
+
+def rehearsal(stated: Any, schema: Any, note: str) -> Any:
+    """For a dry run: the policy's `dry_run_result` if it fits, or a stand-in, or `NONE`."""
+    try:
+        validator = validator_for(schema, offline=True)
+        choices = [] if stated is None else [stated, {"result": stated}]
+        choices.append(_stand_in(schema, schema, note, 0))
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return NONE
+    return next((choice for choice in choices if validator.is_valid(choice)), NONE)
+
+
+def _stand_in(schema: Any, root: Any, note: str, depth: int) -> Any:
+    """The least that the schema requires. Its strings say that nothing was run."""
+    schema = follow(schema, root)
+    if depth > _MAX_DEPTH:
+        return None
+    if "const" in schema or "enum" in schema:
+        return schema["const"] if "const" in schema else schema["enum"][0]
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return _stand_in(choices[0], root, note, depth + 1)
+    kind = schema.get("type", "string")
+    kind = kind if isinstance(kind, str) else kind[0]
+    if kind == "object":
+        fields = schema.get("properties", {})
+        required = schema.get("required", ())
+        return {name: _stand_in(fields.get(name), root, note, depth + 1) for name in required}
+    return _EMPTY.get(kind, note)

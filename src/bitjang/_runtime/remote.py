@@ -1,0 +1,151 @@
+"""Joins a policy's `server:` tools to the MCP server that has them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from importlib.util import find_spec
+from time import monotonic
+from typing import Any
+
+from .._core.attempt import Attempt
+from .._core.binding import Signature
+from .._core.errors import Problem
+from .._core.outcome import Refusal, Status
+from .._core.output.sanitise import sanitise
+from .._core.policy import Policy, Server, Tool
+from .._core.rules.base import Protected
+from .._upstream import command
+from .._upstream.catalog import Catalog, pin_of
+from .._upstream.connection import Connection
+from .._upstream.link import Link, Listener, unset_variables
+from .._upstream.messages import Lost, Message, Unreachable
+from .python_signature import Mismatch
+from .schema_signature import OpenSignature, SchemaSignature
+
+# The least time that a server gets to list its tools.
+_LIST_TIMEOUT = 10.0
+NEEDS_SDK = "this needs the MCP SDK", "Install it with: pip install 'bitjang[mcp]'"
+
+
+class Withheld(OpenSignature):
+    """Stands for a tool that cannot be called now: each call of it is refused, and recorded."""
+
+    def __init__(
+        self, status: Status, cause: str, message: str, rule: str, remedy: str = ""
+    ) -> None:
+        self._parts = status, cause, message, rule, remedy
+        self.reason = Refusal(*self._parts).reason
+
+    def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        raise Refusal(*self._parts)
+
+
+def setup_problems(policy: Policy, server: Server, *, sdk: bool) -> list[Problem]:
+    keys, problems = ("servers", server.name), []
+    if (sdk or server.url) and find_spec("mcp") is None:
+        problems.append(policy.source.problem(keys, *NEEDS_SDK))
+    for key, values in (("env", server.env), ("headers", server.headers)):
+        if unset := unset_variables(values):
+            message = f"the environment does not set {', '.join(unset)}"
+            remedy = "Set it for Bitjang; in an MCP client, under `env` in Bitjang's entry."
+            problems.append(policy.source.problem((*keys, key), message, remedy))
+    return problems
+
+
+def connect(server: Server, folder: str, protected: Protected | None) -> tuple[Connection, Catalog]:
+    """Nothing is started yet. `protected` is for a server that has a sandbox."""
+    tools: dict[str, Message] = {}
+
+    def start(words: Sequence[str], **settings: Any) -> Any:
+        if server.sandbox is None:
+            return command.spawn(words, **settings)
+        from .._workers import launch
+
+        assert protected is not None
+        return launch(words, server.sandbox, protected, **settings)
+
+    def open_link(listener: Listener) -> Link:
+        if server.url is None:
+            return command.CommandLink(server, folder, start, listener)
+        from .._upstream.http import HttpLink
+
+        return HttpLink(server, tools, listener)
+
+    connection = Connection(server.name, open_link)
+    return connection, Catalog(connection, tools)
+
+
+class Remote:
+    """One server's tools. It lives on one event loop."""
+
+    def __init__(self, policy: Policy, server: Server, protected: Protected) -> None:
+        self._source = policy.source
+        self.connection, self.catalog = connect(server, policy.folder, protected)
+        self._known: dict[str, tuple[Message | None, Signature]] = {}
+
+    async def current(self, tool: Tool) -> Signature:
+        """The same object for as long as the server's entry for the tool stays the same."""
+        try:
+            seconds = max(tool.timeout, _LIST_TIMEOUT)
+            return self.signature(tool, await self.catalog.find(tool.remote_name or "", seconds))
+        except Lost as error:
+            message = f"the server that has {tool.name} is unavailable"
+            return Withheld(Status.ERROR, "unavailable", message, tool.where, str(error))
+
+    def signature(self, tool: Tool, listed: Message | None) -> Signature:
+        known = self._known.get(tool.name)
+        if known is None or (known[0] is not listed and known[0] != listed):
+            signature = self._read(tool, listed)
+        else:
+            signature = known[1]
+        self._known[tool.name] = listed, signature
+        return signature
+
+    def _read(self, tool: Tool, listed: Message | None) -> Signature:
+        if listed is None:
+            message = f"the server {tool.server} does not offer {tool.remote_name}"
+            remedy = "correct `name`, or remove the tool"
+            return Withheld(Status.ERROR, "unavailable", message, tool.where, remedy)
+        if tool.pin is not None and tool.pin != (pin := pin_of(listed)):
+            return Withheld(
+                Status.DENIED,
+                "rule",
+                f"the description or schema of {tool.name} has changed since it was pinned",
+                self._source.cite("tools", tool.name, "pin"),
+                f"read them with `bitjang init -o -`, and if they are sound write `pin: {pin}`",
+            )
+        schema, description = listed.get("inputSchema"), listed.get("description")
+        try:
+            if not isinstance(schema, Mapping):
+                raise TypeError("its input schema is not an object")
+            return SchemaSignature(schema, sanitise(description or ""), tool.args)
+        except Mismatch as mismatch:
+            why = " ".join(
+                f"{f'args.{name}: ' if name else ''}{message}. {remedy}".strip()
+                for name, message, remedy in mismatch.problems
+            )
+        except (TypeError, AttributeError, RecursionError) as error:
+            why = f"the server's entry for it is malformed: {error}"
+        message = f"the policy's entry for {tool.name} does not fit the server's tool"
+        return Withheld(Status.ERROR, "unavailable", message, tool.where, why)
+
+    async def attempt(
+        self, tool: Tool, checked_by: Signature | None, send: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        """One try, for a binding's function. A wait or a restart may have changed the tool."""
+        started = monotonic()
+        try:
+            if checked_by is not None and (now := await self.current(tool)) is not checked_by:
+                why = now.reason if isinstance(now, Withheld) else "the tool has just changed"
+                return Attempt("unstarted", detail=why)
+            return await send()
+        except Unreachable as error:
+            return Attempt("unstarted", detail=str(error))
+        except Lost as error:
+            return Attempt("passing", detail=str(error))
+        except asyncio.CancelledError:
+            # An earlier cancellation is the caller's own, and says nothing about the server.
+            if monotonic() - started > tool.timeout / 2:
+                self.connection.check()
+            raise

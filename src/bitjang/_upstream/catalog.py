@@ -1,0 +1,68 @@
+"""The tools that a server offers now, and the digest that pins one."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import math
+from hashlib import sha256
+from time import monotonic
+
+from .connection import Connection
+from .messages import Garbled, Lost, Message
+
+# A server need not announce a change, so its list is trusted for only so many seconds.
+_LASTS = 10.0
+_MAX_PAGES = 1_000
+
+
+def pin_of(listed: Message) -> str:
+    pinned = [listed.get(key) or None for key in ("description", "inputSchema", "outputSchema")]
+    return f"sha256:{sha256(json.dumps(pinned, sort_keys=True).encode()).hexdigest()[:32]}"
+
+
+def tools_in(page: Message) -> list[Message]:
+    """Raises `Garbled`. An entry that has no name is left out."""
+    tools = page.get("tools")
+    if not isinstance(tools, list):
+        raise Garbled("the server's list of tools is malformed")
+    return [each for each in tools if type(each) is dict and type(each.get("name")) is str]
+
+
+class Catalog:
+    def __init__(self, connection: Connection, tools: dict[str, Message]) -> None:
+        self._connection = connection
+        self.tools = tools
+        self._epoch, self._read_at = -1, -math.inf
+        self._reading = asyncio.Lock()
+
+    def _is_fresh(self) -> bool:
+        return self._epoch == self._connection.epoch and monotonic() - self._read_at < _LASTS
+
+    async def find(self, name: str, seconds: float) -> Message | None:
+        """The server's entry for a tool, once the server is ready for a call. Raises `Lost`."""
+        await self._connection.ready()
+        if not (self._is_fresh() and name in self.tools):
+            async with self._reading:
+                if not (self._is_fresh() and name in self.tools):
+                    await self.read(seconds)
+        return self.tools.get(name)
+
+    async def read(self, seconds: float) -> None:
+        connection = self._connection
+        await connection.ready()
+        epoch, params = connection.epoch, None
+        tools: dict[str, Message] = {}
+        for _ in range(_MAX_PAGES):
+            reply = await connection.request_within(seconds, connection.own("tools/list", params))
+            if "error" in reply:
+                why = reply["error"]["message"][:200]
+                raise Lost(f"the server {connection.name} did not list its tools: {why}")
+            tools |= {each["name"]: each for each in tools_in(reply["result"])}
+            if not (cursor := reply["result"].get("nextCursor")):
+                self.tools.clear()
+                self.tools.update(tools)
+                self._epoch, self._read_at = epoch, monotonic()
+                return
+            params = {"cursor": cursor}
+        raise Garbled(f"the server {connection.name} lists more than {_MAX_PAGES} pages of tools")

@@ -1,0 +1,98 @@
+"""A server that is a child process, spoken to over its standard input and output."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from .._core.policy import Server
+from .link import Listener, expanded
+from .messages import INVALID_REQUEST, MAX_MESSAGE_BYTES, Malformed, Message, log, parse, serialise
+from .pipes import LineReader, Writer
+
+# A server gets these, and what its entry names: the rest of our environment may hold secrets.
+_INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
+_PATIENCE = 0.7
+
+Spawn = Callable[..., "subprocess.Popen[bytes]"]
+
+
+def spawn(command: Sequence[str], **settings: Any) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(command, start_new_session=True, **settings)
+
+
+class CommandLink:
+    """`start` makes the process the leader of a group. Raises what that raises."""
+
+    def __init__(self, server: Server, folder: str, start: Spawn, listener: Listener) -> None:
+        self._name, self._listener = server.name, listener
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        (stdin, requests), (replies, stdout), (logs, stderr) = os.pipe(), os.pipe(), os.pipe()
+        try:
+            self._process = start(
+                server.command,
+                env=env | expanded(server.env),
+                cwd=folder,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+            )
+        except BaseException:
+            for ours in (requests, replies, logs):
+                os.close(ours)
+            raise
+        finally:
+            for theirs in (stdin, stdout, stderr):
+                os.close(theirs)
+        self._writer = Writer(requests, lambda: listener.ended("it stopped reading"))
+        self._reader = LineReader(replies, self._on_line, lambda: listener.ended("it exited"))
+        self._logs = LineReader(logs, self._on_log, lambda: None)
+
+    def send(self, message: Message) -> None:
+        self._writer.write(serialise(message))
+
+    def _on_line(self, line: bytes | None) -> None:
+        try:
+            if line is None:
+                raise Malformed(INVALID_REQUEST, f"it is over {MAX_MESSAGE_BYTES:,} bytes")
+            message = parse(line)
+        except Malformed as error:
+            if not error.attempted:  # Many servers print a banner, or a stray line.
+                self._on_log(line)
+            self._listener.malformed(error)
+        else:
+            self._listener.received(message)
+
+    def _on_log(self, line: bytes | None) -> None:
+        if line is not None:
+            log(f"{self._name}: {line[:2000].decode(errors='replace').rstrip()}")
+
+    async def close(self, *, gently: bool) -> None:
+        self._writer.close()
+        self._reader.close()
+        try:
+            if gently and not await self._exits():
+                self._signal(signal.SIGTERM)
+                await self._exits()
+        finally:
+            # Even after a clean exit, for whatever it left running.
+            self._signal(signal.SIGKILL)
+        await self._exits()
+        await asyncio.sleep(0.01)  # For its last words.
+        self._logs.close()
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
+
+    async def _exits(self) -> bool:
+        for _ in range(int(_PATIENCE * 100)):
+            if self._process.poll() is not None:
+                return True
+            await asyncio.sleep(0.01)
+        return False

@@ -1,0 +1,137 @@
+"""JSON-RPC messages as MCP uses them, kept as plain JSON so that unknown fields survive."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from .._core.printable import printable
+
+Message = dict[str, Any]
+
+MAX_MESSAGE_BYTES = 32_000_000
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+
+# From revision 2026-07-28 there is no handshake, and each request has these in its `_meta`.
+VERSION = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+CLIENT = "io.modelcontextprotocol/clientInfo"
+
+_MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
+
+
+class Malformed(Exception):
+    """`id` is the message's, if it has a usable one. `attempted`: it was meant as JSON-RPC."""
+
+    def __init__(self, code: int, why: str, id: Any = None, attempted: bool = True) -> None:
+        super().__init__(why)
+        self.code, self.id, self.attempted = code, id, attempted
+
+
+class Lost(Exception):
+    """A request was sent, and its answer will not come."""
+
+
+class Garbled(Lost):
+    """The other side broke the protocol."""
+
+
+class Unreachable(Lost):
+    """Nothing was sent."""
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError("a number is not finite")
+    return number
+
+
+# Not orjson, which would round an integer past 64 bits.
+from_json = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def serialise(message: Message) -> bytes:
+    return f"{_to_json(message)}\n".encode()
+
+
+def parse(line: bytes) -> Message:
+    """Raises `Malformed`."""
+    try:
+        message = from_json(line.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        why = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]
+        raise Malformed(PARSE_ERROR, f"not JSON: {why}", None, b'"jsonrpc"' in line) from None
+    if type(message) is not dict:
+        why = "a message must be one JSON object; batches are not supported"
+        raise Malformed(INVALID_REQUEST, why, None, b'"jsonrpc"' in line)
+    if fault := _fault(message):
+        id = message["id"] if is_id(message.get("id")) else None
+        raise Malformed(INVALID_REQUEST, fault, id, "jsonrpc" in message)
+    return message
+
+
+def _fault(message: Message) -> str | None:
+    if message.get("jsonrpc") != "2.0":
+        return '`jsonrpc` must be "2.0"'
+    if has_lookalike(message, _MEMBERS):
+        return "a member differs from one of JSON-RPC's only in letter case"
+    if ("method" in message) + ("result" in message) + ("error" in message) != 1:
+        return "a message has exactly one of `method`, `result` and `error`"
+    if "error" in message:
+        error = message["error"]
+        if type(member(error, "code")) is not int or type(member(error, "message")) is not str:
+            return "an error has an integer `code` and a string `message`"
+        if message.get("id") is None:
+            return None
+    if ("id" in message or "result" in message) and not is_id(message.get("id")):
+        return "`id` must be a string or an integer"
+    if "result" in message and type(message["result"]) is not dict:
+        return "`result` must be an object"
+    if "method" in message and type(message["method"]) is not str:
+        return "`method` must be a string"
+    if message.get("params") is not None and type(message["params"]) is not dict:
+        return "`params` must be an object"
+    return None
+
+
+def is_id(value: object) -> bool:
+    return type(value) is int or type(value) is str
+
+
+def has_lookalike(members: Message, known: Collection[str]) -> bool:
+    """Some decoders ignore case, and would read `Method` in place of the `method` we checked."""
+    return any(name not in known and name.casefold() in map(str.lower, known) for name in members)
+
+
+def member(value: Any, *path: str) -> Any:
+    """What stands at `path`, or None if anything on the way is not an object."""
+    for name in path:
+        value = value.get(name) if type(value) is dict else None
+    return value
+
+
+def is_stateless(request: Message) -> bool:
+    return member(request, "params", "_meta", VERSION) is not None
+
+
+def call(method: str, params: Message | None = None) -> Message:
+    """A notification, or a request that is yet to be given its id."""
+    return {"jsonrpc": "2.0", "method": method, **({"params": params} if params else {})}
+
+
+def failure(code: int, why: str) -> Message:
+    return {"error": {"code": code, "message": why}}
+
+
+def log(text: str) -> None:
+    print(printable(text[:2000]), file=sys.stderr, flush=True)

@@ -1,0 +1,105 @@
+"""One end of a JSON-RPC conversation: pairs requests with replies, and handles cancellation."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import Any
+
+from .messages import INTERNAL_ERROR, INVALID_REQUEST, Lost, Message, call, failure, is_id, log
+
+MAX_IN_FLIGHT = 1_000
+
+# It gives the reply's `result` or `error`; the id is filled in.
+Answer = Callable[[Message], Awaitable[Message]]
+Hear = Callable[[Message], None]
+
+
+class Peer:
+    """Requests go out under ids of our own, so those of two parties can never be confused."""
+
+    def __init__(self, send: Callable[[Message], None], answer: Answer, hear: Hear) -> None:
+        self.send, self._answer, self._hear = send, answer, hear
+        self._prefix, self._numbers = os.urandom(4).hex(), count(1)
+        # Each with its method.
+        self.sent: dict[Any, tuple[str, asyncio.Future[Message]]] = {}
+        self.received: dict[Any, tuple[str, asyncio.Task[None]]] = {}
+
+    async def request(self, message: Message, id: Any = None) -> Message:
+        """The reply. Raises `Lost`. If this is cancelled, the other side is told."""
+        if id is None:
+            id = f"{self._prefix}-{next(self._numbers)}"
+        reply: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self.sent[id] = message["method"], reply
+        try:
+            self.send({**message, "id": id})
+            return await reply
+        except asyncio.CancelledError:
+            if reply.cancelled() and message["method"] not in ("initialize", "server/discover"):
+                self.send(call("notifications/cancelled", {"requestId": id}))
+            raise
+        finally:
+            del self.sent[id]
+
+    def receive(self, message: Message) -> None:
+        method = message.get("method")
+        if method is None:
+            _, reply = self.sent.get(message.get("id"), (None, None))
+            if reply is not None and not reply.done():
+                reply.set_result(message)
+        elif "id" in message:
+            self._begin(message)
+        elif method != "notifications/cancelled" or not self._cancel(message):
+            try:
+                self._hear(message)
+            except Exception as error:
+                log(f"bitjang: dropped a notification: {error!r}")
+
+    def fail(self, error: Lost, id: Any = None) -> None:
+        """Ends the request with this id, or all of them."""
+        for each, (_, reply) in self.sent.items():
+            if id in (None, each) and not reply.done():
+                reply.set_exception(error)
+
+    def abandon(self) -> list[asyncio.Task[None]]:
+        """Cancels the work on every request that was received."""
+        tasks = [task for _, task in self.received.values()]
+        for task in tasks:
+            task.cancel()
+        return tasks
+
+    def refuse(self, id: Any, code: int, why: str) -> None:
+        self.send({"jsonrpc": "2.0", "id": id, **failure(code, why)})
+
+    def _begin(self, request: Message) -> None:
+        id = request["id"]
+        if id in self.received:
+            # Under that id, the error would be taken for the answer to the first request.
+            self.refuse(None, INVALID_REQUEST, f"the id {str(id)[:100]} is already in use")
+        elif len(self.received) >= MAX_IN_FLIGHT:
+            self.refuse(id, INVALID_REQUEST, f"{MAX_IN_FLIGHT} requests are already in flight")
+        else:
+            task = asyncio.get_running_loop().create_task(self._reply(request))
+            self.received[id] = request["method"], task
+            task.add_done_callback(lambda _: self.received.pop(id))
+
+    async def _reply(self, request: Message) -> None:
+        id = request["id"]
+        try:
+            self.send({"jsonrpc": "2.0", **await self._answer(request), "id": id})
+        except Lost as error:
+            self.refuse(id, INTERNAL_ERROR, str(error))
+        except Exception as error:
+            log(f"bitjang: {request['method']} failed: {error!r}")
+            self.refuse(id, INTERNAL_ERROR, f"the message cannot be used ({type(error).__name__})")
+
+    def _cancel(self, notification: Message) -> bool:
+        id = (notification.get("params") or {}).get("requestId")
+        if not is_id(id) or id not in self.received:
+            return False
+        task = self.received[id][1]
+        # Once it has begun, so that even a call which is cancelled at once gets its record.
+        task.get_loop().call_soon(task.cancel)
+        return True

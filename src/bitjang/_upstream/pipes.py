@@ -1,0 +1,113 @@
+"""Lines over file descriptors. Unlike asyncio's pipes, these also take a redirected file."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+
+from .messages import MAX_MESSAGE_BYTES
+
+_CHUNK = 1 << 16
+_MAX_BACKLOG = 4 * MAX_MESSAGE_BYTES
+
+
+class LineReader:
+    """Calls `on_line` with each line that is not blank, or with None for one that is too long."""
+
+    def __init__(
+        self, fd: int, on_line: Callable[[bytes | None], None], on_end: Callable[[], None]
+    ) -> None:
+        self._fd, self._on_line, self._on_end = fd, on_line, on_end
+        self._loop = asyncio.get_running_loop()
+        self._partial = bytearray()
+        self._skipping = self._closed = False
+        try:
+            self._loop.add_reader(fd, self._read)
+        except OSError:  # A file cannot be waited for, and is always ready.
+            self._loop.call_soon(self._read_file)
+
+    def _read_file(self) -> None:
+        if not self._closed:
+            self._read()
+            self._loop.call_soon(self._read_file)
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._fd, _CHUNK)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        *ends, rest = (data or b"\n").split(b"\n")
+        for end in ends:
+            self._add(end)
+            line, self._skipping = bytes(self._partial), False
+            self._partial.clear()
+            if line and not line.isspace() and not self._closed:
+                self._on_line(line)
+        self._add(rest)
+        if not data and not self._closed:
+            self.close()
+            self._on_end()
+
+    def _add(self, piece: bytes) -> None:
+        if not self._skipping:
+            self._partial += piece
+            if len(self._partial) > MAX_MESSAGE_BYTES:
+                self._partial.clear()
+                self._skipping = True
+                self._on_line(None)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._loop.remove_reader(self._fd)
+            os.close(self._fd)
+
+
+class Writer:
+    """Never blocks. Calls `on_end` if the reader has gone, or has fallen too far behind."""
+
+    def __init__(self, fd: int, on_end: Callable[[], None]) -> None:
+        self._fd, self._on_end = fd, on_end
+        self._loop = asyncio.get_running_loop()
+        self._closed = self._waiting = False
+        self.backlog = bytearray()
+        os.set_blocking(fd, False)
+
+    def write(self, data: bytes) -> None:
+        if self._closed:
+            return
+        self.backlog += data
+        if len(self.backlog) > _MAX_BACKLOG:
+            self._end()
+        elif not self._waiting:
+            self._flush()
+
+    def _flush(self) -> None:
+        try:
+            del self.backlog[: os.write(self._fd, self.backlog)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._end()
+            return
+        if self.backlog and not self._waiting:
+            self._loop.add_writer(self._fd, self._flush)
+        elif self._waiting and not self.backlog:
+            self._loop.remove_writer(self._fd)
+        self._waiting = bool(self.backlog)
+
+    def _end(self) -> None:
+        self.close()
+        self._loop.call_soon(self._on_end)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self.backlog.clear()
+            self._loop.remove_writer(self._fd)
+            # A terminal's flag is shared with the shell.
+            os.set_blocking(self._fd, True)
+            os.close(self._fd)

@@ -1,0 +1,92 @@
+"""The official SDK's client on top of a `Connection`, for callers that bring no client."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import anyio
+from mcp import Client, MCPError
+from mcp.shared.message import SessionMessage
+from mcp_types import Implementation, jsonrpc_message_adapter
+
+from .. import __version__
+from .connection import START_TIMEOUT, Connection
+from .messages import Garbled, Message, Unreachable
+from .peer import Peer
+
+
+class SdkClient:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._client = Client(
+            self._transport(),
+            client_info=Implementation(name="bitjang", version=__version__),
+            validate_tool_results=False,
+            cache=None,
+        )
+        self._closing = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        """Agrees on a revision with the server. Raises `Unreachable`."""
+        started = asyncio.get_running_loop().create_future()
+
+        async def hold() -> None:
+            # The SDK's client has to be entered and left by one task.
+            async with self._client:
+                started.set_result(None)
+                await self._closing.wait()
+
+        self._task = task = asyncio.create_task(hold())
+        await asyncio.wait([started, task], timeout=START_TIMEOUT, return_when="FIRST_COMPLETED")
+        if started.done():
+            return
+        error = task.exception() if task.done() else f"no answer within {START_TIMEOUT:g} s"
+        task.cancel()
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise Unreachable(f"cannot connect to {self._connection.name}: {str(error)[:300]}")
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Message:
+        """The reply, as JSON. Raises `Lost`."""
+        try:
+            result = await self._client.call_tool(name, arguments)
+        except MCPError as error:
+            return {"error": {"code": error.code, "message": error.message}}
+        except (ValueError, RuntimeError) as error:
+            raise Garbled(f"the server's result cannot be used: {str(error)[:300]}") from None
+        return {"result": result.model_dump(by_alias=True, mode="json", exclude_unset=True)}
+
+    async def close(self) -> None:
+        self._closing.set()
+        if self._task is not None:
+            await asyncio.gather(self._task, return_exceptions=True)
+
+    @asynccontextmanager
+    async def _transport(self) -> AsyncIterator[Any]:
+        to_client, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
+        outgoing, from_client = anyio.create_memory_object_stream[SessionMessage](math.inf)
+
+        def send(message: Message) -> None:
+            to_client.send_nowait(SessionMessage(jsonrpc_message_adapter.validate_python(message)))
+
+        async def pump() -> None:
+            async for item in from_client:
+                peer.receive(
+                    item.message.model_dump(by_alias=True, mode="json", exclude_unset=True)
+                )
+
+        connection = self._connection
+        peer = Peer(send, connection.request, connection.notify)
+        connection.answer = peer.request
+        pumping = asyncio.create_task(pump())
+        with to_client, incoming, outgoing, from_client:
+            try:
+                yield incoming, outgoing
+            finally:
+                pumping.cancel()
+                peer.abandon()
