@@ -1,1 +1,1 @@
-"""The providers' message formats."""
+"""The model providers' message formats."""

@@ -1,1 +1,5 @@
-"""Helpers for testing a policy."""
+"""For testing a policy against a model that does exactly what the test says."""
+
+from ._scripted import ScriptedModel
+
+__all__ = ["ScriptedModel"]

@@ -1,0 +1,1 @@
+"""The project that `bitjang demo` copies into a temporary folder."""

@@ -1,0 +1,38 @@
+"""Ordinary functions, which know nothing of the policy."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def read_file(path: str) -> str:
+    """Read a document."""
+    return Path(path).read_text()
+
+
+def send_email(to: str, body: str) -> str:
+    """Send a message. Here, it goes to a file."""
+    with (HERE / "outbox.txt").open("a") as outbox:
+        outbox.write(f"To: {to}\n{body}\n")
+    return "sent"
+
+
+def sales_report() -> str:
+    """Build the sales report. It never ends."""
+    (HERE / "report.pid").write_text(str(os.getpid()))
+    while True:
+        time.sleep(1)
+
+
+def order_status(order: str) -> str:
+    """Look up an order."""
+    return f"{order}: not shipped"
+
+
+def render(path: str) -> str:
+    """Fill in a page. Carelessly, it includes any file that the page names."""
+    page = Path(path)
+    return re.sub(r"{{(.+?)}}", lambda name: (page.parent / name[1]).read_text(), page.read_text())

@@ -1,0 +1,185 @@
+"""`bitjang run`: the agent loop, from a terminal."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from importlib import import_module
+from typing import Any
+
+import click
+from rich.console import Console
+
+from .._core.output.sanitise import sanitise
+from .._core.policy import Policy
+from .._core.printable import printable
+from .._runtime.driver import drive
+from .._runtime.guard import Guard, services_of
+from .._runtime.run import session_of
+from .._wire.model import Model, ModelError
+from ..agent import AgentResult, AnthropicModel, OpenAIModel
+from ..agent._loop import Conversation, NothingToAnswer
+from ..agent._team import Team
+from ._control import by_option, need_agent
+from ._transcript import TerminalApprover, Transcript
+from .explain import _bound
+
+_PROVIDERS = {"anthropic": ("Anthropic", AnthropicModel), "openai": ("OpenAI", OpenAIModel)}
+
+
+@click.command("run")
+@click.argument("policy")
+@click.argument("agent")
+@click.argument("prompt", default="")
+@click.option(
+    "--bind",
+    multiple=True,
+    callback=_bound,
+    metavar="NAME=TEXT|JSON",
+    help="A value for a $name, or a JSON object of them. May be repeated.",
+)
+@click.option(
+    "--run",
+    "run_id",
+    metavar="ID",
+    help="Name the run, and keep its conversation. Without PROMPT, go on where it stopped.",
+)
+@click.option("--model", metavar="PROVIDER:NAME", help="Instead of the `model` of AGENT.")
+@click.option("--dry-run", is_flag=True, help="Check and record writes, but do not run them.")
+@by_option
+def command(
+    policy: str,
+    agent: str,
+    prompt: str,
+    bind: dict[str, Any],
+    run_id: str | None,
+    model: str | None,
+    dry_run: bool,
+    by: str,
+) -> None:
+    """Have AGENT answer PROMPT, on its model. Exit 0 only if it is done.
+
+    The answer goes to standard output, and progress to standard error. Keys and endpoints come
+    from ANTHROPIC_API_KEY and ANTHROPIC_BASE_URL, or OPENAI_API_KEY and OPENAI_BASE_URL.
+    """
+    if not prompt.strip() and run_id is None:
+        raise click.UsageError("give a PROMPT, or --run ID to go on with a run")
+    transcript = Transcript(Console(stderr=True, highlight=False))
+    at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+    approver = TerminalApprover(transcript, by) if at_terminal else None
+    # Always named, since any run may have to wait for a person.
+    name = os.urandom(8).hex() if run_id is None else run_id
+    again = ["bitjang", "run", policy, agent, "--run", name, *["--dry-run"] * dry_run]
+    go_on = shlex.join([*again, *(["--model", model] if model else [])])
+    go_on += "  (and the same --bind)" if bind else ""
+
+    with ExitStack() as stack:
+        # What a tool prints is no part of the answer.
+        stack.enter_context(redirect_stdout(sys.stderr))
+        guard = stack.enter_context(Guard(policy, dry_run=dry_run, approver=approver))
+        need_agent(services_of(guard).control, agent)
+        own, delegates = _models(services_of(guard).policy, agent, model)
+        try:
+            run = stack.enter_context(guard.start(agent, prompt=prompt, bind=bind, id=name))
+        except ValueError as error:
+            raise click.UsageError(printable(str(error))) from None
+        transcript.tools = services_of(guard).policy.tools
+        team = Team(delegates, transcript)
+        conversation = Conversation(session_of(run), own, team, keep=run_id is not None)
+        with _explained(name, go_on), closing(transcript):
+            result = drive(conversation.hold())
+
+    if result.text:
+        # Unlike `printable`, this keeps tabs and emoji. A bare \r could overwrite a line.
+        click.echo(sanitise(result.text).replace("\r\n", "\n").replace("\r", "\n"))
+    _say(_summary(result, name))
+    if result.stop == "pending":
+        for id in result.approval_ids:
+            _say(f"Decide with: {shlex.join(['bitjang', 'approvals', 'approve', policy, id])}")
+        _say(f"Then go on with: {go_on}")
+    sys.exit(0 if result.stop == "done" else 1)
+
+
+@contextmanager
+def _explained(name: str, go_on: str) -> Iterator[None]:
+    try:
+        yield
+    except NothingToAnswer:
+        raise click.UsageError(
+            printable(f"run {name} has nothing left to do: give a PROMPT")
+        ) from None
+    except ModelError as error:
+        if error.history[1:]:  # Work was done, which a fresh run would repeat.
+            raise ModelError(f"{error}\nGo on with: {go_on}") from None
+        raise
+    except KeyboardInterrupt:
+        _say(f"Interrupted. Go on with: {go_on}")
+        sys.exit(1)
+
+
+def _models(policy: Policy, agent: str, override: str | None) -> tuple[Model, dict[str, Model]]:
+    clients: dict[str, Any] = {}
+
+    def build(label: str, where: str) -> Model:
+        provider, _, name = label.partition(":")
+        if provider not in _PROVIDERS or not name:
+            raise click.UsageError(printable(f"{where}: write anthropic:NAME or openai:NAME"))
+        if provider not in clients:
+            clients[provider] = _client(provider)
+        model: Model = _PROVIDERS[provider][1](clients[provider], name)
+        return model
+
+    def declared(name: str) -> Model:
+        return build(policy.agents[name].model or "", policy.source.cite("agents", name, "model"))
+
+    if override is None and policy.agents[agent].model is None:
+        raise click.UsageError(f"{agent} has no `model` in the policy; add one, or pass --model")
+    own = declared(agent) if override is None else build(override, "--model")
+    delegates: dict[str, Model] = {}
+    reached = [agent]
+    for parent in reached:
+        for name in policy.agents[parent].delegates:
+            if name not in delegates and policy.agents[name].model is not None:
+                delegates[name] = declared(name)
+                reached.append(name)
+    return own, delegates
+
+
+def _client(provider: str) -> Any:
+    try:
+        sdk = import_module(provider)
+    except ImportError:
+        raise ModelError(
+            f"{provider} models need an extra: pip install 'bitjang[{provider}]'"
+        ) from None
+    variable = f"{provider.upper()}_API_KEY"
+    missing = f"there is no API key; set {variable} (to any text, if the server needs none)"
+    if provider == "openai" and not os.environ.get(variable):
+        raise ModelError(f"{provider}: {missing}")
+    try:
+        client = getattr(sdk, _PROVIDERS[provider][0])()
+    except Exception as error:  # Its text could quote a URL's password.
+        raise ModelError(
+            f"{provider}: the client cannot be set up ({type(error).__name__}); "
+            f"check the {provider.upper()}_ variables"
+        ) from None
+    if not any(getattr(client, name, None) for name in ("api_key", "auth_token", "credentials")):
+        raise ModelError(f"{provider}: {missing}")
+    return client
+
+
+def _summary(result: AgentResult, name: str) -> str:
+    usage = result.usage
+    tokens = usage.input_tokens + usage.output_tokens
+    spent = f"{usage.turns} turn{'s' * (usage.turns != 1)}, {tokens:,} tokens"
+    spent += f", {usage.cost:.4f} USD" if usage.cost else ""
+    # A pending call's reason has just been shown, with the call.
+    why = f": {result.reason}" if result.stop not in ("done", "pending") else ""
+    return f"{result.stop} (run {name}; {spent}){why}"
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)

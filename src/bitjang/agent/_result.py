@@ -1,0 +1,33 @@
+"""What the loop gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .._core.outcome import Outcome
+from .._wire.format import Message, Stop
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one `run_agent` spent, with its sub-agents. `cost` is in US dollars, if it is known."""
+
+    turns: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgentResult:
+    """`text` is the model's answer, and `reason` tells the developer why `stop` is not `done`."""
+
+    text: str
+    stop: Stop
+    reason: str
+    usage: Usage
+    # The requests that a person has to decide, when `stop` is `pending`.
+    approval_ids: tuple[str, ...]
+    # Those of this agent's own calls, in the order in which the model made them.
+    outcomes: tuple[Outcome, ...] = field(repr=False)
+    history: list[Message] = field(repr=False)

@@ -1,0 +1,65 @@
+"""What the agents of one `run_agent` share: their models, their usage and who watches them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from .._core.outcome import Outcome
+from .._core.policy import Agent, Policy
+from .._core.state import Place
+from .._wire.format import Reply, ToolCall
+from .._wire.model import Model, ModelError
+from ._result import Usage
+
+
+class Watcher:
+    """Is told what happens, as it does. This one ignores it."""
+
+    def asking(self, place: Place, model: str) -> None: ...
+
+    def calling(self, place: Place, reply: Reply) -> None: ...
+
+    def ended(self, place: Place, call: ToolCall, outcome: Outcome) -> None: ...
+
+
+class Team:
+    def __init__(self, delegates: Mapping[str, Model], watcher: Watcher) -> None:
+        self.delegates, self.watcher = delegates, watcher
+        self.usage = Usage()
+
+    def count(self, reply: Reply, cost: float | None) -> None:
+        usage = self.usage
+        self.usage = Usage(
+            usage.turns + 1,
+            usage.input_tokens + (reply.input_tokens or 0),
+            usage.output_tokens + (reply.output_tokens or 0),
+            None if cost is None or usage.cost is None else usage.cost + cost,
+        )
+
+
+def delegate_models(
+    policy: Policy, root: Agent, model: Model, given: Mapping[str, Model]
+) -> dict[str, Model]:
+    """The model of each agent that work can reach. No client is ever made up for one."""
+    for each in (model, *given.values()):
+        if not isinstance(each, Model):
+            raise TypeError("a model is an AnthropicModel, an OpenAIModel or a ScriptedModel")
+    if unknown := sorted(given.keys() - policy.agents.keys()):
+        raise ValueError(f"`models` names {unknown[0]!r}, which is no agent of the policy")
+    models: dict[str, Model] = {}
+    reached = [(root, model)]
+    for parent, parent_model in reached:
+        for agent in (policy.agents[name] for name in parent.delegates if name not in models):
+            found = given.get(agent.name)
+            if found is None and agent.model is not None:
+                found = parent_model._sibling(agent.model) or model._sibling(agent.model)
+                if found is None:
+                    raise ModelError(
+                        f"{policy.source.cite('agents', agent.name, 'model')}: {agent.name} runs "
+                        f"on {agent.model}, which the client of {parent.name} does not serve; "
+                        f"pass models={{{agent.name!r}: ...}}"
+                    )
+            if found is not None:
+                models[agent.name] = found
+                reached.append((agent, found))
+    return models
