@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from importlib import import_module
 
@@ -45,3 +46,5 @@ def main() -> None:
     Exit 0: fine. Exit 1: refused, failed or found something. Exit 2: wrong usage, or a policy
     that does not load.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -9,24 +9,27 @@ from typing import Any, cast
 
 from .._core import lifecycle
 from .._core.arguments import plain
-from .._core.binding import Call
+from .._core.binding import Binding, Call
 from .._core.errors import Problem
 from .._core.life import Life
 from .._core.outcome import Decision, Verdict
 from .._core.policy import Policy, Tool
-from .._core.rules.base import Context
+from .._core.rules.base import Context, Protected
 from .._core.state import Place, Tree
 from .._core.world import World
 from .._policyfile import load
 from .resolve import resolve
 from .services import PolicySource
-from .toolbox import Toolbox
+from .toolbox import Function, Toolbox
 
 
 class Inspector:
     """A tool with no function is judged by its rules alone. Raises `PolicyError`."""
 
     clock = staticmethod(time.monotonic)
+    bindings: Mapping[str, Binding]
+    functions: Mapping[str, Function]
+    protected: Protected
 
     def __init__(self, policy: PolicySource, *, import_functions: bool = True) -> None:
         def bind(loaded: Policy) -> Iterable[Problem]:
