@@ -1,4 +1,5 @@
 import sys
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,7 +42,13 @@ def test_a_frozen_server_fails_every_caller(connect, postgres_server, postgres_u
     with ThreadPoolExecutor(12) as pool, postgres_server.frozen():
         calls = [pool.submit(get, store, "a", "n") for _ in range(12)]
         errors = [call.exception(timeout=30) for call in calls]
-    assert {type(error) for error in errors} == {Unavailable}
+        # Later callers share one attempt to connect.
+        for _ in range(2):
+            with pytest.raises(Unavailable, match="did not answer"):
+                get(store, "a", "n")
+        [probe] = [each for each in threading.enumerate() if each.name == "bitjang-reconnect"]
+    probe.join()
+    assert all(isinstance(error, Unavailable) for error in errors)
     assert any("did not answer" in str(error) for error in errors)
     assert get(store, "a", "n") == 1
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import datetime
 
 import click
 
@@ -12,6 +12,7 @@ from .._audit import read
 from .._core.printable import printable
 from .._review.replay import Judgement, replay
 from .._runtime.inspection import Inspector
+from .review import _since
 
 
 @click.command("replay")
@@ -19,7 +20,7 @@ from .._runtime.inspection import Inspector
 @click.option(
     "--audit", "trails", metavar="FILE", multiple=True, help="Read this trail, not the policy's."
 )
-@click.option("--since", type=click.DateTime(), metavar="DATE", help="From this time on, in UTC.")
+@click.option("--since", metavar="WHEN", callback=_since, help="7d, 12h or a date.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a call that cannot be judged, too.")
 def command(policy: str, trails: tuple[str, ...], since: datetime | None, strict: bool) -> None:
     """List the recorded calls that POLICY would decide otherwise, and exit 1 if there are any.
@@ -35,7 +36,7 @@ def command(policy: str, trails: tuple[str, ...], since: datetime | None, strict
 
     records = read(
         trails or [inspector.policy.audit],
-        since=since and since.replace(tzinfo=UTC),
+        since=since,
         damaged=damaged,
     )
     for judgement in replay(inspector, records):

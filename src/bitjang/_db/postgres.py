@@ -6,8 +6,7 @@ import hashlib
 import os
 import re
 import threading
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
@@ -18,12 +17,14 @@ from psycopg.conninfo import conninfo_to_dict
 from .._core.errors import Unavailable
 from . import migrations
 from .base import PATIENCE, Row, Schema
+from .gate import Gate
 
 _WRITERS = 8
 _READERS = 2
 _TABLE_EXISTS = "SELECT 1 WHERE to_regclass(?) IS NOT NULL"
 # The server's own timeouts come first, since they say more. This one is for a frozen server.
 _SILENCE = PATIENCE + 1
+_PROBE_WAIT = 0.5
 # The URL may set any of these itself.
 _DEFAULTS: dict[str, Any] = {
     "connect_timeout": int(PATIENCE),
@@ -39,6 +40,10 @@ _SETTINGS = f"""
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'
 """
+
+
+class _Silence(Unavailable):
+    """The server neither answered nor refused."""
 
 
 class Postgres:
@@ -79,11 +84,13 @@ class Postgres:
         # After a fork, the parent's pools stay as they are: the sockets are still the parent's.
         key = (os.getpid(), size)
         pool = self._pools.get(key) or self._pools.setdefault(key, _Pool(size))
-        if not pool.enter():
+        if pool.silence:
+            pool.wait_for_server(self._connect)
+        if not pool.gate.enter():
             raise Unavailable(
                 f"{self._label} cannot be used: every connection stayed busy for {PATIENCE:g}s"
             )
-        session = None
+        session, served = None, False
         try:
             if session := pool.take():
                 try:
@@ -97,8 +104,14 @@ class Postgres:
                 session = self._connect()
                 rows = session.query(sql, params)
             yield session, rows
+            served = True
+        except _Silence as silence:
+            pool.silence = silence
+            raise
         finally:
-            pool.leave(session)
+            if session:
+                pool.keep(session)
+            pool.gate.leave(served=served)
 
     def _connect(self) -> _Session:
         try:
@@ -120,20 +133,34 @@ class Postgres:
 
 class _Pool:
     def __init__(self, size: int) -> None:
-        self._places = threading.Semaphore(size)
-        # Without it, a thread that has just left would get back in ahead of those that wait.
-        self._turnstile = threading.Lock()
+        self.gate = Gate(size)
+        self._size = size
         self._idle: list[_Session] = []
         self._closed = False
+        # The last failure, while the server is silent.
+        self.silence: _Silence | None = None
+        self._probe: threading.Thread | None = None
 
-    def enter(self) -> bool:
-        deadline = time.monotonic() + PATIENCE
-        if not self._turnstile.acquire(timeout=PATIENCE):
-            return False
-        try:
-            return self._places.acquire(timeout=max(0, deadline - time.monotonic()))
-        finally:
-            self._turnstile.release()
+    def wait_for_server(self, connect: Callable[[], _Session]) -> None:
+        """Spares each call a whole timeout: they share one attempt to connect, and wait briefly."""
+
+        def probe() -> None:
+            try:
+                self.keep(connect())
+            except _Silence:
+                return
+            except Unavailable:
+                pass  # Quick, so each call can find it out for itself.
+            self.silence = None
+
+        thread = self._probe
+        if thread is None or not thread.is_alive():
+            thread = threading.Thread(target=probe, name="bitjang-reconnect", daemon=True)
+            thread.start()
+            self._probe = thread
+        thread.join(_PROBE_WAIT)
+        if silence := self.silence:
+            raise Unavailable(str(silence))
 
     def take(self) -> _Session | None:
         try:
@@ -141,12 +168,11 @@ class _Pool:
         except IndexError:
             return None
 
-    def leave(self, session: _Session | None) -> None:
-        if session and session.reusable and not self._closed:
+    def keep(self, session: _Session) -> None:
+        if session.reusable and not self._closed and len(self._idle) < self._size:
             self._idle.append(session)
-        elif session:
+        else:
             session.close()
-        self._places.release()
 
     def close(self) -> None:
         self._closed = True
@@ -226,9 +252,9 @@ def _parse(url: str, component: str) -> dict[str, Any]:
 
 
 def _failure(label: str, error: Exception) -> Unavailable:
-    if isinstance(error, psycopg.errors._WaitTimeout):
-        cause = f"the server did not answer for {_SILENCE:g}s"
-    elif isinstance(error, psycopg.errors.LockNotAvailable):
+    if isinstance(error, psycopg.errors._WaitTimeout | psycopg.errors.ConnectionTimeout):
+        return _Silence(f"{label} cannot be used: the server did not answer in time")
+    if isinstance(error, psycopg.errors.LockNotAvailable):
         cause = f"what the call needs stayed locked by another transaction for {PATIENCE:g}s"
     else:
         # Later lines hold hints, and may quote a row.

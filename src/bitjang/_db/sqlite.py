@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from .._core.errors import Unavailable
 from . import migrations
 from .base import PATIENCE, Row, Schema
+from .gate import Gate
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ class SQLite:
     def __init__(self, path: str, schema: Schema) -> None:
         self._path = os.path.realpath(path)
         self._schema = schema
-        # Whoever takes both locks takes the writer's first.
+        # Whoever needs both takes the writer's first.
         self._writer = _Slot()
         self._reader = _Slot()
         # The files that the connections have open, as (database, log, index).
@@ -75,7 +76,8 @@ class SQLite:
                 raise
 
     def close(self) -> None:
-        with self._writer.lock, self._reader.lock:
+        # A connection that is stuck is closed when it is collected.
+        with suppress(Unavailable), self._turn(self._writer), self._turn(self._reader):
             self._disconnect()
 
     def _disconnect(self) -> None:
@@ -85,12 +87,14 @@ class SQLite:
 
     @contextmanager
     def _turn(self, slot: _Slot) -> Iterator[None]:
-        if not slot.lock.acquire(timeout=PATIENCE):
+        if not slot.gate.enter():
             raise self._failure(_LOCKED)
+        served = False
         try:
             yield
+            served = True
         finally:
-            slot.lock.release()
+            slot.gate.leave(served=served)
 
     def _absent(self) -> bool:
         """A file that cannot be looked at is not absent: it may hold a kill switch."""
@@ -188,7 +192,7 @@ class SQLite:
 
 class _Slot:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.gate = Gate(1)
         self.connection: sqlite3.Connection | None = None
 
     def close(self) -> None:
@@ -293,25 +297,33 @@ def _inode(path: str) -> int | None:
 # locks without the locks, and even its new connections would trust that record.
 _databases: weakref.WeakSet[SQLite] = weakref.WeakSet()
 _forking = threading.Lock()
-_held: list[threading.Lock] = []
+_held: list[_Slot] = []
 
 
 def _before_fork() -> None:
     _forking.acquire()
     for database in list(_databases):
         for slot in (database._writer, database._reader):
-            # A lock that cannot be had stays taken in the child, whose calls then fail.
-            if not slot.lock.acquire(timeout=3 * PATIENCE):
+            # Twice, to outlast a transaction that is itself waiting. A connection that is still
+            # not free stays taken in the child, whose calls then fail.
+            if not (slot.gate.enter() or slot.gate.enter()):
                 break
-            _held.append(slot.lock)
+            _held.append(slot)
         else:
             database._disconnect()
 
 
-def _after_fork() -> None:
+def _in_parent() -> None:
     while _held:
-        _held.pop().release()
+        _held.pop().gate.leave(served=True)
     _forking.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+def _in_child() -> None:
+    while _held:
+        # The threads in the old queue do not exist here.
+        _held.pop().gate = Gate(1)
+    _forking.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
