@@ -1,0 +1,61 @@
+# `make test PYTHON=python3.13 VENV=.venv313` tries another interpreter.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST_FLAGS ?= -n 2
+
+.PHONY: demo test lint format soak bench bench-agentdojo dist
+
+demo: $(VENV)/.has-bitjang
+	$(BIN)/bitjang demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: $(VENV)/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+format: $(VENV)/.has-test
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+soak: $(VENV)/.has-test $(VENV)/.has-fuzz
+	BITJANG_SOAK=1 $(BIN)/pytest --timeout 3600 tests/faults
+	$(BIN)/python fuzz/parsers.py --seconds 300
+
+BENCHMARKS ?= calls sandbox proxy review fleet
+bench: $(VENV)/.has-test $(VENV)/.has-bench
+	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python bench/$$name.py || exit; done
+
+# AgentDojo's dependencies conflict with the frameworks', so it has an environment of its own.
+bench-agentdojo: .venv-agentdojo/.has-agentdojo
+	.venv-agentdojo/bin/python bench/agentdojo/run.py
+
+dist: $(VENV)/.has-test
+	$(BIN)/python -m build
+
+%/bin/python:
+	$(PYTHON) -m venv $*
+
+$(VENV)/.has-bitjang: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+$(VENV)/.has-test: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e '.[all]' -r tests/requirements.txt
+	touch $@
+
+$(VENV)/.has-bench: bench/requirements.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -r $<
+	touch $@
+
+$(VENV)/.has-fuzz: | $(BIN)/python
+	$(BIN)/pip install -q atheris
+	touch $@
+
+.venv-agentdojo/.has-agentdojo: bench/agentdojo/requirements.txt | .venv-agentdojo/bin/python
+	.venv-agentdojo/bin/pip install -q -r $< -e .
+	touch $@
