@@ -228,6 +228,17 @@ def test_delegations_are_judged_and_a_narrowed_childs_refusal_is_no_change(repla
     assert replay(("{tools:", "{delegates: [clerk], tools:")) == [("deny -> allow", "clerk")]
 
 
+def test_a_read_through_the_proxy_is_judged_by_its_own_grant(replay):
+    replay.record(("contacts", {}))
+    trail = Path(".bitjang/audit.jsonl")
+    trail.write_text(trail.read_text().replace('"contacts"', '"wiki/resources/read"'))
+    server = ("tools:", "servers: {wiki: {command: [wiki]}}\ntools:")
+    assert replay(server, ("    delegates", "    resources: [wiki]\n    delegates")) == []
+    assert replay(server, ("    delegates", "    prompts: [wiki]\n    delegates")) == [
+        ("allow -> deny", "wiki/resources/read")
+    ]
+
+
 def test_it_reads_a_trail_in_postgresql(replay, postgres_url):  # noqa: F811
     replay.record(READ, edits=[("tools:", f"audit: {postgres_url}\ntools:")])
     assert replay(("[docs]", "[other]")) == [("allow -> deny", "read")]

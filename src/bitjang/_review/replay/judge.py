@@ -51,6 +51,8 @@ def _judge(inspector: Inspector, record: Record, past: Past) -> Judgement:
     try:
         if record["event"] == "delegate":
             decision = _delegation(policy, record)
+        elif record["effect"] and "/" in record["tool"]:
+            decision = _server_read(policy, record)
         else:
             decision = _call(inspector, record, past)
     except Unknowable as gap:
@@ -87,6 +89,18 @@ def _delegation(policy: Policy, record: Record) -> Decision:
     if record["verdict"] == "deny" and record.get("parent"):
         raise Unknowable("it may have been refused for its depth, or by a delegator's narrowing")
     return Decision(Verdict.ALLOW, f"{where}: allowed")
+
+
+def _server_read(policy: Policy, record: Record) -> Decision:
+    """The proxy records a read of a resource or a prompt as a call of SERVER/METHOD."""
+    agent = record["agent"]
+    server, _, method = record["tool"].partition("/")
+    of_prompt = method == "prompts/get" or record["args"].get("ref", {}).get("type") == "ref/prompt"
+    feature = "prompts" if of_prompt else "resources"
+    where = policy.source.cite("agents", agent, feature)
+    if server in getattr(policy.agents.get(agent), feature, ()):
+        return Decision(Verdict.ALLOW, f"{where}: allowed")
+    return Decision(Verdict.DENY, f"{where}: {agent} may not read the {feature} of {server}")
 
 
 def _call(inspector: Inspector, record: Record, past: Past) -> Decision:
