@@ -17,9 +17,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from support.trails import add, fill, forked, succeeded
+from support.trails import HEAD, add, fill, forked, succeeded
 
-from bitjang._audit import file, open_trail, read
+from bitjang._audit import Subject, file, open_trail, read
 from bitjang._audit import trail as trail_module
 from bitjang._audit.verify import Broken, verify
 from bitjang._core.errors import Unavailable
@@ -383,3 +383,23 @@ def test_a_later_format_is_refused_by_name(path):
     path.write_bytes(path.read_bytes().replace(b'"v":1', b'"v":2'))
     with pytest.raises(Unavailable, match="reads audit format 1, not 2"):
         calls(path)
+
+
+def test_a_damaged_archive_stops_no_write(path):
+    fill(path, range(500))
+    Path(f"{path}.1.gz").write_bytes(gzip.compress(path.read_bytes())[:-20])
+    Path(f"{path}.2.gz").write_bytes(b"not gzip")
+    path.unlink()
+    fill(path, [9])
+    assert b'"n":9' in path.read_bytes()
+    with pytest.raises(Unavailable, match="cannot be read"):
+        check(path)
+
+
+def test_skimming_leaves_out_only_the_details_of_a_reads_intent(path):
+    trail = open_trail(str(path))
+    for effect in ("read", "write"):
+        subject = Subject({**HEAD, "effect": effect}, {"a": 1, "effect": "read", "args": {}})
+        trail.write(subject, "intent", {})
+    records = read([str(path)], skim=True)
+    assert {each["effect"]: "run" in each for each in records} == {"read": False, "write": True}

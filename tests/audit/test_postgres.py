@@ -112,3 +112,15 @@ def test_verify_names_what_was_done_to_the_table(url, sql, message):
     result = cli("audit", "verify", url, "--checkpoint", value)
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+def test_a_writer_needs_no_right_to_read_or_change_the_table(url):
+    fill(url, [0])
+    role = f"writer_{url.rpartition('/')[2]}"
+    execute(
+        url,
+        f"CREATE ROLE {role} LOGIN PASSWORD 'pw'; GRANT INSERT ON {postgres.TABLE} TO {role};"
+        f"GRANT SELECT ON bitjang_schema TO {role}",
+    )
+    fill(f"postgresql://{role}:pw@{url.partition('@')[2]}", [1])
+    assert calls(url) == [0, 1]

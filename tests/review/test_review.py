@@ -300,6 +300,7 @@ def test_the_page_stands_alone_and_foreign_text_stays_text():
     assert [node.text() for node in page.css(".matrix td.used")] == ["1"]
     timeline = page.css_first(".run .steps").text()
     assert all(part in timeline for part in ("계획.md", "│ denied", "<script>alert(1)"))
+    assert "helper may not call" in page.css_first(".run summary").text()
     assert os.stat("page.html").st_mode & 0o777 == 0o600
 
 

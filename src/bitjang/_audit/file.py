@@ -196,21 +196,23 @@ class FileTrail(Trail):
         ends: list[tuple[Seal | None, str | None]] = []
         live = os.path.realpath(self._path)
         earlier = [path for path in segments.relatives(live) if path != live]
-        for _, path in reversed(segments.in_order(earlier)):
-            # logrotate may be packing it, or have removed it, this very moment.
-            with suppress(FileNotFoundError, EOFError):
+        readable = [path for first, path in segments.in_order(earlier) if first]
+        if readable:
+            path = readable[-1]
+            name = os.path.basename(path).encode(errors="replace").decode()
+            try:
                 if path.endswith(".gz"):
-                    last = segments.last_packed_seal(path)
+                    ends.append((segments.last_packed_seal(path), name))
                 else:
-                    last = self._settled_end(_File(path, os.O_RDONLY))
-                if last:
-                    ends.append((last, os.path.basename(path).encode(errors="replace").decode()))
-                    break
+                    ends.append((self._settled_end(_File(path, os.O_RDONLY)), name))
+            except FileNotFoundError:
+                # logrotate has just packed or renumbered it.
+                return self._earlier_end(remembered)
         if self._former:
             ends.append((self._settled_end(self._former), None))
         ends.append((remembered, None))
-        best, name = max(((end, name) for end, name in ends if end), key=lambda pair: pair[0].seq)
-        return best.seq, best.hash, name
+        best, home = max(((end, home) for end, home in ends if end), key=lambda pair: pair[0].seq)
+        return best.seq, best.hash, home
 
     def _settled_end(self, file: _File) -> Seal | None:
         """Taking the lock waits out a writer that looked at the path just before the move."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import filterfalse
 from typing import Any
 
 import orjson
@@ -20,8 +21,10 @@ Progress = Callable[[int, int], None]
 # Where the lines are from, the number of the first one there, and the lines.
 Batch = tuple[str, int, list[bytes]]
 
-_BATCH = 1 << 18
+# Small enough that a batch's records stay in the processor's cache.
+_BATCH = 1 << 15
 _OPENING = b'{"v":1,"time":"'
+_READ_INTENT = re.compile(rb'.{44}"event":"intent",[^{]*+(?<=,"effect":"read","args":)')
 
 
 def read(
@@ -31,33 +34,55 @@ def read(
     until: datetime | None = None,
     progress: Progress | None = None,
     damaged: Callable[[str], None] | None = None,
+    skim: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """The records with `since <= time < until`. A path brings its rotated files, oldest first.
 
     `progress` gets how much is done, and of how much. `damaged` is told of each line that is no
     record and of each file that breaks off; without it, the latter raises Unavailable, as a trail
-    that does not exist always does.
+    that does not exist always does. With `skim`, the intent of a read may come unparsed,
+    with only its `event` and `effect`.
     """
     low, high = stamp(since) if since else "", stamp(until) if until else "~"
-    loads = orjson.loads
-    for place, first, lines in _batches(locations, low, high, progress, damaged):
-        if _all_outside(lines, low.encode(), high.encode()):
-            continue
-        for number, line in enumerate(lines, first):
+    # A line begins with its format and time, so lines compare as their times do.
+    lowest, highest = _OPENING + low.encode(), _OPENING + high.encode()
+    for batch in _batches(locations, low, high, progress, damaged):
+        lines = batch[2]
+        least, greatest = min(lines), max(lines)
+        if lowest <= least and greatest < highest:
+            wanted = list(filterfalse(_READ_INTENT.match, lines)) if skim else lines
             try:
-                record = loads(line)
-                if record["v"] != 1:
-                    raise Unavailable(
-                        f"{place}:{number}: this version of Bitjang reads audit format 1, "
-                        f"not {record['v']!r:.20}"
-                    )
-                if not low <= record["time"] < high:
-                    continue
-            except (ValueError, TypeError, KeyError):
-                if damaged and not is_torn(line):
-                    damaged(f"{place}:{number}: not an audit record")
+                records = list(map(orjson.loads, wanted))
+            except ValueError:
+                pass
+            else:
+                yield from records
+                yield from [{"event": "intent", "effect": "read"}] * (len(lines) - len(wanted))
                 continue
-            yield record
+        outside = greatest < lowest or least >= highest
+        if not (outside and least.startswith(_OPENING) and greatest.startswith(_OPENING)):
+            yield from _one_by_one(batch, low, high, damaged)
+
+
+def _one_by_one(
+    batch: Batch, low: str, high: str, damaged: Callable[[str], None] | None
+) -> Iterator[dict[str, Any]]:
+    place, first, lines = batch
+    for number, line in enumerate(lines, first):
+        try:
+            record = orjson.loads(line)
+            if record["v"] != 1:
+                raise Unavailable(
+                    f"{place}:{number}: this version of Bitjang reads audit format 1, "
+                    f"not {record['v']!r:.20}"
+                )
+            if not low <= record["time"] < high:
+                continue
+        except (ValueError, TypeError, KeyError):
+            if damaged and not is_torn(line):
+                damaged(f"{place}:{number}: not an audit record")
+            continue
+        yield record
 
 
 def read_runs(
@@ -98,12 +123,6 @@ def _batches(
         from .postgres import batches_by_time
 
         yield from batches_by_time(url, low, high, progress)
-
-
-def _all_outside(lines: list[bytes], low: bytes, high: bytes) -> bool:
-    """Spares parsing the months before and after a window: a line begins with its time."""
-    low, high = _OPENING + low, _OPENING + high
-    return all(line.startswith(_OPENING) and not low <= line < high for line in lines)
 
 
 def file_batches(

@@ -7,8 +7,9 @@ import io
 import os
 import re
 import zlib
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import inf
 from typing import BinaryIO, NamedTuple
 
@@ -84,8 +85,8 @@ def torn_end(lines: list[bytes]) -> bytes:
 
 
 def last_packed_seal(path: str) -> Seal | None:
-    with lines_of(path) as (lines, _):
-        last = None
-        while batch := lines.readlines(1 << 20):
-            last = next(filter(None, map(seal_of, reversed(batch))), last)
-        return last
+    """The last that can be read. A damaged archive is for `verify` to report, and stops no call."""
+    tail: deque[bytes] = deque(maxlen=100)
+    with suppress(gzip.BadGzipFile, EOFError, zlib.error), lines_of(path) as (lines, _):
+        tail.extend(lines)
+    return next(filter(None, map(seal_of, reversed(tail))), None)

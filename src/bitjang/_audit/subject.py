@@ -187,6 +187,10 @@ def _cut(value: Any) -> Any:
     return {"head": text[:_HEAD], "bytes": len(data), "sha256": sha256(data).hexdigest()}
 
 
+def is_cut(stored: dict[str, Any]) -> bool:
+    return stored.keys() == {"head", "bytes", "sha256"}
+
+
 def _shorten(text: str, size: int) -> str:
     if len(text) <= size:
         return text

@@ -34,7 +34,6 @@ class Trail(ABC):
         subject: Subject,
         event: str,
         fields: dict[str, Any],
-        *,
         durable: bool = False,
         keep: bool = False,
     ) -> None:

@@ -65,7 +65,7 @@ def charts(report: Report) -> list[Chart]:
     trouble = ("failed", "timed out", "refused", "pending")
     wanted: list[tuple[str, tuple[str, ...], Callable[[float], str]]] = [
         ("Calls", ("ok", *trouble), _amount),
-        ("Calls that did not succeed", trouble, _amount),
+        ("Not ok", trouble, _amount),
         ("Tokens", ("in", "out"), _amount),
         ("Cost", ("cost",), dollars),
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from hashlib import sha256
 from importlib.resources import files
@@ -81,7 +81,15 @@ def _halted(
         halt
         | {
             "steps": [step for run in timelines(kept[halt["run"]]) for step in run.steps()],
+            "reason": _reason(halt, kept[halt["run"]]),
             "earlier": max(0, seen[halt["run"]] - _LAST_RECORDS),
         }
         for halt in report["halted"]
     ]
+
+
+def _reason(halt: dict[str, Any], records: Iterable[dict[str, Any]]) -> str:
+    """A halt leaves the telling to the refused call's record, where the values are masked."""
+    refusals = [each for each in records if each.get("event") == "result" and each.get("reason")]
+    reasons = [each["reason"] for each in refusals if each.get("cause") == halt["cause"]]
+    return str(reasons[-1] if reasons else halt["reason"])

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..._audit.masking import MASK
+from ..._audit.subject import is_cut
 from ..._core.policy import Argument
 from ..._core.rules.hosts import admits, check_pattern
 from ..._core.rules.path import PathRule
@@ -35,7 +36,7 @@ class Reach(ABC):
 
     def see(self, value: Any, depth: int = 0) -> None:
         for field in self.fields[depth:]:
-            if type(value) is not dict:
+            if type(value) is not dict or (field not in value and is_cut(value)):
                 break
             value, depth = value.get(field), depth + 1
         if type(value) is str and depth == len(self.fields):

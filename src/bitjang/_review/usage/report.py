@@ -35,7 +35,7 @@ def review(
         tally.malformed += 1
         damage[:] = damage or [message]
 
-    tally.add(read(trails, since=since, until=until, progress=progress, damaged=damaged))
+    tally.add(read(trails, since=since, until=until, progress=progress, damaged=damaged, skim=True))
     now = datetime.now(UTC)
     end = min(until or now, now)
     _count_unfinished_writes(tally, end)
@@ -68,7 +68,8 @@ def review(
         ],
         "hours": _hours(tally),
         "halted": [
-            {"run": run} | {name: str(halt.get(name)) for name in ("agent", "time", "reason")}
+            {"run": run}
+            | {name: str(halt.get(name)) for name in ("agent", "time", "cause", "reason")}
             for run, halt in halts
         ],
     }

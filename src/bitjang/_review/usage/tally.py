@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from math import log
 from typing import Any
 
-from ..._audit import EVERY_ARGUMENT
 from ..._core.policy import Policy
 from .reach import Reach, watchers
 
@@ -137,7 +136,6 @@ class Tally:
         if not ran and status != "dry_run":
             return
         for reach in use.reach:
-            reach.blind = reach.blind or EVERY_ARGUMENT in record.get("altered", ())
             reach.see(record["args"])
         if record.get("observed"):
             use.note("observed", record)
