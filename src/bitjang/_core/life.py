@@ -8,10 +8,9 @@ from __future__ import annotations
 import math
 from difflib import get_close_matches
 from functools import partial
-from itertools import islice
 from typing import Any
 
-from . import admission, budgets, consent, ending, loops, provenance, vouching, writes
+from . import admission, budgets, consent, ending, loops, provenance, writes
 from .admission import Consent, Question, Ticket
 from .arguments import as_sent
 from .attempt import Attempt
@@ -27,7 +26,6 @@ from .world import Forestalled, World
 # An approval can be outdated by the time that it is spent; after this many, give up.
 _MAX_QUESTIONS = 3
 _MAX_KEPT_VALUES = 1_000
-_MAX_VOUCHERS_A_RESULT = 2_000
 _REFUSAL_TEXT_BYTES = 2_000
 
 
@@ -261,7 +259,7 @@ class Life:
             fields["truncated"] = True
         if end.error:
             fields["error"] = end.error
-        if end.status is Status.HALTED:
+        if end.status == "halted":
             # The reason can quote another call's argument, which this record could not mask.
             fields["reason"] = "the run was already stopped"
         elif end.reason and not (end.status is Status.DRY_RUN and "reason" in fields):
@@ -273,20 +271,20 @@ class Life:
         tool, checked = self._passed()
         warning = ""
         budgets.count_time(tree, place)
-        if end.ran != "no":
-            if said is not None and (end.status is not Status.OK or not tool.result.trusted):
+        ok = end.status == "ok"
+        if said is not None and end.ran != "no":
+            if not (ok and tool.result.trusted):
                 tree.taint(place, tool.name)
-            if said is not None and tool.result.secret:
+            if tool.result.secret:
                 tree.mark_secret(place)
-            if said is not None and end.status is Status.OK and tool.result.vouches:
-                found = vouching.vouchers(tool.result, said.data, checked.values, place.bind)
-                provenance.remember(tree, islice(found, _MAX_VOUCHERS_A_RESULT))
-        if end.status is Status.PENDING:
+            if ok and tool.result.vouches:
+                provenance.remember_result(tree, place, tool, said.data, checked.values)
+        if end.status == "pending":
             budgets.pause_time(tree, place)
         if ticket is None:
             return end.outcome(tool.name, tool.max_output)
         # A delegation that waits for a person is counted when it is taken up again.
-        if (end.ran == "no" or end.status is Status.PENDING) and not ticket.dry:
+        if (end.ran == "no" or end.status == "pending") and not ticket.dry:
             admission.withdraw(tree, place, tool, ticket)
         else:
             result = said.digest if said is not None else end.status.value
@@ -311,8 +309,8 @@ class Life:
 
     def _record(self, outcome: Outcome, result_bytes: int) -> Steps[Outcome]:
         fields = self.fields
-        fields["status"], fields["ran"] = outcome.status.value, outcome.ran
-        fields["duration_ms"] = round((self.world.clock() - self.started) * 1000, 3)
+        fields["status"], fields["ran"] = str(outcome.status), outcome.ran
+        fields["duration_ms"] = int((self.world.clock() - self.started) * 1e6) / 1000
         fields["result_bytes"] = result_bytes
         request = self.world.record(self._subject(), "result", fields, durable=False, keep=True)
         self.closed = True

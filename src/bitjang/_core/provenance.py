@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
-from . import vouching
 from .arguments import digest
 from .outcome import quoted
 from .policy import Argument, Policy, Tool
@@ -17,6 +16,7 @@ from .state import Place, Tree
 # Past these, a value is not remembered, so a person is asked.
 MAX_VOUCHERS = 10_000
 MAX_PROMPT_CHARACTERS = 1_000_000
+_MAX_VOUCHERS_A_RESULT = 2_000
 # The most values without a voucher that one question lists.
 _MAX_LISTED = 20
 
@@ -49,6 +49,15 @@ def remember(tree: Tree, vouchers: Iterable[tuple[str, str]]) -> None:
             tree.common.vouchers += 1
 
 
+def remember_result(
+    tree: Tree, place: Place, tool: Tool, data: Any, values: Mapping[str, Any]
+) -> None:
+    from . import vouching
+
+    found = vouching.vouchers(tool.result, data, values, place.bind)
+    remember(tree, islice(found, _MAX_VOUCHERS_A_RESULT))
+
+
 def needed(tool: Tool, values: Mapping[str, Any]) -> list[tuple[str, str]]:
     """What an approval of this call vouches for."""
     return [(need.kind, need.key) for need in _needs(tool, values) if need.key is not None]
@@ -61,6 +70,12 @@ def questions(
     node = tree.node(place)
     if node.tainted is None or node.tainted > as_of:
         return []
+    if node.secret is None and tool.effect != "destroy":
+        for argument in tool.args.values():
+            if argument.vouched or argument.outgoing or argument.fields:
+                break
+        else:
+            return []
     lacking = (
         need for need in _needs(tool, values) if not _vouched(tree, policy, place, need, as_of)
     )
@@ -85,6 +100,8 @@ def _fact(kind: str, key: str) -> str:
 
 
 def _vouched(tree: Tree, policy: Policy, place: Place, need: _Need, as_of: float) -> bool:
+    from . import vouching
+
     kind, key, rule = need.kind, need.key, need.argument.rule
     if key is None:
         return False
@@ -105,6 +122,9 @@ def _vouched(tree: Tree, policy: Policy, place: Place, need: _Need, as_of: float
 
 
 def _needs(tool: Tool, values: Mapping[str, Any]) -> Iterator[_Need]:
+    # Only here, since its patterns take a while to compile and many policies never need them.
+    from . import vouching
+
     for label, argument, value in _arguments(tool.args, values, ""):
         if argument.vouched is not None:
             for item in _items(value):

@@ -106,10 +106,12 @@ class Tree:
         return node
 
     def node(self, place: Place) -> Node:
-        node = self._nodes.get(place.id) or self.find(place.id)
-        if node is None:
-            raise Refusal(Status.HALTED, "halted", "the store no longer holds this run")
-        return node
+        try:
+            return self._nodes[place.id]
+        except KeyError:
+            if node := self.find(place.id):
+                return node
+        raise Refusal(Status.HALTED, "halted", "the store no longer holds this run")
 
     def create(self, place: Place) -> Node:
         node = self._nodes[place.id] = Node(place.agent.name)
@@ -153,14 +155,13 @@ class Tree:
 
     def taint(self, place: Place, source: str) -> None:
         """The run has read outside text, and may pass it to any ancestor that takes free text."""
-        for each in place.chain():
-            node = self.node(each)
-            if node.tainted is None:
-                node.tainted = self.next_tick()
-            if source not in node.sources and len(node.sources) < _MAX_SOURCES:
-                node.sources.append(source)
-            if each.quarantined:
-                return
+        node = self.node(place)
+        if node.tainted is None:
+            node.tainted = self.next_tick()
+        if source not in node.sources and len(node.sources) < _MAX_SOURCES:
+            node.sources.append(source)
+        if place.parent is not None and not place.quarantined:
+            self.taint(place.parent, source)
 
     def mark_secret(self, place: Place) -> None:
         """A quarantine does not stop this: a number can hold a secret too."""

@@ -100,12 +100,7 @@ class LiveWorld:
         self, subject: Subject, event: str, fields: dict[str, Any], *, durable: bool, keep: bool
     ) -> Request:
         blocks = BLOCKS if durable or self._trail.remote else None
-        return self._write, blocks, (subject, event, fields, durable, keep)
-
-    def _write(
-        self, subject: Subject, event: str, fields: dict[str, Any], durable: bool, keep: bool
-    ) -> None:
-        self._trail.write(subject, event, fields, durable=durable, keep=keep)
+        return self._trail.write, blocks, (subject, event, fields, durable, keep)
 
     def note(self, place: Place, event: str, fields: dict[str, Any]) -> Request:
         """Records what has happened to a run. If the trail is down, the record is held."""
