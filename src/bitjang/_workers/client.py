@@ -79,9 +79,9 @@ class ForkServer:
     def try_order(self) -> Worker | None:
         """None if the server is too busy to be told."""
         (channel, far_channel), (leash, far_leash) = sockets.pair(), sockets.pair()
-        worker = Worker(channel, leash)
+        worker = Worker(channel, leash, (far_channel, far_leash))
         try:
-            with far_channel, far_leash, self._lock:
+            with self._lock:
                 while self._unsent:
                     self._unsent = self._unsent[self._control.send(self._unsent) :]
                 socket.send_fds(self._control, [b"+"], [far_channel.fileno(), far_leash.fileno()])
@@ -91,6 +91,9 @@ class ForkServer:
         except OSError:
             worker.close()
             raise Vanished("its fork server died") from None
+        # macOS may discard a socket whose only holder is a message that has not been read yet.
+        if sys.platform != "darwin":
+            worker.let_go_of_far_ends()
         return worker
 
     def order(self) -> Steps[Worker]:

@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -48,7 +49,10 @@ class _Oversized(Exception):
 
 
 class Worker:
-    def __init__(self, channel: socket.socket, leash: socket.socket) -> None:
+    def __init__(
+        self, channel: socket.socket, leash: socket.socket, far_ends: Sequence[socket.socket]
+    ) -> None:
+        self._far_ends = far_ends
         self._channel = channel
         self._leash = leash
         self._received = bytearray()
@@ -58,6 +62,10 @@ class Worker:
         self.idle_since = time.monotonic()
         # True while it has answered every call that it was sent.
         self.sound = True
+
+    def let_go_of_far_ends(self) -> None:
+        for end in self._far_ends:
+            end.close()
 
     def await_ready(self, allowance: float) -> Steps[None]:
         if self._ready:
@@ -71,6 +79,7 @@ class Worker:
         if word != "ready":
             raise NotStarted(detail)
         self._ready, self._group = True, detail
+        self.let_go_of_far_ends()
 
     def await_exec(self, allowance: float) -> Steps[None]:
         """For a command: the channel closes as it starts, or else says why it could not."""
@@ -139,6 +148,7 @@ class Worker:
     def close(self) -> None:
         """Have the tree killed, without waiting."""
         self.kill()
+        self.let_go_of_far_ends()
         self._leash.close()
         self._channel.close()
 

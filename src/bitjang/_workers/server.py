@@ -21,7 +21,7 @@ from typing import NoReturn
 
 from .._core.attempt import failed
 from . import importing, wire, worker
-from .tree import Tree
+from .tree import Tree, set_handler
 
 # Given a worker's channel and the group to report, says that it is ready and does the work.
 Job = Callable[[int, int], None]
@@ -154,7 +154,7 @@ class _Server:
         code = 1
         try:
             signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            set_handler(signal.SIGCHLD, signal.SIG_DFL)
             for fd in (*self._own, leash, *self._trees):
                 os.close(fd)
             os.set_inheritable(channel, False)

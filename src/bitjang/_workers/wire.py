@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ HEADER = 8
 MAX_REPLY = 64_000_000
 CHUNK = 1 << 16
 BEGUN = b'["begun"]'
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 class Module(NamedTuple):
@@ -51,7 +53,11 @@ def frame(body: bytes) -> bytes:
 
 def say(fd: int, *words: object) -> None:
     """Send a JSON array up."""
-    write(fd, json.dumps(words, ensure_ascii=False).encode(errors="replace"))
+    write(fd, encode(words))
+
+
+def encode(words: Sequence[object]) -> bytes:
+    return _ENCODER.encode(words).encode(errors="replace")
 
 
 def write(fd: int, body: bytes) -> None:

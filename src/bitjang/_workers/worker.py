@@ -18,6 +18,7 @@ from .importing import lookup, original
 # What became of a call whose tool raised this.
 Judge = Callable[[BaseException], Attempt]
 
+_REHEARSAL = pickle.dumps(("", (), {"text": "", "numbers": [1, 0.5]}, ""))
 _runner: Any = None
 
 
@@ -37,6 +38,12 @@ def serve(channel: int, module: ModuleType, idle: float | None, judge: Judge) ->
         if os.getpid() != pid:  # The tool forked, and both halves returned.
             return
         wire.say(channel, *attempt)
+
+
+def rehearse(judge: Judge) -> None:
+    """Touch the memory that a call touches, so that a fresh fork copies it before one arrives."""
+    _, args, kwargs, _ = pickle.loads(_REHEARSAL)
+    wire.encode(_attempt(dict, args, kwargs, judge))
 
 
 def _attempt(

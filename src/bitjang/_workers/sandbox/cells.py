@@ -8,13 +8,11 @@ import select
 import shutil
 import signal
 import socket
-import tempfile
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
-
-from landlockpy import Ruleset
 
 from .. import linux
 from ..paths import within_any
@@ -55,7 +53,7 @@ def tier(plan: Plan, cwd: str, control: socket.socket, kept: list[int]) -> Calla
     covers_a_grant = any(within_any(path, [SHARED_MEMORY]) for path in granted)
     temporary = (view.TEMPORARY,) if covers_a_grant else (view.TEMPORARY, SHARED_MEMORY)
     _use_temporary(view.TEMPORARY)
-    return partial(_NamespaceCell, shared, landlock.for_view(plan, temporary), temporary)
+    return partial(_NamespaceCell, shared, landlock.view_rules(plan, temporary).build(), temporary)
 
 
 class _Cell(Tree):
@@ -80,7 +78,7 @@ class _Cell(Tree):
     def _fork(self) -> int:
         return os.fork()
 
-    def _confine(self, ruleset: Ruleset, channel: int) -> None:
+    def _confine(self, ruleset: int, channel: int) -> None:
         """The steps that both tiers end with. From here on the worker cannot be trusted."""
         shared = self._shared
         with suppress(OSError):
@@ -89,8 +87,7 @@ class _Cell(Tree):
         namespaces.lower_limit(resource.RLIMIT_FSIZE, MAX_FILE)
         namespaces.lower_limit(resource.RLIMIT_CORE, 0)
         linux.drop_capabilities()
-        ruleset.restrict()
-        ruleset.close()
+        landlock.enforce(ruleset)
         socket.send_fds(self._far, [b"+"], [shared.filter.load()])
         last = -1
         for fd in sorted((*shared.kept, channel)):
@@ -130,7 +127,7 @@ class _Cell(Tree):
 class _NamespaceCell(_Cell):
     """Held together by a PID namespace."""
 
-    def __init__(self, shared: _Shared, ruleset: Ruleset, temporary: tuple[str, ...]) -> None:
+    def __init__(self, shared: _Shared, ruleset: int, temporary: tuple[str, ...]) -> None:
         super().__init__(shared, temporary)
         self._ruleset = ruleset
 
@@ -164,15 +161,16 @@ class _NamespaceCell(_Cell):
 class _GroupCell(_Cell):
     """Held together by a process group that nothing in it can leave."""
 
-    def __init__(self, shared: _Shared, rules: list[landlock.Rule]) -> None:
-        self._folder = tempfile.mkdtemp(prefix="bitjang-", dir=shared.plan.layout.scratch)
+    def __init__(self, shared: _Shared, rules: landlock.Rules) -> None:
+        self._folder = f"{shared.plan.layout.scratch}/bitjang-{os.urandom(8).hex()}"
+        os.mkdir(self._folder, 0o700)
         self._rules = rules
         super().__init__(shared, (self._folder,))
 
     def enter(self, channel: int) -> int:
         group = super().enter(channel)
         _use_temporary(self._folder)
-        self._confine(landlock.for_worker(self._shared.plan, self._rules, self._folder), channel)
+        self._confine(self._rules.build(self._folder), channel)
         return group
 
     def release(self) -> list[str]:
@@ -184,7 +182,9 @@ class _GroupCell(_Cell):
 
 
 def _use_temporary(folder: str) -> None:
-    os.environ["TMPDIR"] = tempfile.tempdir = folder
+    os.environ["TMPDIR"] = folder
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["tempdir"] = folder
     os.environ.setdefault("HOME", folder)
 
 

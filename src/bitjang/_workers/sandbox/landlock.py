@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import stat
+import struct
 from collections.abc import Iterable
 
-from landlockpy import AccessFS, AccessNet, Ruleset, fs_for_abi, net_for_abi, scope_for_abi
+from landlockpy import AccessFS, AccessNet, fs_for_abi, net_for_abi, scope_for_abi
 
+from ..linux import checked, libc
 from ..paths import within_any
 from .files import DEVICES, SHARED_MEMORY, beside_state, hold
 from .namespaces import PROXY_PORT
@@ -24,29 +27,60 @@ _SEMAPHORES = _USE | AccessFS.MAKE_REG | AccessFS.REMOVE_FILE
 # Facts about the machine, and none about a process.
 _FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
 
-# A path that stands for an open file, and the rights to it.
-Rule = tuple[str, AccessFS]
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_PATH_BENEATH, _NET_PORT = 1, 2
+
+# An open file, and the rights to it.
+Rule = tuple[int, int]
 
 
-def for_view(plan: Plan, temporary: Iterable[str]) -> Ruleset:
-    """Built once, inside the view, all of which may be read."""
+class Rules:
+    """Packed once, so that a worker only has to hand them to the kernel."""
+
+    def __init__(self, abi: int, rules: Iterable[Rule], port: int | None = None) -> None:
+        known = fs_for_abi(abi)
+        self._handled = struct.pack("3Q", known, net_for_abi(abi), scope_for_abi(abi))
+        self._write = int(_WRITE & known)
+        self._packed = [(_PATH_BENEATH, _beneath(fd, access & known)) for fd, access in rules]
+        if port and net_for_abi(abi):
+            self._packed.append((_NET_PORT, struct.pack("2Q", AccessNet.CONNECT_TCP, port)))
+
+    def build(self, *writable: str) -> int:
+        """A ruleset of these rules, in which the folders `writable` are so too."""
+        size = ctypes.c_size_t(len(self._handled))
+        ruleset = checked(libc.syscall(_CREATE_RULESET, self._handled, size, 0), "Landlock")
+        more = [(_PATH_BENEATH, _beneath(os.open(w, os.O_PATH), self._write)) for w in writable]
+        for kind, rule in (*self._packed, *more):
+            checked(libc.syscall(_ADD_RULE, ruleset, kind, rule, 0), "a Landlock rule")
+        return ruleset
+
+
+def enforce(ruleset: int) -> None:
+    checked(libc.syscall(_RESTRICT_SELF, ruleset, 0), "Landlock")
+
+
+def view_rules(plan: Plan, temporary: Iterable[str]) -> Rules:
+    """For the upper tier, from inside its view, all of which may be read."""
     # A rule on a mount point does not reach what each worker mounts there; one above it does.
     above = [os.path.dirname(folder) for folder in temporary]
-    rules = [*_held(["/"], _READ), *_held(plan.grants.write, _WRITE), *_held(above, _PRIVATE)]
-    ruleset = _ruleset(plan, [*rules, *_held(DEVICES, _USE), *_streams()])
-    if plan.grants.hosts:
-        ruleset.allow_port(PROXY_PORT, AccessNet.CONNECT_TCP)
-    return ruleset
+    rules = [
+        *_held(["/"], _READ),
+        *_held(plan.grants.write, _WRITE),
+        *_held(above, _PRIVATE),
+        *_held(DEVICES, _USE),
+        *_streams(),
+    ]
+    return Rules(plan.host.abi, rules, PROXY_PORT if plan.grants.hosts else None)
 
 
-def host_rules(plan: Plan) -> list[Rule]:
+def host_rules(plan: Plan) -> Rules:
     """For the lower tier, which sees the host's own file system."""
     listed = listed_folders(plan)
     entries = [entry for folder in listed for entry in beside_state(folder, plan)]
     readable = (*plan.layout.runtime, *plan.grants.read, *entries, *_FACTS)
     precious = (*plan.layout.guarded, *plan.layout.state, *plan.layout.project)
     is_spare = not any(within_any(path, [SHARED_MEMORY]) for path in precious)
-    return [
+    rules = [
         *_held((path for path in readable if path not in listed), _READ),
         *_held(listed, AccessFS.READ_DIR),
         *_held(plan.grants.write, _WRITE),
@@ -54,39 +88,22 @@ def host_rules(plan: Plan) -> list[Rule]:
         *_held([SHARED_MEMORY] * is_spare, _SEMAPHORES),
         *_streams(),
     ]
+    return Rules(plan.host.abi, rules)
 
 
-def for_worker(plan: Plan, rules: list[Rule], temporary: str) -> Ruleset:
-    return _ruleset(plan, [*rules, (temporary, _WRITE)])
-
-
-def _ruleset(plan: Plan, rules: Iterable[Rule]) -> Ruleset:
-    abi = plan.host.abi
-    ruleset = Ruleset(
-        handled_fs=fs_for_abi(abi),
-        handled_net=net_for_abi(abi),
-        scoped=scope_for_abi(abi),
-        best_effort=False,
-    )
-    for path, access in rules:
-        ruleset.allow_path(path, access)
-    return ruleset
+def _beneath(fd: int, access: int) -> bytes:
+    return struct.pack("=Qi", access, fd)
 
 
 def _held(paths: Iterable[str], access: AccessFS) -> list[Rule]:
     fds = (fd for fd in map(hold, paths) if fd is not None)
-    return [
-        (f"/proc/self/fd/{fd}", access if os.path.isdir(fd) else access & _OF_A_FILE) for fd in fds
-    ]
+    return [(fd, access if os.path.isdir(fd) else access & _OF_A_FILE) for fd in fds]
 
 
 def _streams() -> list[Rule]:
     """So that /dev/stdout can be opened when a command's output is a file or a terminal."""
     return [
-        (
-            f"/proc/self/fd/{fd}",
-            AccessFS.WRITE_FILE | AccessFS.TRUNCATE if fd else AccessFS.READ_FILE,
-        )
+        (fd, AccessFS.WRITE_FILE | AccessFS.TRUNCATE if fd else AccessFS.READ_FILE)
         for fd in (0, 1, 2)
         if os.isatty(fd) or (stat.S_ISREG(os.fstat(fd).st_mode) and os.fstat(fd).st_nlink)
     ]

@@ -12,6 +12,7 @@ import struct
 
 from .. import linux
 from ..linux import checked, libc
+from ..tree import set_handler
 from .plan import MAX_FILE, Plan
 from .view import mount, restrict
 
@@ -68,12 +69,12 @@ class Init:
         self._stack = ctypes.create_string_buffer(_STACK)
         top = (ctypes.addressof(self._stack) + _STACK) & ~15
         # It inherits this, and so the kernel reaps the orphans that it is given.
-        handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        handler = set_handler(signal.SIGCHLD, signal.SIG_IGN)
         try:
             flags = _CLONE_VM | _CLONE_FILES | NEWPID | signal.SIGCHLD
             self.pid = checked(_clone(_PAUSE, top, flags, None), "clone")
         finally:
-            signal.signal(signal.SIGCHLD, handler)
+            set_handler(signal.SIGCHLD, handler)
 
     def fork(self) -> int:
         """`os.fork`, with the child in this init's namespace."""

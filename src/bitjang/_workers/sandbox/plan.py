@@ -59,6 +59,8 @@ class Layout(NamedTuple):
     installed: tuple[str, ...] = ()
     # What is run outside the sandbox, or decides what is: it is never writable inside.
     guarded: tuple[str, ...] = ()
+    # The links through which those are reached. No mount can hold a link in place.
+    guarded_links: tuple[str, ...] = ()
     # The audit and the store, which are not readable either, nor are their side files.
     state: tuple[str, ...] = ()
     # Folders that modules are imported from, and the top-level modules that are in use.
@@ -93,6 +95,9 @@ def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
     state_folders = {posixpath.dirname(file) for file in layout.state}
     _check_roots(grants, layout, state_folders)
     sealed = outermost(path for path in layout.guarded if within_any(path, write))
+    for link in layout.guarded_links:
+        if within_any(link, write) and not within_any(link, sealed):
+            raise redirectable(link)
     screened = tuple(sorted(path for path in state_folders if within_any(path, (*read, *write))))
     held = [*sealed, *(folder for folder in screened if within_any(folder, write))]
     _check_host(grants, held, host)
@@ -111,6 +116,13 @@ def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
     memory = grants.memory or DEFAULT_MEMORY
     return Plan(
         host, layout, grants, sealed, tuple(sorted(anchored)), screened, swept, memory, processes
+    )
+
+
+def redirectable(link: str) -> Unenforceable:
+    return Unenforceable(
+        f"the link {link} lies in a writable folder, where a tool could redirect it",
+        "Use what it leads to in its place, or give the tool a folder of its own.",
     )
 
 

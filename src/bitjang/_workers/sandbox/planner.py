@@ -17,7 +17,16 @@ from ..paths import outermost, within_any
 from ..wire import Module, Spec
 from .grants import rules, stated, with_rules
 from .host import this_host
-from .plan import Grants, Layout, Plan, Unenforceable, is_state, listed_folders, make_plan
+from .plan import (
+    Grants,
+    Layout,
+    Plan,
+    Unenforceable,
+    is_state,
+    listed_folders,
+    make_plan,
+    redirectable,
+)
 from .survey import loaded_modules, survey
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -28,7 +37,9 @@ class Planner:
         self._policy = policy
         self._tools = [tool for tool in policy.tools.values() if tool.isolation == "sandbox"]
         self._modules = [*loaded_modules(), *modules]
-        self._layout = survey(protected, [os.path.realpath(policy.folder)], self._modules)
+        project = [os.path.realpath(policy.folder)]
+        named = [policy.source.file] if policy.path else []
+        self._layout = survey(protected, project, self._modules, named)
         self._stated = {tool.name: stated(tool.sandbox) for tool in self._tools}
         self._writable = outermost(
             root for tool in self._tools for root in self.grants(tool, {}).write
@@ -54,10 +65,7 @@ class Planner:
         self._plan(grants._replace(hosts=(*grants.hosts, *bound)))
         for link, _ in grants.links:
             if within_any(link, self._writable):
-                raise Unenforceable(
-                    f"the link {link} lies in a writable folder, where a tool could redirect it",
-                    "Name the folder that it leads to.",
-                )
+                raise redirectable(link)
 
     def grants(self, tool: Tool, bind: Mapping[str, Any]) -> Grants:
         return with_rules(self._stated[tool.name], tool, bind)

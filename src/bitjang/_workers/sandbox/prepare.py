@@ -46,11 +46,13 @@ def prepare(
     gc.freeze()  # Or each worker's first collection copies the whole heap.
 
     def job(channel: int, group: int) -> None:
-        wire.say(channel, "ready", group)
         if module:
             importing.trust_every_folder()
+            worker.rehearse(partial(judge, plan))
+            wire.say(channel, "ready", group)
             worker.serve(channel, module, spec.idle, partial(judge, plan))
         else:
+            wire.say(channel, "ready", group)
             _become(spec.command)
 
     return new_cell, job

@@ -6,6 +6,7 @@ import ctypes
 import errno
 import os
 import socket
+import stat
 import struct
 import termios
 
@@ -18,7 +19,7 @@ from .plan import Plan
 # These act on the caller alone, or on files, where Landlock decides.
 _HARMLESS = """
     accept accept4 access alarm arch_prctl bind brk capget capset chdir clock_getres clock_gettime
-    clock_nanosleep close close_range connect copy_file_range creat dup dup2 dup3 epoll_create
+    clock_nanosleep close close_range connect copy_file_range dup dup2 dup3 epoll_create
     epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 execve execveat
     exit exit_group faccessat faccessat2 fadvise64 fallocate fchdir fdatasync fgetxattr flistxattr
     flock fork fstat fstatfs fsync ftruncate futex futex_waitv get_mempolicy getcpu getcwd getdents
@@ -26,18 +27,18 @@ _HARMLESS = """
     getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt
     gettid gettimeofday getuid getxattr landlock_add_rule landlock_create_ruleset
     landlock_restrict_self lgetxattr link linkat listen listxattr llistxattr lseek lstat madvise
-    mbind membarrier memfd_create mincore mkdir mkdirat mknod mknodat mlock mmap mprotect mremap
-    msync munlock munmap nanosleep newfstatat open openat openat2 pause pipe pipe2 pkey_alloc
-    pkey_free pkey_mprotect poll ppoll prctl pread64 preadv preadv2 pselect6 pwrite64 pwritev
-    pwritev2 read readahead readlink readlinkat readv recvfrom recvmmsg recvmsg rename renameat
-    renameat2 restart_syscall rmdir rseq rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn
-    rt_sigsuspend rt_sigtimedwait sched_get_priority_max sched_get_priority_min sched_getaffinity
-    sched_getattr sched_getparam sched_getscheduler sched_yield select sendfile sendmmsg sendmsg
-    sendto set_mempolicy set_robust_list set_tid_address setgid setitimer setregid setresgid
-    setresuid setreuid setrlimit setsockopt setuid shutdown sigaltstack signalfd signalfd4 splice
-    stat statfs statx symlink symlinkat sync_file_range sysinfo tee time timer_create timer_delete
-    timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime
-    times truncate umask uname unlink unlinkat vfork wait4 waitid write writev
+    mbind membarrier memfd_create mincore mkdir mkdirat mlock mmap mprotect mremap msync munlock
+    munmap nanosleep newfstatat pause pipe pipe2 pkey_alloc pkey_free pkey_mprotect poll ppoll prctl
+    pread64 preadv preadv2 pselect6 pwrite64 pwritev pwritev2 read readahead readlink readlinkat
+    readv recvfrom recvmmsg recvmsg rename renameat renameat2 restart_syscall rmdir rseq
+    rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn rt_sigsuspend rt_sigtimedwait
+    sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam
+    sched_getscheduler sched_yield select sendfile sendmmsg sendmsg sendto set_mempolicy
+    set_robust_list set_tid_address setgid setitimer setregid setresgid setresuid setreuid setrlimit
+    setsockopt setuid shutdown sigaltstack signalfd signalfd4 splice stat statfs statx symlink
+    symlinkat sync_file_range sysinfo tee time timer_create timer_delete timer_getoverrun
+    timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime times truncate umask
+    uname unlink unlinkat vfork wait4 waitid write writev
 """
 # Landlock does not cover these, so the fork server makes them on the tool's behalf.
 METADATA = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat"
@@ -110,7 +111,12 @@ def _rules(plan: Plan) -> pyseccomp.SyscallFilter:
     add(ALLOW, _ON_ITSELF, Arg(0, EQ, 0))
     add(ALLOW, "setpriority", Arg(0, EQ, os.PRIO_PROCESS), Arg(1, EQ, 0))
     add(ALLOW, "clone", Arg(0, MASKED_EQ, _NEW_NAMESPACES, 0))
-    add(ERRNO(errno.ENOSYS), "clone3")  # A filter cannot read its flags.
+    add(ERRNO(errno.ENOSYS), "clone3 openat2")  # A filter cannot read their flags.
+    # No new file is set-user-id or set-group-id: outside, it would be so for anybody.
+    for names, mode in (("creat mknod", 1), ("open mknodat", 2), ("openat", 3)):
+        add(ALLOW, names, Arg(mode, MASKED_EQ, stat.S_ISUID | stat.S_ISGID, 0))
+    for names, flags in (("open", 1), ("openat", 2)):
+        add(ALLOW, names, Arg(flags, MASKED_EQ, os.O_CREAT | os.O_TMPFILE & ~os.O_DIRECTORY, 0))
     for request in (*(getattr(termios, name) for name in _IOCTLS.split()), *_TERMIOS2):
         add(ALLOW, "ioctl", Arg(1, MASKED_EQ, _INT, request & _INT))
     for command in (*range(_F_SETLKW + 1), *_FCNTLS):

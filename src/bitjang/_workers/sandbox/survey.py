@@ -22,15 +22,20 @@ _SYSTEM = (
     *("/usr/share", "/usr/local/share", "/nix/store"),
 )
 _SETTINGS = """
-    alternatives crypto-policies fonts group hosts java-* ld.so.cache localtime mime.types
-    nsswitch.conf os-release passwd pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf
-    protocols python3* services ssl/cert.pem ssl/certs ssl/openssl.cnf
+    *-release alternatives crypto-policies debian_version fonts group hosts java-* ld.so.cache
+    localtime mime.types nsswitch.conf passwd pki/ca-trust pki/tls/cert.pem pki/tls/certs
+    pki/tls/openssl.cnf protocols python3* services ssl/cert.pem ssl/certs ssl/openssl.cnf
 """
 _MAX_LINKS = 40
 
 
-def survey(protected: Protected, project: Sequence[str], modules: Iterable[Module]) -> Layout:
-    """`modules` are those that the application has loaded."""
+def survey(
+    protected: Protected,
+    project: Sequence[str],
+    modules: Iterable[Module],
+    named: Sequence[str] = (),
+) -> Layout:
+    """`modules` are those that the application has loaded; `named` is the policy, as typed."""
     settings = (path for name in _SETTINGS.split() for path in glob(f"/etc/{name}"))
     installed, links = traced(filter(os.path.exists, (*_SYSTEM, *settings, *_interpreter())))
     editable, editable_links = traced(_editable(project))
@@ -47,6 +52,8 @@ def survey(protected: Protected, project: Sequence[str], modules: Iterable[Modul
     modules = list(modules)
     files = [*protected.modules, *(file for _, file in modules if file and os.path.isfile(file))]
     code = code_roots(files, installed, project)
+    prefixes = tuple(f"{folder}/" for folder in installed)
+    _, ways = traced([*named, *(file for file in files if not file.startswith(prefixes))])
     folders = {os.path.dirname(path) for path in code if not os.path.isdir(path)}
     # Python trusts a cached module whose stamp fits its source.
     caches = (os.path.join(folder, "__pycache__") for folder in folders)
@@ -56,6 +63,7 @@ def survey(protected: Protected, project: Sequence[str], modules: Iterable[Modul
     guarded = (*installed, *code, *caches, *[venv] * is_own_folder, protected.policy)
     return layout._replace(
         guarded=outermost(filter(None, guarded)),
+        guarded_links=tuple(link for link, _ in (*links, *ways)),
         state=protected.state,
         import_folders=tuple(sorted({*folders, *map(os.path.realpath, (*sys.path, *project))})),
         imported=frozenset(name.partition(".")[0] for name, _ in modules),

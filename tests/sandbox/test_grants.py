@@ -1,0 +1,177 @@
+"""What the rules give a sandbox, its limits, and the hosts that must refuse."""
+
+import os
+import sys
+
+import pytest
+from support import worker_tools as tools
+from support.processes import eventually, servers, sleepers, unique_seconds
+from support.project import read, write
+
+from bitjang import PolicyError
+from bitjang._workers.sandbox import host
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+
+
+@pytest.fixture(params=["namespaces", "landlock"])
+def tier(request, monkeypatch):
+    monkeypatch.setenv("BITJANG_SANDBOX", request.param)
+    return request.param
+
+
+def boxed(entry, **sandbox):
+    return entry | {"isolation": "sandbox"} | ({"sandbox": sandbox} if sandbox else {})
+
+
+def under(*roots):
+    """A `path` rule for the grant, beside an unchecked argument that the tool really uses."""
+    return {"folder": {"path": {"under": list(roots)}}, "path": "any"}
+
+
+CARELESS = """
+    def load(path: str, folder: str = "."):
+        return open(path).read()
+
+    def save(path: str, folder: str = "."):
+        with open(path, "w") as file:
+            file.write("saved")
+"""
+
+
+def careless(project, roots, **options):
+    project.file("careless.py", CARELESS)
+    entries = {
+        "load": boxed(read(function="careless:load", args=under(*roots))),
+        "save": boxed(write(function="careless:save", args=under(*roots))),
+    }
+    return project.guard(entries, **options)
+
+
+def is_blocked(outcome):
+    return outcome.status == "error" and "blocked by the sandbox" in outcome.text
+
+
+def test_a_path_rule_is_the_grant_and_a_block_says_so(project, tier):
+    inside, outside = project.file("docs/a.txt", "text"), project.file(".env", "KEY=1")
+    run = careless(project, ["docs"]).start("main")
+    assert run.call("load", {"path": str(inside)}).unwrap() == "text"
+    assert run.call("save", {"path": str(inside)}).status == "ok"
+    for tool in ("load", "save"):
+        outcome = run.call(tool, {"path": str(outside)})
+        assert is_blocked(outcome) and outcome.ran == "yes"
+    assert (inside.read_text(), outside.read_text()) == ("saved", "KEY=1")
+    missing = run.call("load", {"path": f"{inside}.missing"})
+    assert missing.status == "error" and not is_blocked(missing)
+
+
+def test_each_run_gets_its_own_bound_folder_and_servers_are_bounded(project, tier, monkeypatch):
+    monkeypatch.setattr("bitjang._workers.pool.MAX_SERVERS", 1)
+    files = {name: project.file(f"tenants/{name}/a", name) for name in ("t1", "t2")}
+    before = servers()
+    guard = careless(project, ["tenants/$tenant"])
+    for own, other in (("t1", "t2"), ("t2", "t1")):
+        run = guard.start("main", bind={"tenant": own})
+        assert run.call("load", {"path": str(files[own])}).unwrap() == own
+        assert is_blocked(run.call("load", {"path": str(files[other])}))
+    eventually(lambda: len(servers() - before) == 1)
+
+
+def test_a_root_that_is_replaced_is_followed_but_not_through_a_link(project, tier):
+    file, secret = project.file("docs/a", "old"), project.file("private/a", "secret")
+    project.file("careless.py", CARELESS)
+    entry = boxed(read("path", function="careless:load"), read=["docs"])
+    run = project.start({"load": entry})
+    assert run.call("load", {"path": str(file)}).unwrap() == "old"
+    file.parent.rename(project.folder / "old")
+    project.file("docs/a", "new")
+    assert run.call("load", {"path": str(file)}).unwrap() == "new"
+    file.parent.rename(project.folder / "newer")
+    file.parent.symlink_to(secret.parent)
+    assert run.call("load", {"path": str(file)}).status == "error"
+
+
+def test_the_audit_and_the_store_are_hidden_in_a_readable_root(project, tier):
+    neighbour = project.file("logs/app.log", "line")
+    entry = boxed(read("path"), read=["."])
+    run = project.start({tools.read_text: entry}, top={"audit": "logs/audit.jsonl"})
+    assert run.call("read_text", {"path": str(neighbour)}).unwrap() == "line"
+    rotated, later = project.file("logs/audit.jsonl.1", "old"), project.file("later", "new")
+    side = project.file(".bitjang/state.db-side")
+    for path in (neighbour.with_name("audit.jsonl"), rotated, side):
+        assert os.path.exists(path) and is_blocked(run.call("read_text", {"path": str(path)}))
+    assert run.call("read_text", {"path": str(later)}).unwrap() == "new"
+
+
+def test_only_listed_variables_are_passed_on(project, tier, monkeypatch):
+    monkeypatch.setenv("LISTED", "one")
+    monkeypatch.setenv("UNLISTED", "two")
+    source = """
+        import os
+        os.environ["LOADED"] = "three"
+        def variables():
+            return [os.environ.get(name) for name in ("LISTED", "UNLISTED", "LOADED")]
+    """
+    monkeypatch.setenv("LOADED", "")
+    project.file("loads_secrets.py", source)
+    run = project.start({"tool": boxed(read(function="loads_secrets:variables"), env=["LISTED"])})
+    assert run.call("tool", {}).unwrap() == ["one", None, None]
+
+
+def test_nothing_of_one_call_is_left_for_the_next(project, tier):
+    seconds = unique_seconds()
+    entries = {tools.shell: write("line"), tools.orphan: write("seconds", "detach", "linger")}
+    run = project.start({tool: boxed(entry) for tool, entry in entries.items()})
+    line = 'cd "$TMPDIR" && ls && mkdir d && touch d/a && chmod 0 d && pwd'
+    folders = [run.call("shell", {"line": line}).unwrap()["output"].split() for _ in range(2)]
+    assert [len(listing) for listing in folders] == [1, 1]
+    eventually(lambda: not os.path.exists(folders[0][0]))
+    assert run.call("orphan", {"seconds": seconds, "detach": True, "linger": False}).status == "ok"
+    eventually(lambda: not sleepers(seconds))
+
+
+def test_memory_and_file_size_are_limited(project, tier):
+    source = """
+        import tempfile
+        def use(memory: int = 0, file: int = 0):
+            with tempfile.TemporaryFile() as sparse:
+                sparse.truncate(file)
+            return len(bytes(memory))
+    """
+    project.file("greedy.py", source)
+    entry = boxed(read("memory", "file", function="greedy:use"), memory="200MB")
+    run = project.start({"use": entry})
+    assert run.call("use", {"memory": 10**7, "file": 10**7}).unwrap() == 10**7
+    assert is_blocked(run.call("use", {"memory": 3 * 10**8}))
+    assert is_blocked(run.call("use", {"file": 2 * 10**9}))
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "words"),
+    [
+        ({"hosts": ["docs.example"]}, "network must be limited"),
+        ({"processes": 5}, "must be counted"),
+        ({"write": ["."]}, "kept read-only"),
+    ],
+)
+def test_the_lower_tier_refuses_what_it_cannot_enforce(project, monkeypatch, sandbox, words):
+    monkeypatch.setenv("BITJANG_SANDBOX", "landlock")
+    with pytest.raises(PolicyError) as refusal:
+        project.guard({tools.count: boxed(write(), **sandbox)})
+    (problem,) = refusal.value.problems
+    assert words in problem.message and "user namespaces" in problem.suggestion and problem.line
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda patch: patch.setattr(host.sys, "platform", "darwin"), "needs Linux"),
+        (lambda patch: patch.setattr("landlockpy.abi_version", lambda: 2), "needs Landlock 3"),
+        (lambda patch: patch.setenv("BITJANG_SANDBOX", "off"), "namespaces or landlock"),
+    ],
+)
+def test_a_host_without_a_sandbox_refuses_to_start(project, monkeypatch, change, words):
+    monkeypatch.setattr(host, "_probe", host._probe.__wrapped__)
+    change(monkeypatch)
+    with pytest.raises(PolicyError, match=words):
+        project.guard({tools.count: boxed(read())})

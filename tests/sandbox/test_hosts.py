@@ -1,0 +1,163 @@
+"""Listed hosts, through the proxy, with real clients and loopback servers."""
+
+import functools
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from support.project import Project, read
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+
+TOOLS = """
+    import socket, ssl, subprocess, urllib.request
+    import httpx, requests
+
+    def fetch(client: str, target: str, trust: str, url: str | None = None):
+        if client == "urllib":
+            context = ssl.create_default_context(cafile=trust)
+            return urllib.request.urlopen(target, context=context).read()
+        if client == "httpx":
+            context = ssl.create_default_context(cafile=trust)
+            reply = httpx.get(target, follow_redirects=True, verify=context)
+        else:
+            reply = requests.get(target, verify=trust)
+        reply.raise_for_status()
+        return reply.text
+
+    def shell(line: str):
+        return subprocess.run(["sh", "-ec", line], capture_output=True, check=True).stdout
+"""
+CLIENTS = ["urllib", "httpx", "requests"]
+
+
+class Handler(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        self.server.seen.append(self.path)
+        if self.path.startswith("/to/"):
+            self.send_response(302)
+            self.send_header("Location", self.path.removeprefix("/to/"))
+            self.end_headers()
+        else:
+            super().do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
+def serve(project, context=None):
+    handler = functools.partial(Handler, directory=project.folder / "site")
+    server = project.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
+    if context:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.seen, server.host = [], f"127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    project.callback(server.shutdown)
+    return server
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    with Project(tmp_path_factory.mktemp("hosts")) as project:
+        project.file("site/page", "hello")
+        project.file("host_tools.py", TOOLS)
+        subprocess.run(
+            [
+                "openssl",
+                "req",
+                "-x509",
+                "-newkey",
+                "ec",
+                "-pkeyopt",
+                "ec_paramgen_curve:P-256",
+                "-nodes",
+                "-subj",
+                "/CN=test",
+                "-addext",
+                "subjectAltName=IP:127.0.0.1",
+                "-keyout",
+                "key.pem",
+                "-out",
+                "trust.pem",
+            ],
+            cwd=project.folder,
+            check=True,
+            capture_output=True,
+        )
+        trust = project.folder / "trust.pem"
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(trust, project.folder / "key.pem")
+        listed, secure, unlisted = serve(project), serve(project, context), serve(project)
+        sandbox = {
+            "read": ["trust.pem"],
+            "hosts": [listed.host, f"inner.test:{unlisted.server_port}"],
+        }
+        common = {"isolation": "sandbox", "sandbox": sandbox, "retries": 0}
+        rule = {"url": {"url": {"hosts": [secure.host]}}}
+        guard = project.guard(
+            {
+                "fetch": read("client", "target", "trust", function="host_tools:fetch", args=rule)
+                | common,
+                "shell": read("line", function="host_tools:shell") | common,
+            }
+        )
+
+        def fetch(client, target):
+            args = {"client": client, "target": target, "trust": str(trust)}
+            return guard.start("main").call("fetch", args)
+
+        yield SimpleNamespace(**locals())
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_listed_host_is_reached_with_and_without_tls(world, client):
+    assert world.fetch(client, f"http://{world.listed.host}/page").unwrap() == "hello"
+    assert world.fetch(client, f"https://{world.secure.host}/page").unwrap() == "hello"
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_redirect_to_an_unlisted_host_fails(world, client, scheme):
+    target = f"http://{world.listed.host}/to/{scheme}://{world.unlisted.host}/page"
+    outcome = world.fetch(client, target)
+    assert outcome.status == "error" and "Blocked by the sandbox" in outcome.text
+    assert not world.unlisted.seen
+
+
+def test_a_rule_for_https_gives_no_plain_http(world):
+    assert "https only" in world.fetch("urllib", f"http://{world.secure.host}/page").text
+
+
+def test_a_listed_name_may_not_lead_to_a_private_address(world, monkeypatch):
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda _, *rest, **named: resolve("127.0.0.1", *rest, **named)
+    )
+    outcome = world.fetch("urllib", f"http://inner.test:{world.unlisted.server_port}/page")
+    assert "private address" in outcome.text
+    assert not world.unlisted.seen
+
+
+def test_git_and_pip_work_unchanged(world):
+    site = world.project.folder / "site"
+    identity = "-c user.name=a -c user.email=a@corp.example"
+    subprocess.run(
+        f"git init -q r; cd r; git {identity} commit -qm first --allow-empty; git update-server-info",
+        shell=True,
+        cwd=site,
+        check=True,
+    )
+    world.project.file("site/simple/tiny/index.html", '<a href="tiny-7.0-py3-none-any.whl">a</a>')
+    url = f"http://{world.listed.host}"
+    line = f"""
+        cd $TMPDIR; git clone -q {url}/r/.git copy; git -C copy log --format=%s
+        pip=$(python -c 'import ensurepip; print(ensurepip.__path__[0])')/_bundled/pip-*.whl
+        python $(echo $pip)/pip index versions tiny --disable-pip-version-check -i {url}/simple
+    """
+    output = world.guard.start("main").call("shell", {"line": line}).unwrap()
+    assert "first" in output and "tiny (7.0)" in output
