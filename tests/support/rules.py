@@ -66,7 +66,7 @@ class Envelope(smtplib.SMTP):
 
     def putcmd(self, command, arguments=""):
         if command == "rcpt":
-            self.recipients.append(arguments.removeprefix("TO:<").removesuffix(">").lower())
+            self.recipients.append(arguments.lower().removeprefix("to:<").removesuffix(">"))
 
     def getreply(self):
         return 250, b"ok"
