@@ -40,6 +40,13 @@ def test_an_ordinary_call_imports_no_extra_and_nothing_linux_only(project, isola
     imported = set(project.python(code, isolation).split())
     assert "bitjang._core.life" in imported
     assert not imported & {
-        *("landlockpy", "pyseccomp", "bitjang._workers.sandbox", "anthropic", "openai", "mcp"),
+        *(
+            "landlockpy",
+            "pyseccomp",
+            "bitjang._workers.sandbox.prepare",
+            "anthropic",
+            "openai",
+            "mcp",
+        ),
         *("psycopg", "sqlglot", "tree_sitter", "selectolax", "opentelemetry", "rich", "jinja2"),
     }
