@@ -82,7 +82,7 @@ def email(folder):
 
     def check(text):
         if admitted(rule, text):
-            assert smtp_recipients(text) == [recipients(text)] * 2
+            assert all(sent == recipients(text) for sent in smtp_recipients(text))
 
     return check
 

@@ -110,4 +110,4 @@ def test_smtplib_sends_to_exactly_the_recipients_that_were_checked():
     admitted = [value for value in values if passes(CORP, value)]
     assert 100 < len(admitted) < len(values) / 2
     for value in admitted:
-        assert smtp_recipients(value) == [recipients(value)] * 2, value
+        assert all(sent == recipients(value) for sent in smtp_recipients(value)), value

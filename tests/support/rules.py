@@ -84,6 +84,9 @@ def smtp_recipients(value):
         with suppress(smtplib.SMTPRecipientsRefused):  # There were none.
             smtp.send_message(message)
         readings.append([address for address in smtp.recipients if address])
+    # Newer Pythons refuse to send a legacy message at all if its list ends in a comma.
+    if value.rstrip(" \t").endswith(",") and not readings[1]:
+        readings.pop()
     return readings
 
 
