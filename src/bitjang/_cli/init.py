@@ -3,7 +3,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
@@ -25,7 +25,10 @@ class _NoTool(Exception):
 
 
 @click.command("init")
-@click.argument("source", metavar="MODULE_OR_FILE")
+@click.argument("source", nargs=-1, required=True)
+@click.option("--server", metavar="NAME", help="The MCP server's name in the policy or the file.")
+@click.option("--env", multiple=True, metavar="NAME", help="A variable that the command needs.")
+@click.option("--header", multiple=True, help="For a URL, as 'Authorization: Bearer ${TOKEN}'.")
 @click.option(
     "-o",
     "--output",
@@ -34,25 +37,56 @@ class _NoTool(Exception):
     metavar="FILE",
     help="The file to create, or - for standard output.",
 )
-def command(source: str, output: str) -> None:
-    """Draft a policy from the public functions of a Python module, which is imported.
+def command(
+    source: Sequence[str],
+    server: str | None,
+    env: Sequence[str],
+    header: Sequence[str],
+    output: str,
+) -> None:
+    """Draft a policy from real tools. An existing file is never overwritten.
 
-    An existing file is never overwritten.
+    \b
+    bitjang init tools.py                  a Python module, which is imported
+    bitjang init --server git -- CMD ARGS  an MCP server, which is started
+    bitjang init --server wiki URL         an MCP server over Streamable HTTP
+    bitjang init mcp.json                  the servers in an MCP client's configuration
     """
-    folder = Path(output).absolute().parent
-    with redirect_stdout(sys.stderr):
-        module = _import(source, folder)
-    candidates = _candidates(module)
-    if not candidates:
-        raise BitjangError(f"{source} defines no public function that can be a tool")
-    text = draft_policy(candidates)
+    folder, first = Path(output).absolute().parent, source[0]
+    if server or env or header or source[1:] or first.lower().endswith(".json") or "://" in first:
+        text, what, advice = _from_servers(source, server, env, header, output)
+    else:
+        with redirect_stdout(sys.stderr):
+            module = _import(first, folder)
+        candidates = _candidates(module)
+        if not candidates:
+            raise BitjangError(f"{first} defines no public function that can be a tool")
+        text, what, advice = draft_policy(candidates), [each.name for each in candidates], ""
     if output == "-":
         click.echo(text, nl=False)
         return
     _create(output, text)
-    names = ", ".join(each.name for each in candidates)
-    click.echo(printable(f"Wrote {output} with {names}."))
+    click.echo(printable(f"Wrote {output} with {', '.join(what)}."))
     click.echo(printable(f"Settle each TODO in it, then run: bitjang check {output}"))
+    if advice:
+        click.echo(advice)
+
+
+def _from_servers(
+    source: Sequence[str], name: str | None, env: Sequence[str], headers: Sequence[str], output: str
+) -> tuple[str, list[str], str]:
+    from .._review.draft_servers import draft_servers
+    from . import _init_servers as servers
+
+    if len(source) == 1 and source[0].lower().endswith(".json") and "://" not in source[0]:
+        found = servers.configured(source[0], name)
+    else:
+        found = servers.named(name or "server", source, env, headers)
+    folder = str(Path(output).absolute().parent)
+    listed = servers.listings(found, folder)
+    what = [f"the tools of {server.name} ({len(tools)})" for server, tools in listed]
+    advice = "Then, in the client's configuration, replace each server's entry:\n"
+    return draft_servers(listed, folder), what, advice + servers.client_entries(listed, output)
 
 
 def _create(file: str, text: str) -> None:

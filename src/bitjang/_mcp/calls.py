@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Collection, Coroutine
 from functools import partial
 from typing import Any
@@ -82,7 +83,13 @@ class Calls:
         tool = binding = schema = None
         if isinstance(name, str) and name in self._session.place.tools:
             tool = self._policy.tools[name]
-            binding = await self._binding(tool, forwarding)
+            try:
+                binding = await self._binding(tool, forwarding)
+            except asyncio.CancelledError:
+                # It was waiting for the server to be ready, and is still owed its record.
+                unsent = Withheld(Status.ERROR, "cancelled", "the call was cancelled", tool.where)
+                await self._guard(Call(name, args, binding=Binding(tool, unsent)))
+                raise
             schema = member(self._remote.catalog.tools, tool.remote_name or "", "outputSchema")
         approver = None if stateless else self.approver
         outcome = await self._guard(Call(name, args, binding=binding, approver=approver))

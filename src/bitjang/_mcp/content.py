@@ -111,11 +111,17 @@ def _fit_text(text: str, limit: int, html: bool) -> tuple[str, bool]:
     """Text that spells JSON still does, after it is cut."""
     container = container_in(text)
     if container is None or not html:
-        fitted, cut = fit(encode(text, html=html), max(limit, _LEAST_TEXT))
+        fitted, cut = fit(encode(text, html=html), limit)
         if container is None or not cut:
             return fitted, cut
-    value, cut = fit(encode(container, html=html), max(limit, _LEAST_TEXT))
-    return serialise(value), cut
+    encoded, budget = encode(container, html=html), limit
+    while True:
+        value, cut = fit(encoded, budget)
+        fitted = serialise(value)
+        # Inside a string, its quotes are escaped and take more room.
+        if (size := size_of(fitted)) <= limit or budget < _LEAST_TEXT // 2:
+            return fitted, cut
+        budget = min(budget * limit // size, budget * 19 // 20)
 
 
 def as_text(value: Any) -> str:

@@ -15,6 +15,7 @@ from .structured import NONE, fit_structured, rehearsal
 OUTCOME = "bitjang/outcome"
 _NOTE_BYTES = 4_000
 _PARTIAL = "Partial result: it was cut to fit the policy's max_output."
+_NOTE_BLOCK = size_of([text_block(f" {_PARTIAL}")])
 _UNSTRUCTURED = (
     "The call succeeded, but what is left of its structured result does not fit the tool's "
     "schema, so only the text is given. Do not repeat a write."
@@ -36,7 +37,7 @@ def tool_result(outcome: Outcome, tool: Tool, schema: Any) -> Message:
             # Only an error may lack the structured result that its schema promises.
             sent["isError"] = True
             notes.append(_UNSTRUCTURED)
-    room = max(limit - sum(map(len, [*notes, _PARTIAL])), limit // 2)
+    room = max(limit - _NOTE_BLOCK - sum(map(len, notes)), limit // 4)
     content, shortened = fit_items(content, room, html=html)
     notes += [_PARTIAL] * (cut or shortened)
     sent["content"] = [*content, text_block(" ".join(notes))] if notes else content

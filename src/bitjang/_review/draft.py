@@ -17,7 +17,7 @@ _READS = re.compile(
     r"(get|read|list|search|find|fetch|look ?up|show|view|describe|count|check|grep|browse)\b"
 )
 _WRITES = re.compile(r"\b(and|or|then|out|in)\b")
-_DESTROYS = re.compile(r"\b(delete|remove|drop|destroy|purge|erase|wipe|truncate|rm)\b")
+DESTROYS = re.compile(r"\b(delete|remove|drop|destroy|purge|erase|wipe|truncate|rm)\b")
 _CALLER = re.compile(r"(tenant|user|account|customer|org|organi[sz]ation)( id)?")
 _HEADER = """\
 # A draft: read every line. Whatever is not listed is refused.
@@ -37,6 +37,8 @@ class Candidate:
     keys: Mapping[str, str] = field(default_factory=dict)
     # The entry that `@safe_tool` gave it, which no guess may replace.
     entry: Mapping[str, Any] | None = None
+    # Those that its server is started with, if any: a better guess for its paths.
+    folders: Sequence[str] = ()
 
 
 class _Guess(NamedTuple):
@@ -118,7 +120,7 @@ def _effect(candidate: Candidate) -> Effect:
     words = words_of(candidate.name).strip()
     if candidate.effect is not None:
         return candidate.effect
-    if _DESTROYS.search(words):
+    if DESTROYS.search(words):
         return "destroy"
     return "read" if _READS.match(words) and not _WRITES.search(words) else "write"
 
@@ -159,7 +161,17 @@ def _entry(candidate: Candidate, shared: Sequence[_Guess]) -> Iterator[str]:
 def _guesses(candidate: Candidate) -> dict[str, _Guess | None]:
     properties = candidate.schema.get("properties")
     listed = properties.items() if isinstance(properties, Mapping) and not candidate.entry else ()
-    return {name: _guess(name, schema) for name, schema in listed}
+    guesses = {name: _guess(name, schema) for name, schema in listed}
+    for name, guess in guesses.items():
+        if candidate.folders and name in ("source", "destination"):
+            guess = _guess("path", candidate.schema["properties"][name])
+        if guess and guess.anchor == "folders" and candidate.folders:
+            server = candidate.keys["server"].encode("punycode").decode().rstrip("-")
+            guesses[name] = guess._replace(
+                anchor=f"{server.replace('.', '--')}-folders",
+                rule=f"{{path: {{under: [{', '.join(map(scalar, candidate.folders))}]}}}}",
+            )
+    return guesses
 
 
 def _guess(name: str, schema: Any) -> _Guess | None:

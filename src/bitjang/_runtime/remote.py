@@ -35,6 +35,7 @@ class Withheld(OpenSignature):
         self, status: Status, cause: str, message: str, rule: str, remedy: str = ""
     ) -> None:
         self._parts = status, cause, message, rule, remedy
+        self.status, self.advice = status, (message, remedy)
         self.reason = Refusal(*self._parts).reason
 
     def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -59,7 +60,7 @@ def connect(server: Server, folder: str, protected: Protected | None) -> tuple[C
 
     def start(words: Sequence[str], **settings: Any) -> Any:
         if server.sandbox is None:
-            return command.spawn(words, **settings)
+            return command.Group(words, **settings)
         from .._workers import launch
 
         assert protected is not None
@@ -85,7 +86,6 @@ class Remote:
         self._known: dict[str, tuple[Message | None, Signature]] = {}
 
     async def current(self, tool: Tool) -> Signature:
-        """The same object for as long as the server's entry for the tool stays the same."""
         try:
             seconds = max(tool.timeout, _LIST_TIMEOUT)
             return self.signature(tool, await self.catalog.find(tool.remote_name or "", seconds))
@@ -136,9 +136,12 @@ class Remote:
         """One try, for a binding's function. A wait or a restart may have changed the tool."""
         started = monotonic()
         try:
-            if checked_by is not None and (now := await self.current(tool)) is not checked_by:
-                why = now.reason if isinstance(now, Withheld) else "the tool has just changed"
-                return Attempt("unstarted", detail=why)
+            if checked_by is not None:
+                now = await self.current(tool)
+                if isinstance(now, Withheld):
+                    return Attempt("unstarted", detail=now.reason)
+                if now.schema != checked_by.schema:
+                    return Attempt("unstarted", detail="the server has just changed its schema")
             return await send()
         except Unreachable as error:
             return Attempt("unstarted", detail=str(error))

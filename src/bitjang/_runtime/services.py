@@ -21,6 +21,7 @@ from .toolbox import Toolbox, Tools, by_name, every_argument
 
 if TYPE_CHECKING:
     from .._workers import Workers
+    from .servers import Servers
 
 PolicySource = str | os.PathLike[str] | Mapping[str, Any]
 Approver = Callable[[str, str, dict[str, Any], str], Any]
@@ -56,6 +57,7 @@ class Services:
             },
             check=lambda loaded: self._bind(loaded, given, hosted),
         )
+        self._servers = None if hosted else self._connect()
         self.dry_run = bool(dry_run) or self.policy.staging
         self.approver = approver
         self.control = Control(self.policy)
@@ -101,6 +103,22 @@ class Services:
             problems += error.problems
         return problems
 
+    def _connect(self) -> Servers | None:
+        """To the MCP servers whose tools some agent may call."""
+        granted = {name for agent in self.policy.agents.values() for name in agent.tools}
+        names = sorted(granted - self.toolbox.functions.keys())
+        tools = [self.policy.tools[name] for name in names if self.policy.tools[name].server]
+        if not tools:
+            return None
+        from .servers import Servers
+
+        try:
+            return Servers(self.policy, self.toolbox, tools)
+        except BaseException:
+            if self.workers is not None:
+                self.workers.close()
+            raise
+
     def stops_are_stale(self) -> bool:
         return monotonic() - self._stops[0] > _STOPS_LAST
 
@@ -129,6 +147,8 @@ class Services:
         self._closed = True
         if self.workers is not None:
             self.workers.close()
+        if self._servers is not None:
+            self._servers.close()
         self.control.close()
 
 

@@ -6,9 +6,9 @@ import asyncio
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from .._core.policy import Server
 from .link import Listener, expanded
@@ -19,24 +19,49 @@ from .pipes import LineReader, Writer
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
 _PATIENCE = 0.7
 
-Spawn = Callable[..., "subprocess.Popen[bytes]"]
+
+class Process(Protocol):
+    """Its signals reach whatever it has started, too."""
+
+    def poll(self) -> int | None: ...
+
+    def send_signal(self, number: int, /) -> None: ...
+
+    def kill(self) -> None: ...
 
 
-def spawn(command: Sequence[str], **settings: Any) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(command, start_new_session=True, **settings)
+class Group:
+    """An unconfined process, and its group."""
+
+    def __init__(self, command: Sequence[str], *, env: Mapping[str, str], **settings: Any) -> None:
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        self._leader = subprocess.Popen(
+            command, env={**inherited, **env}, start_new_session=True, **settings
+        )
+
+    def poll(self) -> int | None:
+        return self._leader.poll()
+
+    def send_signal(self, number: int, /) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._leader.pid, number)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
 
 
 class CommandLink:
-    """`start` makes the process the leader of a group. Raises what that raises."""
+    """Raises whatever `start` does."""
 
-    def __init__(self, server: Server, folder: str, start: Spawn, listener: Listener) -> None:
+    def __init__(
+        self, server: Server, folder: str, start: Callable[..., Process], listener: Listener
+    ) -> None:
         self._name, self._listener = server.name, listener
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         (stdin, requests), (replies, stdout), (logs, stderr) = os.pipe(), os.pipe(), os.pipe()
         try:
             self._process = start(
                 server.command,
-                env=env | expanded(server.env),
+                env=expanded(server.env),
                 cwd=folder,
                 stdin=stdin,
                 stdout=stdout,
@@ -77,18 +102,14 @@ class CommandLink:
         self._reader.close()
         try:
             if gently and not await self._exits():
-                self._signal(signal.SIGTERM)
+                self._process.send_signal(signal.SIGTERM)
                 await self._exits()
         finally:
             # Even after a clean exit, for whatever it left running.
-            self._signal(signal.SIGKILL)
+            self._process.kill()
         await self._exits()
         await asyncio.sleep(0.01)  # For its last words.
         self._logs.close()
-
-    def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
 
     async def _exits(self) -> bool:
         for _ in range(int(_PATIENCE * 100)):

@@ -47,6 +47,7 @@ class SdkClient:
             return
         error = task.exception() if task.done() else f"no answer within {START_TIMEOUT:g} s"
         task.cancel()
+        await self.close()
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         raise Unreachable(f"cannot connect to {self._connection.name}: {str(error)[:300]}")
@@ -65,6 +66,7 @@ class SdkClient:
         self._closing.set()
         if self._task is not None:
             await asyncio.gather(self._task, return_exceptions=True)
+        await self._connection.close()
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:

@@ -1,0 +1,109 @@
+"""The latency that the MCP proxy adds to a call, beside what FastMCP's proxy adds, in one run.
+
+The official client calls the same server three ways, taking turns in short rounds. Ours checks a
+path in the file system and writes the audit trail; FastMCP's has no policy.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import statistics
+import sys
+import tempfile
+from contextlib import AsyncExitStack
+from pathlib import Path
+from time import perf_counter
+
+from mcp import Client, StdioServerParameters
+
+ROUNDS = 21
+CALLS = 40
+GOAL = 0.3
+QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
+
+SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("bench", log_level="ERROR")
+
+@server.tool()
+async def read(path: str) -> str:
+    return f"the text of {path}"
+
+server.run()
+"""
+FASTMCP = """
+import sys
+from fastmcp.client.transports import StdioTransport
+from fastmcp.server import create_proxy
+
+proxy = create_proxy(StdioTransport(sys.executable, [sys.argv[1]]), mode="auto")
+proxy.run(show_banner=False, log_level="ERROR")
+"""
+
+
+def contestants(folder: Path) -> dict[str, list[str]]:
+    server, peer, policy = folder / "server.py", folder / "peer.py", folder / "policy.yaml"
+    server.write_text(SERVER)
+    peer.write_text(FASTMCP)
+    (folder / "docs").mkdir()
+    read = {"effect": "read", "timeout": "10s", "args": {"path": {"path": {"under": ["./docs"]}}}}
+    entries = {
+        "version": 1,
+        "servers": {"bench": {"command": [sys.executable, str(server)]}},
+        "tools": {"read": {"server": "bench", **read}},
+        "agents": {"agent": {"tools": ["read"], "on_violation": "continue"}},
+    }
+    policy.write_text(json.dumps(entries))
+    return {
+        "direct": [str(server)],
+        "bitjang": ["-m", "bitjang", "mcp", str(policy), "agent", "bench"],
+        "fastmcp": [str(peer), str(server)],
+    }
+
+
+async def medians(folder: Path, mode: str) -> dict[str, float]:
+    """Milliseconds a call."""
+    async with AsyncExitStack() as stack:
+        clients = {
+            name: await stack.enter_async_context(
+                Client(
+                    StdioServerParameters(command=sys.executable, args=args, env=QUIET),
+                    mode=mode,
+                    read_timeout_seconds=60,
+                )
+            )
+            for name, args in contestants(folder).items()
+        }
+        times: dict[str, list[float]] = {name: [] for name in clients}
+        for round in range(ROUNDS + 1):
+            for name, client in clients.items():
+                for number in range(CALLS):
+                    path = str(folder / "docs" / f"{round}-{number}.md")
+                    started = perf_counter()
+                    result = await client.call_tool("read", {"path": path})
+                    if round:  # The first warms up.
+                        times[name].append((perf_counter() - started) * 1000)
+                    assert result.structured_content == {"result": f"the text of {path}"}, result
+        refused = await clients["bitjang"].call_tool("read", {"path": str(folder / "server.py")})
+        assert refused.is_error and refused.content[0].text.startswith("Denied"), refused
+    records = map(json.loads, (folder / ".bitjang/audit.jsonl").read_text().splitlines())
+    statuses = [record["status"] for record in records if record["event"] == "result"]
+    assert statuses == ["ok"] * (ROUNDS + 1) * CALLS + ["denied"]
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def main() -> None:
+    for revision, mode in {"2026-07-28": "auto", "2025-11-25": "legacy"}.items():
+        with tempfile.TemporaryDirectory() as folder:
+            found = asyncio.run(medians(Path(folder).resolve(), mode))
+        ours, theirs = (found[name] - found["direct"] for name in ("bitjang", "fastmcp"))
+        print(
+            f"MCP {revision}: direct {found['direct']:.2f} ms; the proxy adds {ours:.2f} ms, "
+            f"FastMCP's {theirs:.2f} ms; ratio {ours / theirs:.2f}  goal {GOAL}"
+        )
+
+
+if __name__ == "__main__":
+    main()

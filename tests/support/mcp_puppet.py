@@ -1,0 +1,79 @@
+"""An MCP server that does what each call tells it to, in either revision, however wrong that is.
+
+It lists the tools in ./tools.json (a list of pages), gives the results in ./results.json for other
+methods, and appends all that it receives to ./received.jsonl. A call's argument `steps` is a list
+of [verb, value]; a call without it gets its own parameters back.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def send(message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def receive():
+    line = sys.stdin.readline()
+    if not line:
+        sys.exit()
+    message = json.loads(line)
+    with open("received.jsonl", "a") as log:
+        log.write(json.dumps({"pid": os.getpid(), **message}) + "\n")
+    return message
+
+
+def echo(id, value):
+    send({"id": id, "result": {"content": [{"type": "text", "text": json.dumps(value)}]}})
+
+
+def perform(id, steps):
+    for verb, value in steps:
+        if verb in ("result", "error"):
+            send({"id": id, verb: value})
+        elif verb == "send":
+            send(value)
+        elif verb == "raw":
+            print(value.replace("$ID", json.dumps(id)), flush=True)
+        elif verb == "flood":
+            print("x" * value, flush=True)
+        elif verb == "ask":
+            send({"id": 0, **value})
+            echo(id, receive())
+        elif verb == "file":
+            echo(id, json.loads(Path(value).read_text()))
+        elif verb == "env":
+            echo(id, dict(os.environ))
+        elif verb == "child":
+            echo(id, subprocess.Popen(["sleep", "60"], stdout=subprocess.DEVNULL).pid)
+        elif verb == "sleep":
+            time.sleep(value)
+        elif verb == "exit":
+            os._exit(value)
+
+
+def main():
+    while True:
+        message = receive()
+        id, method, params = message.get("id"), message.get("method"), message.get("params", {})
+        if id is None or method is None:
+            continue
+        if method == "tools/list":
+            pages, page = json.loads(Path("tools.json").read_text()), int(params.get("cursor", 0))
+            more = {"nextCursor": str(page + 1)} if page + 1 < len(pages) else {}
+            send({"id": id, "result": {"tools": pages[page], **more}})
+        elif method != "tools/call":
+            results = json.loads(Path("results.json").read_text())
+            known = {"result": results[method]} if method in results else None
+            send({"id": id, **(known or {"error": {"code": -32601, "message": "unknown"}})})
+        elif "steps" in params.get("arguments", {}) and "requestState" not in params:
+            perform(id, params["arguments"]["steps"])
+        else:
+            echo(id, params)
+
+
+main()
