@@ -119,7 +119,7 @@ class PythonSignature:
         return values, typed
 
     def retype(self, name: str, value: Any) -> Any:
-        typed = self._validate(name, _without_defaults(value))
+        typed = self._validate(name, without_defaults(value))
         if typed is not value and plain(typed) != value:
             raise Invalid(f"{name}: the tool's type would change the value that was checked")
         return typed
@@ -142,18 +142,20 @@ class PythonSignature:
             if isinstance(typed, Iterator):  # pydantic would check an Iterable only as it is read.
                 typed = list(typed)
         except ValidationError as error:
-            found = error.errors(include_url=False, include_input=False)[:5]
-            raise Invalid(
-                "; ".join(
-                    f"{'.'.join([name, *map(str, each['loc'])])[:200]}: {each['msg'][:300]}"
-                    for each in found
-                )
-            ) from None
+            raise Invalid(explain(error, name)) from None
         except Exception as error:  # A validator of the tool's own.
             raise Invalid(f"{name}: it could not be converted ({type(error).__name__})") from None
         if type(value) is bool and isinstance(typed, int | float) and type(typed) is not bool:
             raise Invalid(f"{name}: send a number, not true or false")
         return typed
+
+
+def explain(error: ValidationError, *under: str) -> str:
+    """What to correct, without the values that were sent."""
+    return "; ".join(
+        f"{'.'.join([*under, *map(str, each['loc'])])[:200]}: {each['msg'][:300]}"
+        for each in error.errors(include_url=False, include_input=False)[:5]
+    )
 
 
 def _from_json_text(validator: Any, value: Any, error: ValidationError) -> Any:
@@ -222,11 +224,11 @@ def _scalar_adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def _without_defaults(value: Any) -> Any:
+def without_defaults(value: Any) -> Any:
     """A copy in which a model's defaults are left to it again, so that it knows what was set."""
     if isinstance(value, list):
-        return [_without_defaults(item) for item in value]
+        return [without_defaults(item) for item in value]
     if isinstance(value, dict):
         defaults = value.defaults if isinstance(value, Filled) else ()
-        return {key: _without_defaults(item) for key, item in value.items() if key not in defaults}
+        return {key: without_defaults(item) for key, item in value.items() if key not in defaults}
     return value
