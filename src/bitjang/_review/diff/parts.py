@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._core.policy import Agent, Policy, Rate, Server, Tool, Voucher
 from . import rules
@@ -41,7 +42,8 @@ _dollars = "{:g} USD".format
 _reworded = differs(NEITHER, "is changed")
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """`others` are the fields that are no setting, or that the caller compares."""
 
     comparisons: Mapping[str, Comparison]
