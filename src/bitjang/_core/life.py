@@ -34,7 +34,7 @@ class Life:
 
     __slots__ = (
         *("binding", "call", "checked", "closed", "fields", "place", "ran", "refusal"),
-        *("started", "subject", "ticket", "tool", "world"),
+        *("span", "started", "subject", "ticket", "tool", "world"),
     )
 
     def __init__(self, world: World, place: Place, call: Call) -> None:
@@ -46,6 +46,7 @@ class Life:
         self.tool: Tool | None = None
         self.ticket: Ticket | None = None
         self.subject: Any = None
+        self.span: Any = None
         # What is true of the tool if the call is cut off now.
         self.ran: Ran = "no"
         self.closed = False
@@ -219,8 +220,11 @@ class Life:
 
     def _invoke(self, binding: Binding, checked: Checked, timeout: float) -> Steps[Attempt]:
         before, self.ran = self.ran, "maybe"
+        request = self.world.invoke(binding, checked.typed, self.place, timeout)
+        if self.world.observer is not None:
+            request = self.world.observer.around(self, request)
         try:
-            attempt: Attempt = yield self.world.invoke(binding, checked.typed, self.place, timeout)
+            attempt: Attempt = yield request
         except Forestalled:
             self.ran = before
             raise
@@ -314,6 +318,8 @@ class Life:
         fields["result_bytes"] = result_bytes
         request = self.world.record(self._subject(), "result", fields, durable=False, keep=True)
         self.closed = True
+        if self.world.observer is not None:
+            self.world.observer.ended(self)
         if self.call.ended is not None:
             self.call.ended(outcome)
         try:

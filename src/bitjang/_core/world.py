@@ -19,9 +19,19 @@ class Forestalled(BaseException):
     """Thrown in at a request that was never begun, because the caller had already cancelled."""
 
 
+class Observer(Protocol):
+    """Is shown each `Life`, and may keep what it needs in its `span`. It never raises."""
+
+    def around(self, life: Any, request: Request) -> Request:
+        """The request that runs the tool, or one that does the same."""
+
+    def ended(self, life: Any) -> None: ...
+
+
 class World(Protocol):
     policy: Policy
     dry_run: bool
+    observer: Observer | None
     approver: Callable[..., Any] | None
     # The values of recent writes, by replay key. The store never holds these.
     values: dict[str, Any]

@@ -16,7 +16,8 @@ from .._core.errors import Unavailable
 from .._core.policy import Tool
 from .._core.rules.base import Context
 from .._core.state import Halt, Place
-from . import driver, processes
+from .._core.world import Observer
+from . import driver, processes, telemetry
 from .deadline import is_async
 from .driver import BLOCKS, Request
 from .ledger import Change, Ledger
@@ -41,6 +42,7 @@ class LiveWorld:
         self.bindings = services.toolbox.bindings
         self.dry_run = services.dry_run
         self.approver: Approver | None = services.approver
+        self.observer: Observer | None = telemetry.configured()
         self.values: dict[str, Any] = {}
         self.named = name is not None
         self._trail = services.control.trail

@@ -1,0 +1,136 @@
+"""OpenTelemetry: a span and a count for each call. Nothing that fails here reaches the call."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+if TYPE_CHECKING:
+    from .._core.life import Life
+    from .driver import Request
+
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_CAPTURING = ("true", "span_only", "span_and_event")
+# None of these can quote an argument or a result, as `reason` and `error` do.
+_FIELDS = ("status", "ran", "verdict", "rule", "cause", "tainted", "attempts", "replayed")
+_LONGEST_ID = 256
+
+
+def configured() -> Telemetry | None:
+    """None unless the application has set a provider, which it has to import the API to do."""
+    tracers = _provider("opentelemetry.trace", "get_tracer_provider")
+    meters = _provider("opentelemetry.metrics", "get_meter_provider")
+    if tracers is None and meters is None:
+        return None
+    try:
+        return _telemetry(tracers, meters)
+    except Exception:
+        return None
+
+
+def _provider(module: str, getter: str) -> Any:
+    if module not in sys.modules:
+        return None
+    try:
+        provider = getattr(sys.modules[module], getter)()
+    except Exception:
+        return None
+    # The API's own stand-ins do nothing.
+    return None if type(provider).__module__.startswith(module) else provider
+
+
+class Telemetry:
+    """The core's `Observer`."""
+
+    def __init__(self, tracers: Any, meters: Any) -> None:
+        self._tracer = tracers and tracers.get_tracer("bitjang")
+        self._calls = meters and meters.get_meter("bitjang").create_counter(
+            "bitjang.tool.calls", unit="{call}", description="Guarded tool calls, by status"
+        )
+
+    def around(self, life: Life, request: Request) -> Request:
+        if self._tracer is None:
+            return request
+        try:
+            span = self._span(life)
+        except Exception:
+            return request
+        run, arun, args = request
+
+        def within(*args: Any) -> Any:
+            with _current(span):
+                return run(*args)
+
+        async def awithin(*args: Any) -> Any:
+            with _current(span):
+                return await arun(*args)
+
+        return within, awithin if callable(arun) else arun, args
+
+    def ended(self, life: Life) -> None:
+        fields = life.fields
+        if self._calls is not None:
+            with suppress(Exception):
+                self._calls.add(1, {**_names(life), "bitjang.status": fields["status"]})
+        if self._tracer is not None:
+            with suppress(Exception):
+                _end(self._span(life), life)
+
+    def _span(self, life: Life) -> Any:
+        if life.span is None:
+            attributes = {
+                **_names(life),
+                "gen_ai.operation.name": "execute_tool",
+                "gen_ai.tool.type": "function",
+                "bitjang.run": life.place.id,
+            }
+            if life.call.id is not None:
+                attributes["gen_ai.tool.call.id"] = life.call.id[:_LONGEST_ID]
+            life.span = self._tracer.start_span(
+                f"execute_tool {attributes['gen_ai.tool.name']}",
+                attributes=attributes,
+                start_time=time.time_ns() - int((life.world.clock() - life.started) * 1e9),
+            )
+        return life.span
+
+
+_telemetry = lru_cache(maxsize=1)(Telemetry)
+
+
+def _names(life: Life) -> dict[str, str]:
+    # A name that the model made up could hold anything, and would make a series of its own.
+    tool = "_OTHER" if life.tool is None else life.tool.name
+    return {"gen_ai.tool.name": tool, "gen_ai.agent.name": life.place.agent.name}
+
+
+@contextmanager
+def _current(span: Any) -> Iterator[None]:
+    from opentelemetry import context, trace
+
+    token = context.attach(trace.set_span_in_context(span))
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
+def _end(span: Any, life: Life) -> None:
+    from opentelemetry.trace import StatusCode
+
+    fields = life.fields
+    span.set_attributes({f"bitjang.{name}": fields[name] for name in _FIELDS if name in fields})
+    if fields["status"] not in ("ok", "dry_run"):
+        span.set_attribute("error.type", fields["status"])
+        span.set_status(StatusCode.ERROR)
+    if os.environ.get(_CAPTURE, "").lower() in _CAPTURING:
+        # The audit's copy, in which secrets are masked.
+        args = orjson.loads(b"{%b}" % life.subject.members(fields)[:-1])["args"]
+        span.set_attribute("gen_ai.tool.call.arguments", orjson.dumps(args).decode())
+    span.end()
