@@ -53,8 +53,6 @@ class Transcript(Watcher):
             TimeElapsedColumn(),
             console=console,
             transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
         )
         self._task = self._spinner.add_task("")
         self._lock = threading.RLock()

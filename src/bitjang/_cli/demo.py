@@ -30,6 +30,7 @@ from ..testing import ScriptedModel
 from ._transcript import Transcript, show
 from .audit import show_command
 
+_PROJECT = Path(__file__).with_name("_demo")
 _TRAIL = ".bitjang/audit.jsonl"
 
 
@@ -41,7 +42,7 @@ def command() -> None:
         skipped = shutil.ignore_patterns("__*")
         # Without the modes, since the installed copy may be read-only.
         shutil.copytree(
-            Path(__file__).with_name("_demo"),
+            _PROJECT,
             "project",
             ignore=skipped,
             copy_function=shutil.copyfile,

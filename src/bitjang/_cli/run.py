@@ -19,6 +19,7 @@ from .._core.printable import printable
 from .._runtime.driver import drive
 from .._runtime.guard import Guard, services_of
 from .._runtime.run import session_of
+from .._wire.history import BadHistory
 from .._wire.model import Model, ModelError
 from ..agent import AgentResult, AnthropicModel, OpenAIModel
 from ..agent._loop import Conversation, NothingToAnswer
@@ -111,6 +112,8 @@ def _explained(name: str, go_on: str) -> Iterator[None]:
         raise click.UsageError(
             printable(f"run {name} has nothing left to do: give a PROMPT")
         ) from None
+    except BadHistory as error:
+        raise click.UsageError(printable(f"run {name}: {error}; use the same provider")) from None
     except ModelError as error:
         if error.history[1:]:  # Work was done, which a fresh run would repeat.
             raise ModelError(f"{error}\nGo on with: {go_on}") from None

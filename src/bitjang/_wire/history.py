@@ -9,8 +9,12 @@ from typing import Any
 from .format import Format, Message
 
 
+class BadHistory(ValueError):
+    """It is no list of messages, or not in this model's format."""
+
+
 def checked(history: object, format: Format) -> list[Message]:
-    """A private copy. Raises ValueError."""
+    """A private copy."""
     try:
         messages: list[Message] = json.loads(json.dumps(history, allow_nan=False))
         if not isinstance(messages, list) or not all(each["role"] for each in messages):
@@ -20,9 +24,9 @@ def checked(history: object, format: Format) -> list[Message]:
             raise TypeError
         others = {_format_of(message) for message in messages} - {None, format.name}
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
-        raise ValueError("`history` takes the `history` of a result: a list of messages") from None
+        raise BadHistory("`history` takes the `history` of a result: a list of messages") from None
     if others:
-        raise ValueError(f"the history is in {others.pop()}'s format, not {format.name}'s")
+        raise BadHistory(f"the history is in {others.pop()}'s format, not {format.name}'s")
     return messages
 
 

@@ -21,10 +21,10 @@ def send_email(to: str, body: str) -> str:
 
 
 def sales_report() -> str:
-    """Build the sales report. It never ends."""
+    """Build the sales report. It hangs."""
     (HERE / "report.pid").write_text(str(os.getpid()))
-    while True:
-        time.sleep(1)
+    time.sleep(3600)
+    return "the report"
 
 
 def order_status(order: str) -> str:
