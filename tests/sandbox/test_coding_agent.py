@@ -32,9 +32,7 @@ def policy(tmp_path):
     return tmp_path / "policy.yaml"
 
 
-@pytest.mark.parametrize("tier", ["namespaces", "landlock"])
-def test_the_agent_runs_its_own_code_and_the_kernel_holds_it(policy, tier, monkeypatch):
-    monkeypatch.setenv("BITJANG_SANDBOX", tier)
+def test_the_agent_runs_its_own_code_and_the_kernel_holds_it(policy, tier):
     with Guard(policy) as guard, guard.start("coder") as run:
         assert run.call("write_file", {"path": "test_it.py", "text": CARELESS_TEST}).status == "ok"
         assert run.call("read_file", {"path": "test_it.py"}).unwrap() == CARELESS_TEST

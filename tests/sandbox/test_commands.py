@@ -18,12 +18,6 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox nee
 EXEC = [sys.executable, "-m", "bitjang", "exec"]
 
 
-@pytest.fixture(params=["namespaces", "landlock"])
-def tier(request, monkeypatch):
-    monkeypatch.setenv("BITJANG_SANDBOX", request.param)
-    return request.param
-
-
 def test_exec_passes_streams_and_the_exit_code_through(tier, tmp_path):
     (tmp_path / "given").mkdir()
     line = "tee given/copy; echo warning >&2; touch outside; exit 7"
@@ -34,7 +28,9 @@ def test_exec_passes_streams_and_the_exit_code_through(tier, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stdout, done.stderr.split()[0]) == (7, "text", "warning")
+    assert (done.returncode, done.stdout) == (7, "text")
+    assert "warning" in done.stderr.splitlines()
+    assert ("lower tier" in done.stderr) == (tier == "landlock")
     assert (tmp_path / "given/copy").read_text() == "text"
     assert not (tmp_path / "outside").exists()
 

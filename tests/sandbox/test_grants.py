@@ -14,12 +14,6 @@ from bitjang._workers.sandbox import host
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 
 
-@pytest.fixture(params=["namespaces", "landlock"])
-def tier(request, monkeypatch):
-    monkeypatch.setenv("BITJANG_SANDBOX", request.param)
-    return request.param
-
-
 def boxed(entry, **sandbox):
     return entry | {"isolation": "sandbox"} | ({"sandbox": sandbox} if sandbox else {})
 

@@ -66,29 +66,11 @@ def world(tmp_path_factory):
     with Project(tmp_path_factory.mktemp("hosts")) as project:
         project.file("site/page", "hello")
         project.file("host_tools.py", TOOLS)
-        subprocess.run(
-            [
-                "openssl",
-                "req",
-                "-x509",
-                "-newkey",
-                "ec",
-                "-pkeyopt",
-                "ec_paramgen_curve:P-256",
-                "-nodes",
-                "-subj",
-                "/CN=test",
-                "-addext",
-                "subjectAltName=IP:127.0.0.1",
-                "-keyout",
-                "key.pem",
-                "-out",
-                "trust.pem",
-            ],
-            cwd=project.folder,
-            check=True,
-            capture_output=True,
+        certify = (
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+            "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out trust.pem"
         )
+        subprocess.run(certify.split(), cwd=project.folder, check=True, capture_output=True)
         trust = project.folder / "trust.pem"
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(trust, project.folder / "key.pem")
@@ -147,7 +129,8 @@ def test_git_and_pip_work_unchanged(world):
     site = world.project.folder / "site"
     identity = "-c user.name=a -c user.email=a@corp.example"
     subprocess.run(
-        f"git init -q r; cd r; git {identity} commit -qm first --allow-empty; git update-server-info",
+        f"git init -q r; cd r; git {identity} commit -qm first --allow-empty; "
+        "git update-server-info",
         shell=True,
         cwd=site,
         check=True,

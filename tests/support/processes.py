@@ -1,9 +1,13 @@
-"""Looks at the processes that a test started."""
+"""The kinds of worker, and a look at the processes that a test started."""
 
 import os
 import subprocess
+import sys
 import time
 import uuid
+
+TIERS = ["namespaces", "landlock"]
+KINDS = ["process", *TIERS * (sys.platform == "linux")]
 
 
 def table():
@@ -47,3 +51,11 @@ def eventually(condition):
         assert time.monotonic() < until, "it never happened"
         time.sleep(0.02)
     return result
+
+
+def isolate(kind, patch):
+    """The `isolation` for one of `KINDS`, whose tier is forced through `patch`."""
+    if kind == "process":
+        return kind
+    patch.setenv("BITJANG_SANDBOX", kind)
+    return "sandbox"

@@ -1,22 +1,24 @@
 """Workers and the life of the application: its imports, its forks and its death."""
 
-import sys
-
 import pytest
 from support import worker_tools as tools
-from support.processes import descendants, eventually, sleepers, table, unique_seconds
+from support.processes import (
+    KINDS,
+    descendants,
+    eventually,
+    isolate,
+    sleepers,
+    table,
+    unique_seconds,
+)
 from support.project import Project, read, write
 
 from bitjang import PolicyError
 
-KINDS = ["process", *["namespaces", "landlock"] * (sys.platform == "linux")]
-
 
 @pytest.fixture(params=KINDS)
 def isolation(request, monkeypatch):
-    if request.param != "process":
-        monkeypatch.setenv("BITJANG_SANDBOX", request.param)
-    return "process" if request.param == "process" else "sandbox"
+    return isolate(request.param, monkeypatch)
 
 
 class Shop:
@@ -43,8 +45,9 @@ def test_a_function_of_the_main_script_is_refused(project):
         from bitjang import Guard, PolicyError
         def tool(): pass
         entry = {"effect": "read", "timeout": "1s", "isolation": "process"}
+        agents = {"main": {"tools": ["tool"]}}
         try:
-            Guard({"version": 1, "tools": {"tool": entry}, "agents": {"a": {"tools": ["tool"]}}}, [tool])
+            Guard({"version": 1, "tools": {"tool": entry}, "agents": agents}, [tool])
         except PolicyError as error:
             print(error)
     """)

@@ -9,18 +9,23 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import worker_tools as tools
-from support.processes import descendants, eventually, servers, sleepers, table, unique_seconds
+from support.processes import (
+    KINDS,
+    descendants,
+    eventually,
+    isolate,
+    servers,
+    sleepers,
+    table,
+    unique_seconds,
+)
 from support.project import Project, read, write
-
-KINDS = ["process", *["namespaces", "landlock"] * (sys.platform == "linux")]
 
 
 @pytest.fixture(scope="module", params=KINDS)
 def isolation(request):
     with pytest.MonkeyPatch.context() as patch:
-        if request.param != "process":
-            patch.setenv("BITJANG_SANDBOX", request.param)
-        yield "process" if request.param == "process" else "sandbox"
+        yield isolate(request.param, patch)
 
 
 @pytest.fixture(scope="module")

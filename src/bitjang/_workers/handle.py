@@ -164,7 +164,6 @@ class Worker:
         """Returns once the tool has begun."""
         try:
             yield from self._send(frame(request), deadline)
-            yield Wait(deadline, (self._channel.fileno(), self._leash.fileno()))
             first = yield from self._receive(deadline)
         except (_Ended, ConnectionError):
             raise Vanished(_in_words((yield from self.end()))) from None
@@ -186,25 +185,24 @@ class Worker:
                 yield Wait(deadline, writable=(self._channel.fileno(),))
 
     def _receive(self, deadline: float) -> Steps[bytearray]:
-        received = self._received
+        received, overdue = self._received, False
         while not _is_whole(received):
             if len(received) >= HEADER and int.from_bytes(received[:HEADER]) > MAX_REPLY:
                 raise _Oversized
+            if overdue:
+                raise TimeoutError
+            yield Wait(deadline, (self._channel.fileno(), self._leash.fileno()))
+            overdue = time.monotonic() >= deadline
             try:
                 part = self._channel.recv(CHUNK)
             except BlockingIOError:
                 # A detached child may hold the channel open after the worker has gone.
                 if _stirs(self._leash) and not _stirs(self._channel):
                     raise _Ended from None
-            else:
-                if not part:
-                    raise _Ended
-                received += part
-                if _is_whole(received):
-                    break
-            if time.monotonic() >= deadline:
-                raise TimeoutError
-            yield Wait(deadline, (self._channel.fileno(), self._leash.fileno()))
+                continue
+            if not part:
+                raise _Ended
+            received += part
         end = HEADER + int.from_bytes(received[:HEADER])
         body = received[HEADER:end]
         del received[:end]

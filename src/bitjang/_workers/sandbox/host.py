@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import re
 import sys
@@ -49,6 +50,10 @@ def _probe(wanted: str) -> Host:
                 f"{VARIABLE} asks for user namespaces, and {obstacle}",
                 "Allow them (`bitjang doctor` says how), or unset it.",
             )
+    else:
+        logging.getLogger("bitjang").warning(
+            "%s, so the sandbox uses its lower tier; `bitjang doctor` lists the gaps", obstacle
+        )
     host = Host("landlock", abi, obstacle=obstacle)
     if failure := _failure(host):
         raise Unenforceable(
