@@ -1,0 +1,193 @@
+"""What a LangChain tool takes, and what it gives back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import wraps
+from typing import Any
+
+from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage, convert_to_messages
+from langchain_core.tools import BaseTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from .._core.attempt import Attempt, failed
+from .._core.binding import Shaped
+from .._core.errors import ToolError
+from .._core.outcome import Outcome
+from .._core.policy import Policy
+from ._tools import Offer, validator_of
+
+
+def offer_of(tool: BaseTool) -> Offer:
+    model, whole = tool.tool_call_schema, tool.args_schema
+    code = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+    if whole is None or not (isinstance(model, type) and issubclass(model, BaseModel)):
+        schema = convert_to_openai_tool(tool)["function"]["parameters"]
+        return Offer(tool.name, tool.description, schema, None, code)
+    schema = {k: v for k, v in model.model_json_schema().items() if k != "description"}
+    # Only the whole model has the validators, but it also wants whatever LangChain injects.
+    injects = getattr(whole, "model_fields", {}).keys() != model.model_fields.keys()
+    return Offer(
+        tool.name, tool.description, schema, validator_of(model if injects else whole), code
+    )
+
+
+class ToolUse:
+    """One call, through the middleware that is listed after the guard."""
+
+    def __init__(
+        self,
+        request: ToolCallRequest,
+        handler: Callable[..., Any],
+        messages_key: str,
+        history: Sequence[BaseMessage],
+        policy: Policy,
+    ) -> None:
+        self._request, self._handler, self._key = request, handler, messages_key
+        self._history = history
+        entry = policy.tools.get(request.tool_call["name"])
+        self._writes = entry is None or entry.effect != "read"
+        self._started = False
+        self._value: Any = None
+        self._response: Any = None
+        self._error: BaseException | None = None
+        self._interrupt: GraphBubbleUp | None = None
+
+    def invoke(self, args: dict[str, Any]) -> Any:
+        try:
+            return self._returned(self._handler(self._request_with(args)))
+        except Exception as error:
+            return self._raised(error)
+
+    async def ainvoke(self, args: dict[str, Any]) -> Any:
+        try:
+            return self._returned(await self._handler(self._request_with(args)))
+        except Exception as error:
+            return self._raised(error)
+
+    def _request_with(self, args: dict[str, Any]) -> ToolCallRequest:
+        """With a copy of the tool that shows what it really returned or raised."""
+        tool = self._request.tool
+        assert tool is not None
+
+        @wraps(tool._run)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with self._watching():
+                self._value = tool._run(*args, **kwargs)
+            return self._value
+
+        @wraps(tool._run if type(tool)._arun is BaseTool._arun else tool._arun)
+        async def arun(*args: Any, **kwargs: Any) -> Any:
+            with self._watching():
+                self._value = await tool._arun(*args, **kwargs)
+            return self._value
+
+        watched = tool.model_copy()
+        vars(watched).update(_run=run, _arun=arun)
+        call: Any = {**self._request.tool_call, "args": args}
+        return self._request.override(tool_call=call, tool=watched)
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        if self._started and self._writes:
+            raise _Repeated
+        self._started, self._error = True, None
+        try:
+            yield
+        except BaseException as error:
+            self._error = error
+            raise
+
+    def _raised(self, error: BaseException) -> Attempt:
+        if isinstance(error, _Repeated) and self._error is not None:
+            error = self._error
+        if isinstance(error, GraphBubbleUp) and self._writes:
+            # On resuming, LangGraph would run it again from its first line.
+            return Attempt("passing", detail="a write cannot interrupt the graph; use `approval`")
+        if isinstance(error, GraphBubbleUp):
+            self._interrupt = error
+            return Attempt("permanent", detail="it interrupted the graph")
+        attempt = failed(error)
+        return attempt._replace(kind="permanent") if isinstance(error, ToolException) else attempt
+
+    def _returned(self, response: Any) -> Shaped | Attempt:
+        if self._writes and self._error is not None and not isinstance(self._error, ToolException):
+            # Middleware has caught it, but whether the write took effect depends on what it was.
+            return self._raised(self._error)
+        known = {each.id for each in self._history if each.id}
+        new = [
+            message
+            for item in _items(response)
+            for message in self._messages(item)
+            if message.id not in known and not isinstance(message, RemoveMessage)
+        ]
+        if not all(map(self._answers, new)):
+            raise ToolError("a Command may add no message but the one that answers the call")
+        self._response = response
+        said: Any = new[0] if new else None
+        return Shaped(
+            response, said and self._data(said.content), bool(said and said.status == "error")
+        )
+
+    def _data(self, content: Any) -> Any:
+        """The tool's own value, unless middleware has changed what LangChain made of it."""
+        value = self._value
+        if getattr(self._request.tool, "response_format", None) == "content_and_artifact" and value:
+            value = value[0]
+        with suppress(TypeError, ValueError):
+            return value if content == json.dumps(value, ensure_ascii=False) else content
+        return value if content == str(value) else content
+
+    def _messages(self, item: Any) -> list[BaseMessage]:
+        if not isinstance(item, Command):
+            return [item]
+        update = item.update or []
+        if not isinstance(update, dict | list):
+            raise ToolError("a Command's update must be a dict or a list of messages")
+        found = update.get(self._key, []) if isinstance(update, dict) else update
+        return convert_to_messages(found if isinstance(found, list) else [found])
+
+    def _answers(self, message: BaseMessage) -> bool:
+        id = self._request.tool_call["id"]
+        return isinstance(message, ToolMessage) and message.tool_call_id == id
+
+    def answer(self, outcome: Outcome) -> Any:
+        """What the tool gave back, with the outcome's text in place of its own."""
+        if self._interrupt is not None:
+            raise self._interrupt
+        if outcome.is_error or self._response is None:
+            call = self._request.tool_call
+            status = "error" if outcome.is_error else "success"
+            return ToolMessage(
+                outcome.text, tool_call_id=call["id"], name=call["name"], status=status
+            )
+        items = [self._reworded(item, outcome.text) for item in _items(self._response)]
+        return items if isinstance(self._response, list) else items[0]
+
+    def _reworded(self, item: Any, text: str) -> Any:
+        messages = [
+            each.model_copy(update={"content": text}) if self._answers(each) else each
+            for each in self._messages(item)
+        ]
+        if not isinstance(item, Command):
+            return messages[0]
+        if not messages:
+            return item
+        update = {**item.update, self._key: messages} if isinstance(item.update, dict) else messages
+        return replace(item, update=update)
+
+
+class _Repeated(ToolError):
+    def __init__(self) -> None:
+        super().__init__("middleware tried to repeat this write, which has run once")
+
+
+def _items(response: Any) -> list[Any]:
+    return response if isinstance(response, list) else [response]

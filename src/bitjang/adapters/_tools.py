@@ -1,0 +1,146 @@
+"""Joins a framework's tools to their entries in the policy."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn
+
+from pydantic import ValidationError
+
+from .._core.arguments import Invalid, plain
+from .._core.binding import Binding
+from .._core.errors import PolicyError, Problem
+from .._core.outcome import Refusal, Status
+from .._core.policy import Tool
+from .._runtime.python_signature import Mismatch, explain, innermost, without_defaults
+from .._runtime.schema_signature import OpenSignature, SchemaSignature
+from .._runtime.services import Services
+from .._runtime.toolbox import mismatches
+
+Validate = Callable[[dict[str, Any]], Any]
+
+
+class Offer(NamedTuple):
+    """A tool as its framework declares it."""
+
+    name: str
+    description: str
+    schema: Mapping[str, Any]
+    # The framework's own conversion of the arguments, to a model or a mapping.
+    validate: Validate | None = None
+    # The function behind it, if that is known.
+    code: Any = None
+
+
+class Catalog:
+    def __init__(self, services: Services, agent: str) -> None:
+        self._services, self._agent = services, agent
+
+    def lists(self, name: str) -> bool:
+        return name in self._services.grants[self._agent]
+
+    def bind(self, offers: Iterable[Offer]) -> dict[str, Binding]:
+        """For the tools that the agent may call. Raises `PolicyError`."""
+        services, bindings = self._services, {}
+        problems: list[Problem] = []
+        for offer in offers:
+            if not self.lists(offer.name):
+                continue
+            tool = services.policy.tools[offer.name]
+            if tool.isolation != "thread":
+                # A worker can only run the function that the policy names.
+                bindings[tool.name] = services.toolbox.bindings[tool.name]
+                continue
+            try:
+                bindings[tool.name] = Binding(tool, _Signature(offer, tool.args))
+            except Mismatch as mismatch:
+                problems += mismatches(services.policy, tool, mismatch)
+            self._protect(offer.code)
+        if problems:
+            raise PolicyError(problems)
+        return bindings
+
+    def absent(self, name: str) -> Binding | None:
+        """For a call of a tool that the framework does not offer. The policy may not list it."""
+        tool = self._services.policy.tools.get(name)
+        return None if tool is None else Binding(tool, _Absent(tool))
+
+    def refuse(self, what: str, remedy: str = "") -> NoReturn:
+        remedy = remedy or "Remove it, or offer the same through a function that the policy lists."
+        keys, message = ("agents", self._agent), f"{what}, so its calls cannot be guarded"
+        raise PolicyError([self._services.policy.source.problem(keys, message, remedy)])
+
+    def _protect(self, code: Any) -> None:
+        """No `path` rule lets a write name a tool's own module."""
+        file = code and getattr(innermost(code), "__globals__", {}).get("__file__")
+        toolbox = self._services.toolbox
+        if file and (path := os.path.realpath(file)) not in toolbox.protected.modules:
+            modules = (*toolbox.protected.modules, path)
+            toolbox.protected = replace(toolbox.protected, modules=modules)
+
+
+class _Signature(SchemaSignature):
+    """The rules must see what the tool will get, which the framework's validators may change."""
+
+    def __init__(self, offer: Offer, listed: Collection[str]) -> None:
+        super().__init__(offer.schema, offer.description, listed)
+        self._validate, self._listed = offer.validate, listed
+
+    def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        values, typed = super().convert(sent)
+        if self._validate is None:
+            return values, typed
+        values = self._validated(typed)
+        # The framework converts them once more as it calls the tool.
+        if values != typed and self._validated(plain(values)) != values:
+            raise Invalid("the tool's own validation would change the values that were checked")
+        return values, {name: without_defaults(value) for name, value in values.items()}
+
+    def retype(self, name: str, value: Any) -> Any:
+        return without_defaults(value)
+
+    def _validated(self, values: dict[str, Any]) -> dict[str, Any]:
+        assert self._validate is not None
+        try:
+            converted = self._validate(plain(values))
+        except Invalid:
+            raise
+        except ValidationError as error:
+            raise Invalid(explain(error)) from None
+        except Exception as error:
+            raise Invalid(f"they could not be converted ({type(error).__name__})") from None
+        return {name: plain(value) for name, value in converted.items() if name in self._listed}
+
+
+class _Absent(OpenSignature):
+    def __init__(self, tool: Tool) -> None:
+        self._tool = tool
+
+    def convert(self, sent: dict[str, Any]) -> NoReturn:
+        raise Refusal(
+            Status.ERROR,
+            "unavailable",
+            f"{self._tool.name} is not available",
+            self._tool.where,
+            "the framework's agent offers no tool of that name",
+        )
+
+
+def validator_of(model: Any) -> Validate:
+    """For a pydantic model whose fields are the arguments."""
+
+    def validate(values: dict[str, Any]) -> dict[str, Any]:
+        return fields_of(model.model_validate(values))
+
+    return validate
+
+
+def fields_of(instance: Any) -> dict[str, Any]:
+    """Under the names that a caller sends."""
+    declared = type(instance).model_fields
+    return {
+        declared[name].alias or name if name in declared else name: value
+        for name, value in instance
+    }
