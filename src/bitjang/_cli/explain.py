@@ -28,18 +28,21 @@ def _bound(_context: object, _option: object, given: tuple[str, ...]) -> dict[st
     return bind
 
 
-@click.command("explain")
-@click.argument("policy")
-@click.argument("agent")
-@click.argument("tool")
-@click.argument("arguments", metavar="JSON", default="{}")
-@click.option(
+bind_option = click.option(
     "--bind",
     multiple=True,
     callback=_bound,
     metavar="NAME=TEXT|JSON",
     help="A value for a $name, or a JSON object of them. May be repeated.",
 )
+
+
+@click.command("explain")
+@click.argument("policy")
+@click.argument("agent")
+@click.argument("tool")
+@click.argument("arguments", metavar="JSON", default="{}")
+@bind_option
 @click.option("--prompt", default="", help="The user's own words, which may vouch for a value.")
 @click.option("--tainted", is_flag=True, help="Decide as if the run had read untrusted text.")
 @click.option("--no-import", is_flag=True, help="Do not import or check the tools' functions.")

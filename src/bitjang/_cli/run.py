@@ -26,7 +26,7 @@ from ..agent._loop import Conversation, NothingToAnswer
 from ..agent._team import Team
 from ._control import by_option, need_agent
 from ._transcript import TerminalApprover, Transcript
-from .explain import _bound
+from .explain import bind_option
 
 _PROVIDERS = {"anthropic": ("Anthropic", AnthropicModel), "openai": ("OpenAI", OpenAIModel)}
 
@@ -35,13 +35,7 @@ _PROVIDERS = {"anthropic": ("Anthropic", AnthropicModel), "openai": ("OpenAI", O
 @click.argument("policy")
 @click.argument("agent")
 @click.argument("prompt", default="")
-@click.option(
-    "--bind",
-    multiple=True,
-    callback=_bound,
-    metavar="NAME=TEXT|JSON",
-    help="A value for a $name, or a JSON object of them. May be repeated.",
-)
+@bind_option
 @click.option(
     "--run",
     "run_id",
