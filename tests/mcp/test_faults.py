@@ -76,6 +76,7 @@ def test_a_bad_answer_from_the_server_gives_a_protocol_error(wire):
     noise = [["raw", "Listening..."], ["raw", '{"level":30}'], ["send", {"id": 9, "result": {}}]]
     twice = [["result", text("first")], ["result", text("second")]]
     assert proxy.do(*noise, *twice)["result"] == text("first")
+    assert echoed(proxy.do(["ask", {"method": 7}]))["error"]["code"] == -32600
     half_a_pair = head + r',"result":{"content":[{"type":"text","text":"a\ud83d"}]}}'
     assert proxy.do(["raw", half_a_pair])["result"] == text("a\ufffd")
     assert proxy.others == []

@@ -66,6 +66,18 @@ def test_proxies_that_join_a_run_share_its_vouchers_and_secrets(tmp_path, attach
     assert all(each["tainted"] for each in web.records())
 
 
+def test_reading_a_resource_needs_approval_once_a_secret_was_read(wire):
+    results = {"resources/read": {"contents": []}}
+    proxy = wire(
+        {"act": entry(result={"secret": True})}, agent={"resources": ["s"]}, results=results
+    )
+    assert "result" in proxy.request("resources/read", uri="a:b")
+    proxy.call()
+    held = proxy.request("resources/read", uri="a:the-secret")["error"]
+    assert held["data"]["bitjang/outcome"]["status"] == "pending"
+    assert len(proxy.received("resources/read")) == 1
+
+
 def test_an_error_key_is_found_in_a_structured_result_or_in_json_text(wire):
     proxy = wire({"act": entry(), "raw": entry(result={"error_key": None})})
     complaint = '{"error": "no"}'

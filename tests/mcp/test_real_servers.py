@@ -151,10 +151,16 @@ def test_everything_behaves_the_same_with_the_proxy_as_without(tmp_path):
 
 
 TOOLS = """
+from typing import Annotated
+
 import anyio
 from mcp.server.mcpserver import Context
+from pydantic import Field
 
-async def whoami(n: int, ctx: Context) -> str:
+# From revision 2026-07-28, the server refuses a call that lacks this header.
+Routed = Annotated[int, Field(json_schema_extra={"x-mcp-header": "N"})]
+
+async def whoami(n: Routed, ctx: Context) -> str:
     await ctx.report_progress(1, 2)
     return ctx.request_context.request.headers["authorization"]
 
@@ -227,3 +233,36 @@ def test_the_official_client_puts_an_approval_to_its_user(tmp_path, mode):
         assert client.call_tool("erase", {"n": 1}).structured_content == {"result": 1}
         assert status_of(client.call_tool("erase", {"n": 2})) == ("denied", "no")
     assert len(records(tmp_path, "intent")) == 1
+
+
+ASKING = """
+from mcp.server.mcpserver import Context
+from mcp_types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
+
+async def greet(ctx: Context) -> str | InputRequiredResult:
+    if not ctx.input_responses:
+        form = {"type": "object", "properties": {"name": {"type": "string"}}}
+        params = ElicitRequestFormParams(message="Who?", requested_schema=form)
+        return InputRequiredResult(input_requests={"who": ElicitRequest(params=params)})
+    await ctx.notify_tools_changed()
+    return ctx.input_responses["who"].content["name"]
+"""
+
+
+def test_a_stateless_server_asks_its_questions_and_announces_changes(tmp_path):
+    async def elicit(context, params):
+        return ElicitResult(action="accept", content={"name": "Kim"})
+
+    async def greet_and_listen(client):
+        async with client.listen(tools_list_changed=True) as changes:
+            return await client.call_tool("greet"), await anext(aiter(changes))
+
+    (tmp_path / "tools.py").write_text(ASKING)
+    server = {"command": server_command("tools.py")}
+    policy = stage(
+        tmp_path, {"greet": entry("write") | {"args": {}}}, top={"servers": {"s": server}}
+    )
+    with proxy(policy, "main", "s", elicitation_callback=elicit) as client:
+        result, change = client.portal.call(greet_and_listen, client.client)
+    assert (text_of(result), type(change).__name__) == ("Kim", "ToolsListChanged")
+    assert [each["status"] for each in records(tmp_path)] == ["ok"]

@@ -203,6 +203,16 @@ def test_a_continuation_is_the_same_call_and_cannot_be_replayed_or_altered(wire)
     assert "not relayed" in proxy.do(["result", sampling])["error"]["message"]
 
 
+def test_an_answer_that_comes_after_the_deadline_runs_nothing(wire):
+    proxy = wire({"act": entry("write", timeout="500ms")}, stateless=True)
+    steps = [["result", {"resultType": "input_required", "requestState": "theirs"}]]
+    params = {"name": "act", "arguments": {"steps": steps}}
+    state = proxy.request("tools/call", **params)["result"]["requestState"]
+    eventually(proxy.records)
+    assert status(proxy.request("tools/call", **params, requestState=state)) == ("timeout", "maybe")
+    assert len(proxy.received("tools/call")) == 1
+
+
 def test_a_subscription_keeps_its_id_and_asks_only_for_what_is_granted(wire):
     proxy = wire(stateless=True, results={"subscriptions/listen": {}})
     wanted = {"toolsListChanged": True, "resourceSubscriptions": ["a:b"]}

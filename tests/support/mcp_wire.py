@@ -168,4 +168,4 @@ class Wire:
         self.process.terminate()
         self.process.wait(30)
         self.process.stdin.close()
-        assert "Traceback" not in self.log, self.log
+        assert "\nTraceback" not in "\n" + self.log, self.log

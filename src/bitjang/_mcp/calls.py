@@ -151,7 +151,7 @@ class Calls:
         tool, signature = self._reading(method, params)
         binding = Binding(tool, signature, function, is_async=True, implied=True)
         args = {name: params[name] for name in names if name in params}
-        outcome = await self._guard(Call(tool.name, args, binding=binding))
+        outcome = await self._guard(Call(tool.name, args, binding=binding, approver=self.approver))
         if outcome.status is Status.OK:
             return {"result": replies.read_result(outcome, key, tool.max_output)}
         if forwarding.error is not None and outcome._has_output:
@@ -172,6 +172,8 @@ class Calls:
             _READ_TIMEOUT,
             dict.fromkeys(READS[method][0], Argument(where)),
             max_output=_READ_BYTES,
+            # A URI can carry a secret out.
+            external=True,
             # It is the application that repeats these, and not a model in a loop.
             poll=_A_YEAR,
             result=Result(error_key=None),

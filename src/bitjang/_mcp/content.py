@@ -23,6 +23,12 @@ def clean(value: Any, limit: int) -> Any:
     return fit(encode(value), limit)[0]
 
 
+def needs_nothing(value: Any, limit: int) -> bool:
+    """Whether all of it fits, with nothing to sanitise. Most results do."""
+    encoded = encode(value)
+    return encoded.size <= limit and fit(encoded, limit) == (value, False)
+
+
 def text_block(text: str) -> Message:
     return {"type": "text", "text": text}
 

@@ -8,7 +8,7 @@ from .._core import loops
 from .._core.outcome import Outcome, Status
 from .._core.policy import Tool
 from .._upstream.messages import INTERNAL_ERROR, INVALID_PARAMS, Message
-from .content import as_text, clean, fit_items, size_of, text_block
+from .content import as_text, clean, fit_items, needs_nothing, size_of, text_block
 from .structured import NONE, fit_structured, rehearsal
 
 # In the `_meta` of a result that Bitjang wrote itself.
@@ -25,6 +25,8 @@ _UNSTRUCTURED = (
 def tool_result(outcome: Outcome, tool: Tool, schema: Any) -> Message:
     """The server's own result. `schema` is the tool's `outputSchema`."""
     result, limit, html = dict(outcome.value), tool.max_output, tool.result.html
+    if not (outcome._note or html) and "content" in result and needs_nothing(result, limit):
+        return result
     content, structured = result.pop("content", []), result.pop("structuredContent", NONE)
     sent = _extras(result, limit)
     notes = [loops.WARNING] if loops.WARNING in outcome._note else []

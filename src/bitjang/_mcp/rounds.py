@@ -64,39 +64,39 @@ class Exchange:
         self._rounds = rounds
         # The latest round's.
         self.request = request
-        self._question: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
-        self._answered = asyncio.Event()
 
     async def run(self, work: Coroutine[Any, Any, Message]) -> Message:
         """The first reply: that of `work`, or a question that it asks."""
-        self._task = asyncio.get_running_loop().create_task(work)
+        self._replies: asyncio.Queue[Message | Exception] = asyncio.Queue()
+        self._task = asyncio.get_running_loop().create_task(self._finish(work))
         return await self._next()
 
     async def ask(self, result: Message) -> Any:
         """For `work`: the client's `inputResponses`."""
-        self._answered.clear()
-        if self._question.done():  # An attempt that timed out has a question open.
-            self._question = asyncio.get_running_loop().create_future()
-        self._question.set_result(result)
-        await self._answered.wait()
-        return self.request["params"].get("inputResponses")
+        answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+
+        async def resume(request: Message) -> Message:
+            self.request = request
+            if not answer.done():  # Or else the attempt that asked has timed out.
+                answer.set_result(request["params"].get("inputResponses"))
+            return await self._next()
+
+        self._replies.put_nowait(self._rounds.ask(self.request, result, resume))
+        return await answer
+
+    async def _finish(self, work: Coroutine[Any, Any, Message]) -> None:
+        try:
+            self._replies.put_nowait(await work)
+        except Exception as error:
+            self._replies.put_nowait(error)
 
     async def _next(self) -> Message:
-        question = self._question
         try:
-            await asyncio.wait([self._task, question], return_when="FIRST_COMPLETED")
+            reply = await self._replies.get()
         except asyncio.CancelledError:
             self._task.cancel()
             await asyncio.wait([self._task])
             raise
-        if self._task.done():
-            return self._task.result()
-
-        async def resume(request: Message) -> Message:
-            self.request = request
-            if self._question is question:
-                self._question = asyncio.get_running_loop().create_future()
-                self._answered.set()
-            return await self._next()
-
-        return self._rounds.ask(self.request, question.result(), resume)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply

@@ -61,10 +61,12 @@ class Connection:
 
     async def ready(self) -> Peer:
         """Raises `Unreachable`."""
-        while self._mending is not None or self._instance is None:
-            if self._closed:
-                raise Unreachable(f"the connection to the server {self.name} is closed")
-            await asyncio.shield(self._mending or self._mend(self._restart()))
+        restarted = False
+        while (mending := self._unfinished()) or self._instance is None:
+            if self._closed or (restarted and mending is None):
+                raise Unreachable(f"the server {self.name} is not running")
+            restarted |= mending is None
+            await asyncio.shield(mending or self._mend(self._restart()))
         return self._instance.peer
 
     async def request(self, message: Message, id: Any = None) -> Message:
@@ -86,10 +88,10 @@ class Connection:
 
     def notify(self, message: Message) -> None:
         """It is sent in order with the requests that came before it, and starts no server."""
-        if self._instance is not None and self._mending is None:
+        if mending := self._unfinished():
+            mending.add_done_callback(lambda _: self.notify(message))
+        elif self._instance is not None:
             asyncio.get_running_loop().call_soon(self._instance.peer.send, message)
-        elif self._mending is not None:
-            self._mending.add_done_callback(lambda _: self.notify(message))
 
     def note_revision(self, request: Message) -> None:
         if request["method"] == "initialize":
@@ -106,7 +108,7 @@ class Connection:
 
     def check(self) -> None:
         """After a timeout: ends the server unless it shows that it is alive."""
-        if self._mending is None and self._instance is not None:
+        if self._unfinished() is None and self._instance is not None:
             self._mend(self._probe(self._instance))
 
     async def close(self) -> None:
@@ -139,14 +141,13 @@ class Connection:
         elif method == "resources/unsubscribe":
             self._setup.pop(f"uri {member(request, 'params', 'uri')}", None)
 
-    def _mend(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        def done(task: asyncio.Task[None]) -> None:
-            self._mending = None
-            if not task.cancelled():
-                task.exception()  # Whoever waited for it may have given up.
+    def _unfinished(self) -> asyncio.Task[None] | None:
+        return None if self._mending is None or self._mending.done() else self._mending
 
+    def _mend(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._mending = asyncio.get_running_loop().create_task(work)
-        self._mending.add_done_callback(done)
+        # Whoever waited for it may have given up, and would leave its exception unread.
+        self._mending.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._mending
 
     async def _restart(self) -> None:
@@ -207,6 +208,8 @@ class _Instance:
             log(f"bitjang: {garbled}")
             if error.id is None:  # It may have been the answer to any of them.
                 self.peer.fail(garbled)
+            else:
+                self.peer.refuse(error.id, error.code, str(error))
 
     def ended(self, why: str) -> None:
         self._connection.drop(self, why)
