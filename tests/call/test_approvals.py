@@ -163,3 +163,16 @@ def test_a_cancelled_wait_is_recorded_as_not_run(project, mailer):
     with pytest.raises(TimeoutError):
         asyncio.run(asyncio.wait_for(run.acall("send", {"to": "a"}), 0.3))
     assert [(r["cause"], r["ran"]) for r in project.records()] == [("cancelled", "no")]
+
+
+def test_other_calls_of_the_batch_do_not_make_the_wait_count(project, mailer):
+    def look():
+        time.sleep(0.1)
+
+    def slow(*question):
+        time.sleep(1.5)
+        return True
+
+    tools = {mailer.send: read("to", approval="always"), look: read()}
+    run = project.start(tools, approver=slow, agent={"limits": {"duration": "1s"}})
+    assert statuses(run.call_batch([("send", {"to": "a"}), ("look", {})])) == ["ok", "ok"]

@@ -3,13 +3,14 @@ import datetime
 import enum
 import functools
 import json
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NotRequired, TypedDict
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, field_serializer, field_validator
+from pydantic import AliasChoices, BaseModel, Field, field_serializer, field_validator
 from support.project import inside, read, write
 
 from bitjang import CallFailed, Denied, PolicyError
@@ -113,7 +114,8 @@ def test_any_call_at_all_gives_one_outcome_and_one_record(project):
     outcomes = []
 
     @settings(max_examples=300, suppress_health_check=list(HealthCheck))
-    @given(st.just("act") | ANYTHING, ANYTHING, st.none() | ANYTHING)
+    @given(st.sampled_from(["act", "act", "\ud800", "", None, ["act"]]), ANYTHING, ANYTHING)
+    @example("act", {}, None)
     def call(tool, args, call_id):
         run = guard.start("main")
         verdict = run.check(tool, args).verdict
@@ -328,3 +330,44 @@ def test_observe_mode_lets_a_rule_be_broken_but_nothing_else(project, capsys):
     assert run.call("other", {}).status == "denied"
     assert "outside the allowed folders" in project.records()[0]["observed"]
     assert {record["mode"] for record in project.records(None)} == {"observe"}
+
+
+class Point(TypedDict):
+    x: int
+    label: NotRequired[str]
+
+
+class Booking(BaseModel, strict=True):
+    day: datetime.date
+    limit: float = math.inf
+    room: str = Field("", validation_alias=AliasChoices("roomName", "room"))
+
+
+def test_less_usual_types_work(project):
+    run = project.start({echo_as(list[Point] | None): read("value")})
+    assert run.call("echo", {"value": [{"x": "1"}]}).value == [{"x": 1}]
+    fields = {"fields": {"day": "any", "roomName": "any"}}
+    run = project.start({echo_as(Booking): read(args={"value": fields})})
+    booking = run.call("echo", {"value": {"day": "2026-12-25", "roomName": "A"}}).value
+    assert (booking.day.day, booking.limit, booking.room) == (25, math.inf, "A")
+    json.dumps(project.start({echo_as(Booking): read("value")}).schemas, allow_nan=False)
+    run = project.start({echo_as(set[Path]): read(args={"value": DOCS})})
+    assert len(run.call("echo", {"value": ["z/../a", "b"]}).unwrap()) == 2
+
+
+def test_a_field_that_the_type_would_drop_and_a_generator_stop_the_load(project):
+    def lines():
+        yield "never run"
+
+    tools = {echo_as(Mail): read(args={"value": {"fields": {"too": "any"}}}), lines: read()}
+    with pytest.raises(PolicyError, match=r"(?s)too: there is no such field.*generator"):
+        project.guard(tools)
+
+
+def test_a_default_that_fails_is_an_outcome(project):
+    def tool(n: int = Field(default_factory=lambda: 1 // 0)):
+        pass
+
+    for entry in (read(), read("n")):
+        outcome = project.start({tool: entry}).call("tool", {})
+        assert (outcome.status, outcome.ran) == ("error", "no")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.project import inside, read, statuses, write
 
-from bitjang import Denied
+from bitjang import Denied, Guard
 from bitjang._core.answers import admits_free_text
 
 
@@ -188,3 +188,13 @@ NUMBER, TEXT = {"type": "number"}, {"type": "string"}
 )
 def test_which_schemas_admit_free_text(schema, free):
     assert admits_free_text(schema) is free
+
+
+def test_a_child_cannot_be_started_afresh_or_outlive_its_answer(project):
+    run = team(project, id="r")
+    worker = run.delegate("worker")
+    with Guard(project.policy, list(TOOLS)) as guard, pytest.raises(ValueError, match="child"):
+        guard.start("worker", id=worker.id)
+    helper = worker.delegate("helper")
+    worker.finish("done")
+    assert helper.call("page", {}).status == "halted" and not run.halted

@@ -1,7 +1,10 @@
+import dataclasses
 import threading
 import urllib.error
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr
 from support.project import inside, read, statuses, write
 
 from bitjang import CallFailed, Guard, ToolError
@@ -233,3 +236,69 @@ def test_nothing_switches_staging_off(project, monkeypatch):
     bank = Bank()
     run = project.start({bank.refund: write("order")}, environment="production", dry_run=False)
     assert run.call("refund", {"order": "A1"}).status == "dry_run"
+
+
+class Refund(BaseModel):
+    order: str
+    key: UUID = Field(default_factory=uuid4)
+
+
+@dataclasses.dataclass
+class PlainRefund:
+    order: str
+    key: UUID = dataclasses.field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("kind", [Refund, PlainRefund])
+@pytest.mark.parametrize("rule", ["any", {"fields": {"order": "any"}}])
+def test_a_generated_default_does_not_make_a_call_another(project, kind, rule):
+    keys = []
+
+    def refund(request: kind, trace: UUID = Field(default_factory=uuid4)):  # noqa: B008
+        keys.append((str(request.key), str(trace)))
+        if len(keys) == 1:
+            raise ConnectionError
+
+    entry = write("trace", args={"request": rule}, approval="always", idempotent=True, retries=1)
+    guard = project.guard({refund: entry})
+    run, args = guard.start("main"), {"request": {"order": "A1"}}
+    seen = guard.approvals.approve(run.call("refund", args).approval_id, by="ops").args
+    assert statuses(run.call("refund", args, call_id="c") for _ in range(2)) == ["ok", "ok"]
+    assert keys == [(seen["request"]["key"], seen["trace"])] * 2
+
+
+@pytest.mark.parametrize("kind", [Refund, PlainRefund])
+def test_a_value_sent_in_place_of_a_generated_one_does(project, kind):
+    def refund(request: kind):
+        return request.key
+
+    run = project.start({refund: write("request")})
+    for key in (uuid4(), uuid4()):
+        assert run.call("refund", {"request": {"order": "A", "key": key}}, call_id="c").value == key
+
+
+def test_a_write_in_flight_holds_another_of_its_identity(project):
+    def refund(order):
+        return [run.call("refund", {"order": each}).status for each in "AB"] if order == "A" else 0
+
+    run = project.start({refund: write("order", identity=["order"])})
+    assert run.call("refund", {"order": "A"}).value == ["pending", "ok"]
+
+
+def test_a_replay_tells_the_truth_after_a_halt(project):
+    bank = Bank()
+    run = project.start({bank.refund: write("order")})
+    first = run.call("refund", {"order": "A1"}, call_id="c")
+    run.call("rm", {})
+    assert run.call("refund", {"order": "A1"}, call_id="c") == first
+
+
+def test_bound_and_typed_secrets_are_masked_even_when_the_call_is_invalid(project):
+    def connect(password: str, word: SecretStr, n: int):
+        pass
+
+    entry = write("word", "n", args={"password": {"value": "$db"}})
+    run = project.start({connect: entry}, bind={"db": "zebra-crossing"})
+    outcomes = [run.call("connect", {"word": "open-sesame", "n": n}) for n in (1, "five")]
+    assert statuses(outcomes) == ["ok", "invalid"]
+    assert "zebra" not in project.audit.read_text() and "sesame" not in project.audit.read_text()

@@ -102,6 +102,10 @@ class Modelled:
     def tools(self):
         return self.ceiling & set(AGENTS[self.run.agent]["tools"])
 
+    @property
+    def over(self):
+        return self.finished or (self.parent is not None and self.parent.over)
+
     def taint(self):
         self.tainted = True
         if self.parent and self.run.agent != "reader":
@@ -140,7 +144,7 @@ def test_no_order_of_calls_delegations_and_approvals_widens_a_run(project):
             self.vouched, self.pending, self.approved = {PEOPLE[0]}, {}, set()
 
         def expected(self, each, name, to):
-            if each.finished or name not in each.tools:
+            if each.over or name not in each.tools:
                 return "deny"
             asks = name == "pay" or (name == "send" and each.tainted and to not in self.vouched)
             return "ask" if asks else "allow"

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import json
 
 import pytest
@@ -75,3 +76,23 @@ def test_it_runs_in_a_worker(project):
         project.python("import os, decorated; print(decorated.pid().unwrap() != os.getpid())")
         == "True"
     )
+
+
+def test_an_approval_is_found_by_the_next_call(project):
+    @safe_tool(effect="write", timeout="20s", approval="always")
+    def launch():
+        pass
+
+    with Guard({"version": 1}) as guard:
+        guard.approvals.approve(launch().approval_id, by="ops")
+    assert [launch().status, launch().status] == ["ok", "pending"]
+
+
+def test_a_guard_does_not_pass_by_an_outer_decorator():
+    guarded = safe_tool(effect="read", timeout="20s")(nothing)
+    with pytest.raises(PolicyError, match="outermost"):
+        Guard({"version": 1}, [functools.wraps(guarded)(lambda: guarded())])
+
+
+def nothing():
+    pass

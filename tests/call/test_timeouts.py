@@ -233,3 +233,32 @@ def test_ctrl_c_is_recorded_and_propagates(project, count):
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130
     assert [(r["cause"], r["ran"]) for r in project.records()] == [("cancelled", "maybe")] * count
+
+
+def test_a_coroutine_that_never_began_did_not_run(project, gate):
+    blocking, ran = threading.Event(), []
+
+    async def block():
+        blocking.set()
+        gate.wait()
+
+    async def pay():
+        ran.append(1)
+
+    run = project.start({block: write(), pay: write(timeout="1s")})
+    threading.Thread(target=run.call, args=("block", {})).start()
+    blocking.wait()
+    outcome = run.call("pay", {})
+    assert (outcome.status, outcome.ran) == ("timeout", "no")
+    assert run.call("pay", {}).status == "ok" and ran == [1]
+
+
+def test_a_coroutine_can_make_a_sync_call_of_another(project):
+    async def inner():
+        return 1
+
+    async def outer():
+        return run.call("inner", {}).value
+
+    run = project.start({inner: read(), outer: read()})
+    assert run.call("outer", {}).value == 1

@@ -42,8 +42,12 @@ class Trail(ABC):
         `durable`: it is on the disk when this returns. `keep`: it tells of something that has
         happened, so if it cannot be written now it is written ahead of the next record.
         """
+        is_result = event == "result"
+        if is_result and subject.has_result:
+            return  # Its caller was interrupted, and cannot know how far this had got.
         unwritten = [body(event, subject.members(fields))]
         try:
+            subject.has_result = is_result
             if self._backlog:
                 self._catch_up()
             self._append(unwritten, durable)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import budgets, loops, provenance, writes
 from .arguments import digest
@@ -29,6 +30,8 @@ class Question(NamedTuple):
 class Consent(NamedTuple):
     fingerprint: str
     by: str
+    # What the person saw.
+    args: Mapping[str, Any]
     # Of the stored approval, which admission spends.
     id: str | None = None
 
@@ -72,7 +75,8 @@ def question_for(
     reason = _reason(reasons)
     if provenance.needed(tool, checked.values):
         reason += ". Approving also vouches for this call's values for the rest of the run"
-    fingerprint = digest(place.root.id, place.agent.name, checked.digest, unknown)
+    root = place.root
+    fingerprint = digest(root.approval_scope or root.id, place.agent.name, checked.digest, unknown)
     return Question(cause, reasons[0][0], reason, fingerprint, unknown)
 
 
@@ -95,7 +99,9 @@ def need_room(tree: Tree, world: World, place: Place, tool: Tool, checked: Check
 
 def need_open(tree: Tree, place: Place) -> None:
     tree.need_running(place)
-    if tree.node(place).finished:
+    if tree.node(place).finished or (
+        place.parent is not None and any(tree.node(each).finished for each in place.chain())
+    ):
         raise Refusal(Status.HALTED, "halted", "the run has given its answer")
 
 
@@ -110,9 +116,12 @@ def admit(
     as_of: float,
 ) -> Ticket | Question | Outcome:
     """A ticket to start, a question to put first, or the outcome of the write that this replays."""
-    need_open(tree, place)
+    # Even in a halted run: to say that this call did not run would be false.
     if replay_key is not None and (outcome := writes.replayed(tree, replay_key, tool)) is not None:
         return outcome
+    need_open(tree, place)
+    if consent is not None:
+        budgets.skip_time(tree, place)
     budgets.count_time(tree, place)
     try:
         need_room(tree, world, place, tool, checked)

@@ -28,6 +28,17 @@ class Filled(dict[str, Any]):
     """An object in which the tool's own type supplied the keys in `defaults`."""
 
     defaults: Set[str] = frozenset()
+    # Those that a factory made, such as a fresh id. They are no part of which call this is.
+    made: Set[str] = frozenset()
+
+
+def without_made(value: Any) -> Any:
+    if isinstance(value, list):
+        return [without_made(item) for item in value]
+    if isinstance(value, dict):
+        made = value.made if isinstance(value, Filled) else ()
+        return {key: without_made(item) for key, item in value.items() if key not in made}
+    return value
 
 
 def parse(sent: object) -> dict[str, Any]:
@@ -75,6 +86,14 @@ def plain(value: Any) -> Any:
         raise Invalid(f"a value is not JSON ({type(error).__name__})") from None
 
 
+def plain_default(value: Any) -> Any:
+    try:
+        return plain(value)
+    except Invalid:
+        # Infinity is for a `number` rule to judge. Anything else is a sentinel: it names nothing.
+        return str(value) if isinstance(value, float) else None
+
+
 def _plain(value: Any, depth: int, left: list[int]) -> Any:
     kind = type(value)
     if kind is str:
@@ -120,9 +139,10 @@ def _from_object(value: Any, depth: int, left: list[int]) -> Any:
     if isinstance(value, BaseModel) and type(value).__pydantic_root_model__:
         return _plain(value.root, depth + 1, left)  # type: ignore[attr-defined]
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        fields, defaults = _fields(value)
+        fields, defaults, factories = _fields(value)
+        fields.update({key: plain_default(fields[key]) for key in defaults})
         filled = Filled(_plain(fields, depth, left))
-        filled.defaults = defaults
+        filled.defaults, filled.made = defaults, {key for key in factories if filled[key]}
         return filled
     if isinstance(value, Mapping):
         return _plain(dict(value), depth, left)
@@ -139,23 +159,27 @@ def _from_object(value: Any, depth: int, left: list[int]) -> Any:
     return _plain(to_jsonable_python(value), depth + 1, left)
 
 
-def _fields(value: Any) -> tuple[dict[str, Any], set[str]]:
-    """An instance's values under the names that a caller sends, and which of them are defaults."""
-    fields, defaults = {}, set()
+def _fields(value: Any) -> tuple[dict[str, Any], set[str], set[str]]:
+    """The values by the names that a caller sends; the defaults; those a factory may have made."""
+    fields, defaults, factories = {}, set(), set()
     if isinstance(value, BaseModel):
         for name, info in type(value).model_fields.items():
-            key = info.validation_alias if isinstance(info.validation_alias, str) else name
+            aliases = getattr(info.validation_alias, "choices", [info.validation_alias])
+            key = next((alias for alias in aliases if isinstance(alias, str)), name)
             fields[key] = getattr(value, name)
             if name not in value.model_fields_set:
                 defaults.add(key)
-        return {**(value.model_extra or {}), **fields}, defaults
+                if info.default_factory is not None:
+                    factories.add(key)
+        return {**(value.model_extra or {}), **fields}, defaults, factories
     for field in dataclasses.fields(value):
         if field.init:
             fields[field.name] = item = getattr(value, field.name)
-            made = field.default_factory
-            if item == (field.default if made is dataclasses.MISSING else made()):
+            if field.default_factory is not dataclasses.MISSING:
+                factories.add(field.name)
+            if item == field.default or (field.name in factories and not item):
                 defaults.add(field.name)
-    return fields, defaults
+    return fields, defaults, factories
 
 
 def digest(*values: Any) -> str:

@@ -38,10 +38,11 @@ class Attempt(NamedTuple):
     passing    It failed in a way that may pass, or its worker died. `detail` is as above.
     timeout    The deadline passed before it ended.
     late       It ended, but after the deadline.
+    expired    The deadline passed before it could begin.
     unstarted  It never began. `detail` is Bitjang's own text, and says why.
     """
 
-    kind: Literal["returned", "permanent", "passing", "timeout", "late", "unstarted"]
+    kind: Literal["returned", "permanent", "passing", "timeout", "late", "expired", "unstarted"]
     value: object = None
     detail: str = ""
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+from . import budgets
 from .binding import Call, Steps
 from .errors import Unavailable
 from .life import Life
-from .outcome import Outcome
+from .outcome import Outcome, Refusal
 from .state import Place
 from .world import World
 
@@ -31,6 +33,10 @@ def run_batch(world: World, place: Place, calls: Sequence[Call]) -> Steps[list[O
             work = [_start(life, as_of) for life in group]
             ended = [(yield from work[0])] if len(work) == 1 else (yield from world.together(work))
             outcomes.update(zip(group, ended, strict=True))
+        if any(outcome.status == "pending" for outcome in outcomes.values()):
+            # The calls after it have started the clock again.
+            with suppress(Refusal, Unavailable):
+                yield world.transact(lambda tree: budgets.pause_time(tree, place))
     except GeneratorExit:
         raise
     except BaseException:

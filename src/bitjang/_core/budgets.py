@@ -21,6 +21,11 @@ def count_time(tree: Tree, place: Place) -> None:
 def pause_time(tree: Tree, place: Place) -> None:
     """The time until the run's next event is spent waiting for a person, or detached."""
     count_time(tree, place)
+    skip_time(tree, place)
+
+
+def skip_time(tree: Tree, place: Place) -> None:
+    """The time since the run's last event was spent waiting for a person."""
     for each in place.chain():
         tree.node(each).active_since = None
 
@@ -120,10 +125,11 @@ def _need_iterations(tree: Tree, source: Source, place: Place, more: int) -> Non
 def _need_meters(tree: Tree, source: Source, place: Place, *, margin: bool) -> None:
     """With `margin`, having used exactly the limit is too much."""
     node, limits = tree.node(place), place.agent.limits
+    running = 0 if node.active_since is None else max(0, tree.now - node.active_since)
     for name, used, limit, unit in (
         ("tokens", node.tokens, limits.tokens, "tokens"),
         ("cost", round(node.cost, 9), limits.cost, "USD"),
-        ("duration", node.active, limits.duration, "s"),
+        ("duration", node.active + running, limits.duration, "s"),
     ):
         if limit is not None and (used > limit or (margin and used == limit)):
             message = f"has spent its {name} limit ({used:.8g} of {limit:.8g} {unit})"

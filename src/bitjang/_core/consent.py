@@ -45,7 +45,7 @@ def obtain(
 
     approval: Approval | None = yield world.transact(stored, shared=True)
     if approval is not None and approval.state == "approved":
-        return Consent(question.fingerprint, approval.by or "", approval.id)
+        return Consent(question.fingerprint, approval.by or "", approval.args, approval.id)
     if approval is not None and approval.state == "rejected":
         raise _refused(question, approval.by or "", approval.id)
     remedy = ""
@@ -56,10 +56,10 @@ def obtain(
         )
         by = getattr(approver, "by", None) or f"approver {_name(approver)}"
         if answer.kind == "returned" and answer.value is True:
-            return Consent(question.fingerprint, str(by))
+            return Consent(question.fingerprint, str(by), checked.values)
         if answer.kind == "returned":
             raise _refused(question, str(by), None)
-        if answer.kind not in ("timeout", "late"):
+        if answer.kind not in ("timeout", "late", "expired"):
             message = "the approver failed, so nobody approved this call"
             raise Refusal(Status.ERROR, "approval", message, question.rule, answer.detail)
         remedy = "the request expired before the approver answered, and a new one is stored; "

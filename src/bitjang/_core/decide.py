@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .arguments import Filled, Invalid, decode, digest, parse, plain
+from .arguments import Filled, Invalid, decode, digest, parse, plain, without_made
 from .binding import Binding
 from .outcome import Refusal, Status, quoted, sentence
 from .policy import Argument
@@ -19,7 +19,9 @@ class Checked:
 
     values: dict[str, Any]
     typed: dict[str, Any]
-    # Of the tool's name and the values.
+    # The values without those that a factory makes afresh each time.
+    essence: Mapping[str, Any] | None = None
+    # Of the tool's name and the essence.
     digest: str = ""
     # The rules that want a person asked, as (FILE:LINE, why).
     questions: list[tuple[str, str]] = field(default_factory=list)
@@ -38,9 +40,31 @@ def check_arguments(binding: Binding, sent: object, context: Context, observe: b
                 checked.typed[name] = signature.retype(name, value)
     except Invalid as error:
         raise Refusal(Status.INVALID, "argument", str(error), tool.where) from None
+    except Refusal:
+        raise
+    except Exception as error:  # The tool's own code, such as a default's factory.
+        message, why = "the arguments could not be prepared", type(error).__name__
+        raise Refusal(Status.ERROR, "argument", message, tool.where, why) from error
+    checked.essence = values
+    if isinstance(checked.values, Filled):
+        made = checked.values.made
+        checked.essence = {
+            key: without_made(item) for key, item in values.items() if key not in made
+        }
     checked.values = values
-    checked.digest = digest(tool.name, values)
+    checked.digest = digest(tool.name, checked.essence)
     return checked
+
+
+def carry_over(binding: Binding, checked: Checked, earlier: Mapping[str, Any]) -> None:
+    """Gives the same call the values that its factories made when it was checked before."""
+    for name, value in earlier.items() if checked.essence is not checked.values else ():
+        if value != checked.values.get(name):
+            try:
+                checked.typed[name] = binding.signature.retype(name, value)
+            except Invalid as error:
+                raise Refusal(Status.INVALID, "argument", str(error), binding.tool.where) from None
+            checked.values[name] = value
 
 
 def _screen(
@@ -187,6 +211,7 @@ def _check_object(
             raise _unlisted(listed, label + ".", name)
     passed = Filled(value | _check_fields(listed, value, label + ".", context, checked, observe))
     passed.defaults = {name for name in defaults if passed[name] == value[name]}
+    passed.made = value.made if isinstance(value, Filled) else frozenset()
     return passed
 
 

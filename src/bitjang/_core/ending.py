@@ -75,6 +75,10 @@ def attempted(tool: Tool, attempt: Attempt, timeout: float) -> Ending:
     if attempt.kind == "unstarted":
         message = f"{tool.name} could not be started"
         return refused(Refusal(Status.ERROR, "unavailable", message, tool.where, attempt.detail))
+    if attempt.kind == "expired":
+        message = f"{tool.name} could not start within {timeout:.3g} s"
+        remedy = "another coroutine may be blocking the event loop"
+        return refused(Refusal(Status.TIMEOUT, "unavailable", message, tool.where, remedy))
     ran: Ran = "yes" if attempt.kind in ("permanent", "late") else "maybe"
     doubt = " It may have taken effect all the same." if tool.effect != "read" else ""
     if attempt.kind in ("timeout", "late"):

@@ -6,6 +6,7 @@ check -> admit (asking a person if need be) -> record the intent -> invoke -> se
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from .admission import Consent, Question, Ticket
 from .arguments import as_sent
 from .attempt import Attempt
 from .binding import Binding, Call, Steps
-from .decide import Checked, check_arguments
+from .decide import Checked, carry_over, check_arguments
 from .ending import Ending
 from .errors import Unavailable
 from .outcome import NOT_KEPT, Decision, Outcome, Ran, Refusal, Status, Verdict, quoted
@@ -142,7 +143,8 @@ class Life:
         for _ in range(_MAX_QUESTIONS):
             if self.refusal is not None:
                 try:
-                    yield world.transact(refuse, gate=True, owed=self.refusal.halts is not None)
+                    halts = self.refusal.halts is not None
+                    yield world.transact(refuse, gate=True, durable=halts, owed=halts)
                 except Unavailable:
                     raise self.refusal from None
             tool, checked = self._passed()
@@ -158,6 +160,9 @@ class Life:
             # The wait for a person is no part of the call's duration.
             self.started = world.clock()
             self.check()
+            if self.checked is not None and self.checked.digest == checked.digest:
+                assert self.binding is not None
+                carry_over(self.binding, self.checked, given.args)
         raise Refusal(Status.ERROR, "approval", "the call kept changing while it was approved")
 
     def _note_provenance(self, tree: Tree, as_of: float) -> None:
@@ -199,6 +204,7 @@ class Life:
                 again = check_arguments(binding, self.call.args, context, world.policy.observe)
                 if again.digest != checked.digest:
                     break
+                carry_over(binding, again, checked.values)
                 next_timeout = yield world.transact(
                     lambda tree: admission.readmit(tree, world, self.place, tool),
                     gate=True,
@@ -207,7 +213,7 @@ class Life:
             except (Refusal, Unavailable):
                 break
             retry = yield from self._invoke(binding, again, next_timeout)
-            if retry.kind == "unstarted":
+            if retry.kind in ("unstarted", "expired"):
                 break
             attempt, timeout = retry, next_timeout
             fields["attempts"] = attempts = attempts + 1
@@ -251,6 +257,7 @@ class Life:
                 outcome, cut = yield self.world.transact(
                     partial(self._settle, end, ticket),
                     shared=ticket is not None and end.ran == "no" and ticket.consent is not None,
+                    durable=not fields["tainted"] and _taints(tool, end),
                     owed=True,
                 )
             except (Unavailable, Refusal) as error:
@@ -275,13 +282,12 @@ class Life:
         tool, checked = self._passed()
         warning = ""
         budgets.count_time(tree, place)
-        ok = end.status == "ok"
+        if _taints(tool, end):
+            tree.taint(place, tool.name)
         if said is not None and end.ran != "no":
-            if not (ok and tool.result.trusted):
-                tree.taint(place, tool.name)
             if tool.result.secret:
                 tree.mark_secret(place)
-            if ok and tool.result.vouches:
+            if tool.result.vouches and end.status == "ok":
                 provenance.remember_result(tree, place, tool, said.data, checked.values)
         if end.status == "pending":
             budgets.pause_time(tree, place)
@@ -317,17 +323,22 @@ class Life:
         fields["duration_ms"] = int((self.world.clock() - self.started) * 1e6) / 1000
         fields["result_bytes"] = result_bytes
         request = self.world.record(self._subject(), "result", fields, durable=False, keep=True)
-        self.closed = True
-        if self.world.observer is not None:
-            self.world.observer.ended(self)
-        if self.call.ended is not None:
-            self.call.ended(outcome)
         try:
+            self.closed = True
+            if self.world.observer is not None:
+                self.world.observer.ended(self)
+            if self.call.ended is not None:
+                self.call.ended(outcome)
             yield request
         except Unavailable as error:
             if str(error) not in outcome.reason:
                 held = f"The result record is held until the audit trail is back: {error}"
                 outcome.reason = f"{outcome.reason} {held}".strip()
+        except KeyboardInterrupt:
+            # It may have landed before the write. The trail takes only one result for a call.
+            with suppress(Unavailable):
+                yield request
+            raise
         return outcome
 
     def _subject(self) -> Any:
@@ -341,6 +352,11 @@ class Life:
             args = self.checked.values if self.checked is not None else as_sent(call.args)
             self.subject = self.world.subject(self.place, head, tool, args)
         return self.subject
+
+
+def _taints(tool: Tool | None, end: Ending) -> bool:
+    trusted = tool is not None and tool.result.trusted and end.status == "ok"
+    return end.said is not None and end.ran != "no" and not trusted
 
 
 def _unlisted(world: World, place: Place, name: str) -> Refusal:

@@ -48,7 +48,7 @@ class Outcome:
     # Bitjang's own words in `text`, for protocols that carry them apart from the result.
     _note: str = ""
     # False where `text` withholds what the tool said, which such a protocol must then do too.
-    _has_output: bool = False
+    _has_output: bool = field(default=False, compare=False)
 
     @property
     def value(self) -> Any:

@@ -26,6 +26,8 @@ class Place:
     ceiling: Set[str] | None = None
     # Its answer admits no free text, so what it reads cannot reach its parent.
     quarantined: bool = False
+    # Where a root's approvals hold, if not just in its own tree.
+    approval_scope: str | None = None
 
     def chain(self) -> Iterator[Place]:
         """This run, then its ancestors."""

@@ -40,19 +40,21 @@ def replayed(tree: Tree, key: str, tool: Tool) -> Outcome | None:
 
 def unknown(tree: Tree, tool: Tool, checked: Checked, alive: Callable[[str], bool]) -> list[str]:
     """The ticks of the earlier writes that this call might repeat."""
-    return [
-        tick
-        for tick, write in tree.common.open_writes.items()
-        if write["tool"] == tool.name
-        and not tool.idempotent
+    if tool.idempotent:
+        return []
+    found, identity = [], _identity(tool, checked)
+    for tick, write in tree.common.open_writes.items():
+        if write["tool"] != tool.name:
+            continue
         # If the policy now names other arguments, the two cannot be told apart.
-        and (
-            not tool.identity
-            or write["identity_args"] != list(tool.identity)
-            or write["identity"] == _identity(tool, checked)
-        )
-        and (write["owner"] is None or tree.now > write["deadline"] or not alive(write["owner"]))
-    ]
+        if tool.identity and write["identity_args"] == list(tool.identity):
+            repeats = write["identity"] == identity
+        else:
+            owner = write["owner"]
+            repeats = owner is None or tree.now > write["deadline"] or not alive(owner)
+        if repeats:
+            found.append(tick)
+    return found
 
 
 def begin(tree: Tree, tick: int, key: str | None, tool: Tool, checked: Checked, owner: str) -> None:
@@ -74,7 +76,7 @@ def end(tree: Tree, tick: int, key: str | None, outcome: Outcome, released: list
     write = open_writes.get(str(tick))
     if write is not None:
         # A tool that ended late did run, but the model was told of a timeout and will ask again.
-        if outcome.ran == "maybe" or outcome.status is Status.TIMEOUT:
+        if outcome.ran == "maybe" or (outcome.ran == "yes" and outcome.status is Status.TIMEOUT):
             write["owner"] = None
         else:
             del open_writes[str(tick)]
@@ -99,4 +101,5 @@ def _stored(outcome: Outcome) -> dict[str, Any]:
 def _identity(tool: Tool, checked: Checked) -> str:
     if not tool.identity:
         return checked.digest
-    return digest([checked.values.get(name) for name in tool.identity])
+    assert checked.essence is not None
+    return digest([checked.essence.get(name) for name in tool.identity])

@@ -19,6 +19,7 @@ MAX_ABANDONED = 32
 # How long a cancelled coroutine gets to clean up before its caller moves on.
 _CLEAN_UP = 0.02
 _TIMEOUT = Attempt("timeout")
+_EXPIRED = Attempt("expired")
 
 
 def is_async(function: object) -> bool:
@@ -28,7 +29,7 @@ def is_async(function: object) -> bool:
 class _Job:
     """One call of a function. `ended` is set by whichever thread or task runs it."""
 
-    __slots__ = ("abandoned", "args", "deadline", "ended", "function", "kwargs", "task")
+    __slots__ = ("abandoned", "args", "began", "deadline", "ended", "function", "kwargs", "task")
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class _Job:
     ) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         self.deadline, self.abandoned = deadline, abandoned
+        self.began = False
         self.ended: Attempt | None = None
         self.task: asyncio.Task[Attempt] | None = None
 
@@ -225,7 +227,8 @@ class _Background:
         self.loop = asyncio.new_event_loop()
         self.jobs: set[_Job] = set()
         self.retired = False
-        threading.Thread(target=self._serve, name="bitjang-loop", daemon=True).start()
+        self.thread = threading.Thread(target=self._serve, name="bitjang-loop", daemon=True)
+        self.thread.start()
 
     def _serve(self) -> None:
         self.loop.run_forever()
@@ -239,11 +242,15 @@ class _Background:
             self.stop_if_unused()
 
         def begin() -> None:
-            job.task = self.loop.create_task(job.arun())
+            job.task = self.loop.create_task(unless_expired())
             job.task.add_done_callback(finish)
-            # Its caller gave up while the loop was stalled, so it must not start now.
+
+        async def unless_expired() -> Attempt:
+            # Set before the clock is read, so a caller that finds it unset knows it will not run.
+            job.began = True
             if job.left() == 0:
-                job.task.cancel()
+                job.ended = _EXPIRED
+            return job.ended or await job.arun()
 
         self.jobs.add(job)
         self.loop.call_soon_threadsafe(begin)
@@ -283,17 +290,25 @@ def _in_background(job: _Job) -> Attempt:
     done = threading.Lock()
     done.acquire()
     with _background_lock:
+        if _background is not None and _background.thread is threading.current_thread():
+            _retire(_background)  # A tool is making a sync call, and so blocks its own loop.
         try:
             background = _background = _background or _Background()
         except RuntimeError as error:
             return _no_thread(error)
         background.start(job, done)
     try:
-        return _wait(job, done)
+        attempt = _wait(job, done)
+        return attempt if job.began else _EXPIRED
     finally:
         if job.ended is None and not background.cancel(job):
-            # Later calls get a loop that is not stalled.
-            with _background_lock, contextlib.suppress(RuntimeError):
-                if _background is background:
-                    _background, background.retired = None, True
-                    background.loop.call_soon_threadsafe(background.stop_if_unused)
+            with _background_lock:
+                _retire(background)
+
+
+def _retire(background: _Background) -> None:
+    """Later calls get a loop that is not stalled."""
+    global _background
+    if _background is background:
+        _background, background.retired = None, True
+        background.loop.call_soon_threadsafe(background.stop_if_unused)

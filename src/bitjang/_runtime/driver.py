@@ -26,13 +26,17 @@ def waiting(run: Callable[..., Any], arun: Callable[..., Awaitable[Any]], *args:
 def drive(steps: Steps[T], error: BaseException | None = None) -> T:
     reply = None
     while True:
+        # One handler for the whole loop, since Ctrl-C can land anywhere in it.
         try:
-            run, _, args = steps.send(reply) if error is None else steps.throw(error)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        try:
-            reply, error = run(*args), None
+            while True:
+                run, _, args = steps.send(reply) if error is None else steps.throw(error)
+                error = None
+                reply = run(*args)
         except BaseException as raised:
+            if isinstance(raised, StopIteration):
+                return raised.value  # type: ignore[no-any-return]
+            if steps.gi_frame is None:  # type: ignore[attr-defined]
+                raise
             error = raised
 
 

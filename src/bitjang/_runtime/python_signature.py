@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
+import json
+from collections.abc import Callable, Collection, Iterator, Set
+from contextlib import suppress
 from copy import deepcopy
-from functools import cached_property, lru_cache, partial
-from typing import Annotated, Any, get_type_hints
+from functools import cached_property, partial
+from itertools import repeat
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from .._core.arguments import Filled, Invalid, decode, plain
+from .._core.arguments import Filled, Invalid, decode, plain, plain_default
 from .._core.attempt import failed
+from .annotations import SCALARS, adapter_for, innermost, scalar_adapter
 
 _Parameter = inspect.Parameter
 _VARIADIC = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
-_SCALARS = (str, int, float, bool)
 
 
 class Mismatch(Exception):
@@ -33,6 +36,8 @@ class PythonSignature:
             declared = inspect.signature(function).parameters
         except (TypeError, ValueError):
             raise Mismatch([(None, "its function has no signature", "Wrap it in a def.")]) from None
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise Mismatch([(None, "its function is a generator", "Return the whole result.")])
         named = {name: each for name, each in declared.items() if each.kind not in _VARIADIC}
         open_ended = any(each.kind is _Parameter.VAR_KEYWORD for each in declared.values())
         self._adapters: dict[str, TypeAdapter[Any]] = {}
@@ -40,16 +45,19 @@ class PythonSignature:
         # Defaults that Python will not fill in: a pydantic Field's, and positional-only ones.
         self._hidden: dict[str, Callable[[], Any]] = {}
         self._required: list[str] = []
+        self._made = {
+            name for name, each in named.items() if getattr(each.default, "default_factory", None)
+        }
         self._positional = [n for n, each in named.items() if each.kind is each.POSITIONAL_ONLY]
         problems: list[tuple[str | None, str, str]] = []
         for name, parameter in named.items():
             default = _default_of(parameter)
             if name in listed:
                 try:
-                    self._adapters[name] = _adapter_for(function, parameter)
+                    self._adapters[name] = adapter_for(function, parameter)
                 except Exception as error:
                     why = failed(error).detail.partition("\n")[0][:200]
-                    remedy = "Annotate it with a type that JSON can be converted to."
+                    remedy = "Use a type that JSON converts to, defined at the top of a module."
                     problems.append((name, f"its annotation cannot be used ({why})", remedy))
                 if default is None:
                     self._required.append(name)
@@ -57,6 +65,8 @@ class PythonSignature:
                     self._defaults[name] = default
             elif default is None:
                 remedy = f"Add `{name}: any`, or a rule for it, under `args`."
+                if name == "self":
+                    remedy = "For a method, pass the bound method to a Guard."
                 problems.append(
                     (None, f"the function requires `{name}`, which is unlisted", remedy)
                 )
@@ -64,7 +74,7 @@ class PythonSignature:
                 self._hidden[name] = default
         for name in listed:
             if name not in named and open_ended:
-                self._adapters[name] = _scalar_adapter(Any)
+                self._adapters[name] = scalar_adapter(Any)
             elif name not in named:
                 remedy = f"Its parameters are: {', '.join(named) or 'none'}."
                 problems.append((name, "the function has no such parameter", remedy))
@@ -83,13 +93,18 @@ class PythonSignature:
             def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Any:
                 return {}
 
+            def encode_default(self, dft: Any) -> Any:
+                return plain_default(super().encode_default(dft))
+
         schemas, definitions = TypeAdapter.json_schemas(
             [(name, "validation", adapter) for name, adapter in self._adapters.items()],
             schema_generator=Lenient,
         )
         properties = {name: schemas[name, "validation"] for name in self._adapters}
         for name, default in self._defaults.items():
-            properties[name]["default"] = _plain_default(default())
+            # A model's own defaults may hold fields that are hidden, and a secret is no hint.
+            if name not in self._made and type(value := default()) in SCALARS:
+                properties[name]["default"] = plain_default(value)
         return {
             "type": "object",
             "properties": properties,
@@ -98,17 +113,24 @@ class PythonSignature:
         }
 
     def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        values, typed, errors = {}, {}, []
+        values: dict[str, Any] = {}
+        typed, errors, made = {}, [], set()
         for name in self._adapters:
             try:
                 if name in sent:
                     value = sent[name]
                     typed[name] = converted = self._validate(name, value)
-                    same = converted is value and type(value) in _SCALARS
-                    values[name] = value if same else plain(converted)
+                    if converted is value and type(value) in SCALARS:
+                        values[name] = value
+                    else:
+                        values[name] = plain(converted)
+                        if _note_made(values[name], value):
+                            made.add(name)
                 elif name in self._defaults:
                     typed[name] = self._defaults[name]()
-                    values[name] = _plain_default(typed[name])
+                    values[name] = plain_default(typed[name])
+                    if name in self._made and values[name]:
+                        made.add(name)
                 elif name in self._required:
                     errors.append(f"{name}: is required")
             except Invalid as error:
@@ -116,11 +138,15 @@ class PythonSignature:
                 errors.append(text if text.startswith(name) else f"{name}: {text}")
         if errors:
             raise Invalid("; ".join(errors))
+        if made:
+            values = Filled(values)
+            values.made = made - sent.keys()
         return values, typed
 
     def retype(self, name: str, value: Any) -> Any:
         typed = self._validate(name, without_defaults(value))
-        if typed is not value and plain(typed) != value:
+        expected = sorted(set(value), key=repr) if isinstance(typed, Set) else value
+        if typed is not value and plain(typed) != expected:
             raise Invalid(f"{name}: the tool's type would change the value that was checked")
         return typed
 
@@ -136,7 +162,7 @@ class PythonSignature:
             try:
                 typed = validator.validate_python(value)
             except ValidationError as error:
-                typed = _from_json_text(validator, value, error)
+                typed = _as_json(validator, value, error)
             if typed is value:
                 return typed
             if isinstance(typed, Iterator):  # pydantic would check an Iterable only as it is read.
@@ -158,23 +184,36 @@ def explain(error: ValidationError, *under: str) -> str:
     )
 
 
-def _from_json_text(validator: Any, value: Any, error: ValidationError) -> Any:
-    """Models often send a list or an object as a string that holds its JSON."""
-    if type(value) is not str or not value.lstrip().startswith(("[", "{")):
-        raise error
-    try:
-        return validator.validate_python(plain(decode(value)))
-    except Invalid:
-        raise error from None
+def _as_json(validator: Any, value: Any, error: ValidationError) -> Any:
+    """A strict type reads a date only from JSON, and models often send JSON inside a string."""
+    with suppress(ValidationError):
+        return validator.validate_json(json.dumps(value))
+    if type(value) is str and value.lstrip().startswith(("[", "{")):
+        with suppress(Invalid):
+            return validator.validate_python(plain(decode(value)))
+    raise error
 
 
-def innermost(function: Any) -> Any:
-    """The plain function under any partials, decorators and methods."""
-    while isinstance(function := inspect.unwrap(function), partial):
-        function = function.func
-    function = getattr(function, "__func__", function)
-    plain_callable = inspect.isroutine(function) or inspect.isclass(function)
-    return function if plain_callable else inspect.unwrap(type(function).__call__)
+def _note_made(value: Any, sent: Any) -> bool:
+    """Settles which fields a factory made, by what was sent. True if there are any."""
+    if isinstance(sent, str) and isinstance(value, list | dict):
+        with suppress(Invalid):
+            sent = decode(sent)
+    if isinstance(value, list):
+        paired = isinstance(sent, list) and len(sent) == len(value)
+        found = list(map(_note_made, value, sent if paired else repeat(None)))
+        return any(found)
+    if not isinstance(value, dict):
+        return False
+    if isinstance(value, Filled):
+        # Where the two do not line up, only what a model itself calls unset is taken as made.
+        value.made = (
+            value.made - sent.keys() if isinstance(sent, dict) else value.made & value.defaults
+        )
+        value.defaults = value.defaults | value.made
+    sent = sent if isinstance(sent, dict) else {}
+    found = [_note_made(item, sent.get(key)) for key, item in value.items()]
+    return any(found) or bool(isinstance(value, Filled) and value.made)
 
 
 def _default_of(parameter: _Parameter) -> Callable[[], Any] | None:
@@ -187,48 +226,11 @@ def _default_of(parameter: _Parameter) -> Callable[[], Any] | None:
     return partial(deepcopy, default) if type(default) in (list, dict, set) else lambda: default
 
 
-def _plain_default(value: Any) -> Any:
-    try:
-        return plain(value)
-    except Invalid:
-        # Infinity is for a `number` rule to judge. Anything else is a sentinel: it names nothing.
-        return str(value) if isinstance(value, float) else None
-
-
-def _adapter_for(function: Callable[..., Any], parameter: _Parameter) -> TypeAdapter[Any]:
-    annotation: Any = Any if parameter.annotation is _Parameter.empty else parameter.annotation
-    if annotation not in _SCALARS:
-        inner = innermost(function)
-        # One at a time: an unlisted parameter's type may exist only for a type checker.
-        holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-        names = {**getattr(inner, "__globals__", {}), **_enclosed(inner)}
-        annotation = get_type_hints(holder, names, names, include_extras=True)["value"]
-    if isinstance(parameter.default, FieldInfo):
-        annotation = Annotated[annotation, parameter.default]
-    if annotation is Any or annotation in _SCALARS:
-        return _scalar_adapter(annotation)
-    adapter = TypeAdapter(annotation)
-    adapter.rebuild()
-    return adapter
-
-
-def _enclosed(function: Any) -> dict[str, Any]:
-    try:
-        return dict(inspect.getclosurevars(function).nonlocals) if function.__closure__ else {}
-    except (AttributeError, TypeError, ValueError):
-        return {}
-
-
-@lru_cache
-def _scalar_adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
 def without_defaults(value: Any) -> Any:
     """A copy in which a model's defaults are left to it again, so that it knows what was set."""
     if isinstance(value, list):
         return [without_defaults(item) for item in value]
     if isinstance(value, dict):
-        defaults = value.defaults if isinstance(value, Filled) else ()
+        defaults = value.defaults - value.made if isinstance(value, Filled) else ()
         return {key: without_defaults(item) for key, item in value.items() if key not in defaults}
     return value

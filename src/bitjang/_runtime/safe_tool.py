@@ -49,7 +49,9 @@ def safe_tool(*, audit: str | os.PathLike[str] | None = None, **entry: Any) -> _
             return await adrive(guarded.call(args, kwargs))
 
         wrapper = functools.wraps(function)(acall if is_async(function) else call)
-        vars(wrapper).update(__bitjang_function__=function, __bitjang_entry__=entry)
+        vars(wrapper).update(
+            __bitjang_function__=function, __bitjang_entry__=entry, __bitjang_wrapper__=wrapper
+        )
         return wrapper
 
     return decorate
@@ -93,4 +95,6 @@ class _Guarded:
             # One too many, or one given twice, is refused as any unlisted argument is.
             sent[name if name and name not in sent else f"argument {index + 1}"] = value
         session = yield from Session.start(self._services or self._started(), _AGENT)
+        # A call is repeated in another run, and must find there the approval that it asked for.
+        session.place.approval_scope = f"{self._function.__module__}:{self._name}"
         return (yield from session.call(Call(self._name, sent)))

@@ -7,17 +7,20 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from .._audit.shapes import is_secret_name
 from .._core.errors import PolicyError, Problem, Unavailable
 from .._core.ledger import Stop
-from .._core.policy import Policy, Tool
+from .._core.policy import Argument, Policy, Tool
+from .._core.schemas import password_names
 from .._db import is_postgres
 from .._policyfile import load
 from .control import Control
 from .deadline import Deadlines
-from .toolbox import Toolbox, Tools, by_name, every_argument
+from .toolbox import Toolbox, Tools, by_name
 
 if TYPE_CHECKING:
     from .._workers import Workers
@@ -65,7 +68,7 @@ class Services:
         self.home = os.path.expanduser("~")
         self.grants = {name: frozenset(agent.tools) for name, agent in self.policy.agents.items()}
         self.store_is_remote = is_postgres(self.policy.store)
-        self._names: dict[str, list[str]] = {}
+        self._audited: dict[str, tuple[list[str], frozenset[str]]] = {}
         self._stops: tuple[float, Mapping[str, Stop]] = -math.inf, {}
         self._closed = False
         if self.policy.observe:
@@ -133,15 +136,17 @@ class Services:
             return stops
         return self._stops[1]
 
-    def bound_names(self, tool: Tool) -> list[str]:
-        """The `$names` that the tool's rules read."""
-        names = self._names.get(tool.name)
-        if names is None:
-            arguments = list(every_argument(tool.args))
-            read = {name for each in arguments if each.rule for name in each.rule.names}
-            read |= {each.fixed.name for each in arguments if each.fixed and each.fixed.name}
-            names = self._names[tool.name] = sorted(read)
-        return names
+    def audited(self, tool: Tool) -> tuple[list[str], frozenset[str]]:
+        """The `$names` that the tool's rules read, and the names whose values are secret."""
+        audited = self._audited.get(tool.name)
+        if audited is None:
+            binding = self.toolbox.bindings.get(tool.name)
+            secret = set(tool.secret_args)
+            with suppress(Exception):  # A type that has no schema can still be called with.
+                secret.update(password_names(binding.signature.schema) if binding else ())
+            read = _bound_names(tool.args, secret, False)
+            audited = self._audited[tool.name] = sorted(read), frozenset(secret)
+        return audited
 
     def close(self) -> None:
         self._closed = True
@@ -150,6 +155,19 @@ class Services:
         if self._servers is not None:
             self._servers.close()
         self.control.close()
+
+
+def _bound_names(listed: Mapping[str, Argument], secret: set[str], inside_secret: bool) -> set[str]:
+    """Those that feed a secret argument are secret too, and are added to `secret`."""
+    read: set[str] = set()
+    for name, argument in listed.items():
+        names = set(argument.rule.names if argument.rule else ())
+        if argument.fixed and argument.fixed.name:
+            names.add(argument.fixed.name)
+        hidden = inside_secret or name in secret or is_secret_name(name)
+        secret.update(names if hidden else ())
+        read |= names | _bound_names(argument.fields or {}, secret, hidden)
+    return read
 
 
 def check_approver(approver: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +28,7 @@ from .world import LiveWorld
 
 _MAX_UNTRUSTED_BYTES = 1_000_000
 _MAX_ID_LENGTH = 200
+_CHILD_ID = re.compile(r"/[^/]+-(?:[0-9a-f]{12}|[0-9a-f]{20})\Z")
 
 
 class Session:
@@ -55,6 +57,8 @@ class Session:
         _need_text(prompt, "prompt")
         if id is not None and not (isinstance(id, str) and 0 < len(id) <= _MAX_ID_LENGTH):
             raise ValueError(f"a run's id is a string of 1 to {_MAX_ID_LENGTH} characters")
+        if id is not None and _CHILD_ID.search(id):
+            raise ValueError(f"{id!r} is a child's id; resume its root, and delegate again")
         try:
             bound = plain(dict(bind)) if bind else {}
         except Invalid as error:

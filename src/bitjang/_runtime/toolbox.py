@@ -12,9 +12,11 @@ from .._core.errors import Problem
 from .._core.policy import Argument, Policy, Tool
 from .._core.rules.base import Protected
 from .._core.rules.path import PathRule
+from .._core.schemas import unknown_fields
+from .annotations import innermost
 from .deadline import is_async
 from .importing import import_function
-from .python_signature import Mismatch, PythonSignature, innermost
+from .python_signature import Mismatch, PythonSignature
 from .schema_signature import OpenSignature
 
 Function = Callable[..., Any]
@@ -86,10 +88,17 @@ class Toolbox:
 
     def _bind(self, tool: Tool, function: Function | None) -> Binding:
         if function is not None:
+            if getattr(function, "__bitjang_wrapper__", function) is not function:
+                message = "a decorator stands over @safe_tool, and a Guard would pass it by"
+                self._complain((tool.name,), message, "Make @safe_tool the outermost decorator.")
             function = getattr(function, "__bitjang_function__", function)
             self.functions[tool.name] = function
             try:
                 signature = PythonSignature(function, tool.args)
+                if any(argument.fields for argument in tool.args.values()):
+                    for keys, offered in unknown_fields(signature.schema, tool.args):
+                        remedy = f"Its fields are: {', '.join(offered) or 'none'}."
+                        self._complain((tool.name, "args", *keys), "there is no such field", remedy)
                 return Binding(tool, signature, function, is_async(function))
             except Mismatch as mismatch:
                 self.problems += mismatches(self._policy, tool, mismatch)

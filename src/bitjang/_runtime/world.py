@@ -86,11 +86,9 @@ class LiveWorld:
         head = {**self._head(place), "call": processes.next_call(), **head}
         if tool is None:
             return Subject(head, args)
-        bind = None
-        if place.bind:
-            names = self.services.bound_names(tool)
-            bind = {name: place.bind[name] for name in names if name in place.bind}
-        return Subject(head, args, bind=bind, secret_args=tool.secret_args)
+        names, secret = self.services.audited(tool)
+        bind = {name: place.bind[name] for name in names if name in place.bind} if names else None
+        return Subject(head, args, bind=bind, secret_args=secret)
 
     def _head(self, place: Place) -> dict[str, Any]:
         head = {**self.services.control.head, "run": place.id, "agent": place.agent.name}
@@ -123,7 +121,10 @@ class LiveWorld:
         tool, function = binding.tool, binding.function
         if function is None:
             return _unstarted, None, ("no function was given for it",)
-        args, kwargs = binding.signature.split(typed)
+        try:
+            args, kwargs = binding.signature.split(typed)
+        except Exception as error:  # The factory of a hidden parameter's default.
+            return _unstarted, None, (f"a default failed ({type(error).__name__})",)
         if tool.isolation == "thread":
             deadlines = self.services.deadlines
             job = tool.name, function, binding.is_async, args, kwargs, timeout

@@ -159,7 +159,7 @@ class Conversation:
         attempt: Attempt = yield self.session.world.timed(
             f"the model {label}", self.model._sender(), seconds, request
         )
-        if attempt.kind in ("timeout", "late"):
+        if attempt.kind in ("timeout", "late", "expired"):
             return None
         problem = attempt.value if attempt.kind == "returned" else ModelError(attempt.detail)
         if not isinstance(problem, ModelError):
