@@ -6,6 +6,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib.metadata import version
 from typing import Any
 
 import anyio
@@ -13,7 +14,6 @@ from mcp import Client, MCPError
 from mcp.shared.message import SessionMessage
 from mcp_types import Implementation, jsonrpc_message_adapter
 
-from .. import __version__
 from .connection import START_TIMEOUT, Connection
 from .messages import Garbled, Message, Unreachable
 from .peer import Peer
@@ -24,7 +24,7 @@ class SdkClient:
         self._connection = connection
         self._client = Client(
             self._transport(),
-            client_info=Implementation(name="bitjang", version=__version__),
+            client_info=Implementation(name="bitjang", version=version("bitjang")),
             validate_tool_results=False,
             cache=None,
         )
