@@ -1,4 +1,5 @@
 import os
+import subprocess
 import unicodedata
 
 import pytest
@@ -193,6 +194,32 @@ def test_an_exclusion_is_named_and_can_be_taken_back(rule):
     violation = refusal(excepting, "a.env")
     assert violation.message == "'a.env' is excluded by '*.env'"
     assert violation.remedy == "remove '*.env' from `except`"
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ["*.env", "docs*", "!docs"],
+        [".*", "!.github"],
+        ["keys/", "*.env", "!ok.env"],
+        ["keys/*", "*.env", "!keys/sub"],
+        ["keys/**", "!keys/sub", "!keys/a.md"],
+        ["*", "!*/", "!*.md"],
+        ["*.md", "!docs/**"],
+    ],
+    ids=" ".join,
+)
+def test_what_is_taken_back_is_what_git_takes_back(top, rule, patterns):
+    folders = ("", "docs/", "docs-old/", ".github/", "keys/", "keys/sub/")
+    paths = [folder + name for folder in folders for name in ("a.md", ".env", "ok.env")]
+    (top / "app/.gitignore").write_text("\n".join(patterns))
+    for folder in folders:
+        (top / "app" / folder).mkdir(exist_ok=True)
+    git = ["git", "-C", top / "app", "-c", "core.excludesFile="]
+    subprocess.run([*git, "init", "-q"], check=True)
+    ignored = subprocess.check_output([*git, "check-ignore", *paths], text=True).split()
+    excepting = rule("app", excluded=patterns)
+    assert [path for path in paths if not passes(excepting, path)] == ignored
 
 
 def test_an_exclusion_covers_both_names_of_a_link(top, rule):

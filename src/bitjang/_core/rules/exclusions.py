@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -44,13 +44,16 @@ class Exclusion:
             _compile("/".join(parts))
         self._static = None if self.names else self._bound({})
 
-    def matches(self, path: str, roots: Sequence[str], bind: Mapping[str, Any]) -> bool:
+    def matches(
+        self, path: str, roots: Sequence[str], bind: Mapping[str, Any], *, itself: bool = False
+    ) -> bool:
+        """Whether the pattern names `path` or, unless `itself`, a folder above it."""
         for start, pattern in self._static or self._bound(bind):
             for folder in roots if start is None else (start,):
-                if _matches(pattern, path, folder):
+                if _matches(pattern, path, folder, itself):
                     return True
                 # Another spelling of a name may exclude a path, but never lets one back in.
-                if not self.negated and _matches(fold(pattern), fold(path), fold(folder)):
+                if not self.negated and _matches(fold(pattern), fold(path), fold(folder), itself):
                     return True
         return False
 
@@ -89,22 +92,29 @@ class Exclusion:
 
 
 def excluding(
-    exclusions: Iterable[Exclusion], path: str, roots: Sequence[str], bind: Mapping[str, Any]
+    exclusions: Sequence[Exclusion], path: str, roots: Sequence[str], bind: Mapping[str, Any]
 ) -> Exclusion | None:
     """The entry that excludes `path`. As in gitignore, the last one that matches decides."""
-    last = None
-    for exclusion in exclusions:
-        if exclusion.matches(path, roots, bind):
-            last = exclusion
-    return None if last is None or last.negated else last
+    matching = [exclusion for exclusion in exclusions if exclusion.matches(path, roots, bind)]
+    if not any(exclusion.negated for exclusion in matching):
+        return matching[-1] if matching else None
+    # Each folder on the way is decided apart, or `!docs` would take back `docs/.env` too.
+    for step in itertools.accumulate(path.split("/"), "{}/{}".format):
+        naming = [each for each in matching if each.matches(step or "/", roots, bind, itself=True)]
+        if step == path:
+            # It may be a file, and `!*/` takes back only folders.
+            naming = [each for each in naming if not (each.negated and each.entry.endswith("*/"))]
+        if naming and not naming[-1].negated:
+            return naming[-1]
+    return None
 
 
-def _matches(pattern: str, path: str, folder: str) -> bool:
+def _matches(pattern: str, path: str, folder: str, itself: bool) -> bool:
     rest = below(path, folder)
     if rest is None or not pattern:
-        return rest is not None
+        return rest == "" if itself else rest is not None
     # Any path may be a folder, so `secrets/` covers `secrets` itself.
-    return bool(rest) and _compile(pattern).search(f"{rest}/") is not None
+    return bool(rest) and _compile(pattern, itself).search(f"{rest}/") is not None
 
 
 def _segments(text: str) -> list[str]:
@@ -117,15 +127,17 @@ def _escape(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _compile(pattern: str) -> re.Pattern[str]:
+def _compile(pattern: str, itself: bool = False) -> re.Pattern[str]:
     # Only the translation is pathspec's, so no optional backend of it changes a verdict.
     from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
     # pathspec's `a/*` stops at one level, and relies on a walk that never enters what it matched.
-    whole = f"{pattern}*" if pattern.endswith("/*") else pattern
+    whole = f"{pattern}*" if pattern.endswith("/*") and not itself else pattern
+    if itself and whole.endswith(("/**", "/**/")):
+        whole = f"{whole.removesuffix('/')}/*"
     try:
         regex, _ = GitIgnoreBasicPattern.pattern_to_regex(re.sub(r"^[#!]", r"\\\g<0>", whole))
         # A file's name may hold a line break.
-        return re.compile(regex or "", re.DOTALL)
+        return re.compile(rf"(?:{regex or ''})\Z" if itself else regex or "", re.DOTALL)
     except (ValueError, re.error):
         raise ValueError(f"{shown(pattern)} is not a gitignore pattern") from None
