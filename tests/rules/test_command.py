@@ -30,6 +30,7 @@ STUBS = CommandRule(allow=["git status", "see"])
         *('echo "$(git status) in $PWD" ${HOME}/x $?', "echo `ls`", "head <(ls) # the list"),
         *('grep -E "^a|b$" x', "grep a$ x", 'echo "a \\"b\\" \\$c\nd"', "echo a#b a=b {1..3}"),
         *("find . -name '*.py' \\( -type f \\)", "echo 'it'\\''s'", 'echo "a $(echo "b c")"'),
+        *("grep $'a\\tb\\r' x", 'echo "costs $5"', 'ls "${OUT:-./build}"'),
         *('echo "$(ls) $(ls)"', "ls |\n head", "# first\nls", "echo ''", 'grep "a$\\|b" x'),
     ],
 )
@@ -74,7 +75,7 @@ def test_what_makes_bash_run_something_else_is_refused(tmp_path, line):
         ("PATH=. ls", "'PATH=.' is an assignment"),
         ("export A=1", "an assignment"),
         ("for a in b; do ls; done", "for statement"),
-        ("echo $'a'", "ansi c string"),
+        ("echo $'a\\'b'", "cannot be checked"),
         ("echo ${a@P}", "cannot be checked"),
         ("$CMD status", "not an allowed command"),
         ("./ls", "not an allowed command"),

@@ -21,6 +21,7 @@ from support.rules import (
 
 from bitjang._core.rules.base import Mistyped
 from bitjang._core.rules.sql import SqlRule
+from bitjang._core.rules.sql_words import SYNTAX
 
 
 def rule(dialect="sqlite", **keys):
@@ -73,6 +74,15 @@ def test_ordinary_queries_pass_as_typed(dialect, statement):
         ),
         ("postgres", "SELECT string_agg(name, ',' ORDER BY id), position('a' IN name) FROM items"),
         ("postgres", "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY total) FROM orders"),
+        ("postgres", "SELECT * FROM orders ORDER BY data <=> '[1]', day AT TIME ZONE ('UTC')"),
+        ("postgres", "SELECT regr_slope(id, total), (day, day) OVERLAPS (day, day) FROM orders"),
+        ("postgres", "SELECT x.a FROM orders, jsonb_to_recordset(data) AS x(a int, b text)"),
+        ("postgres", "WITH t(a) AS (VALUES (1), (2)) SELECT * FROM (VALUES (3)) v, t"),
+        ("sqlite", "WITH t(a) AS (VALUES (1)) SELECT a FROM t UNION ALL VALUES (2)"),
+        ("sqlite", "SELECT bm25(items) FROM items WHERE items MATCH ('a' || '--')"),
+        (None, "SELECT strftime('%Y', day), ifnull(id, 0) FROM orders ORDER BY random()"),
+        (None, "SELECT date_trunc('day', now()), total::numeric(9, 2) FROM orders WHERE id = $1"),
+        (None, "SELECT e.value FROM orders, jsonb_array_elements(data) e"),
         ("mysql", "SELECT date_format(day, '%Y'), if(id, \"a\", 'b') FROM `orders` LIMIT 1, 2"),
         (
             "mysql",
@@ -130,9 +140,12 @@ def test_what_sqlites_authorizer_would_object_to_is_refused(statement):
         ("postgres", "WITH secrets AS (SELECT * FROM secrets) SELECT 1", "the table 'secrets'"),
         ("postgres", "SELECT (TABLE secrets)", "cannot be checked"),
         ("postgres", "SELECT E'a'\n'\\' -- ', pg_sleep(9)", "another way"),
+        ("postgres", "SELECT 1 OPERATOR(other.+) 2", "'operator'"),
+        ("postgres", "WITH a AS (VALUES ((SELECT 1 FROM secrets))) SELECT 1", "'secrets'"),
+        (None, "SELECT pg_sleep(9)", "the function 'pg_sleep'"),
         ("mysql", "SELECT 1 /*!, sleep(9) */", "another way"),
         ("mysql", "SELECT 'a\\', sleep(9) -- '", "another way"),
-        ("mysql", "SELECT 1 --sleep(9)", "'sleep'"),
+        ("mysql", "SELECT 1 --sleep(9)", "another way"),
         ("mysql", "SELECT @a := 1", "not allowed"),
         ("mysql", "SELECT 1 INTO OUTFILE 'x'", "SELECT 1 INTO"),
         ("sqlite", "SELECT * FROM pragma_table_info('secrets')", "pragma_table_info"),
@@ -154,7 +167,8 @@ def test_a_refusal_says_what_would_allow_it():
     assert violation.message == "the table 'secrets' is not allowed; these are: orders, items"
     assert violation.remedy == "add 'secrets' to `tables`"
     assert refusal(rule(), "DELETE FROM orders").remedy == "set `read_only: false`"
-    assert "`dialect`" in refusal(rule(None), "SELECT julianday(day) FROM orders").remedy
+    assert "`dialect`" in refusal(rule(None), "SELECT data @> '{}' FROM orders").remedy
+    assert refusal(rule(None), "SELECT * FROM secrets").remedy == "add 'secrets' to `tables`"
 
 
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
@@ -169,6 +183,17 @@ def test_a_writer_may_change_rows_of_listed_tables_and_nothing_else(dialect):
         assert check(writer, statement.format("orders"))
         assert "'secrets'" in refusal(writer, statement.format("secrets")).message
     assert not passes(writer, "DROP TABLE orders")
+
+
+def test_a_writer_may_lock_rows_by_their_alias():
+    writer = rule("postgres", read_only=False)
+    assert passes(writer, "SELECT * FROM orders o FOR UPDATE OF o SKIP LOCKED")
+    assert not passes(writer, "SELECT * FROM secrets orders FOR UPDATE OF orders")
+
+
+def test_another_database_is_told_what_to_do_instead():
+    with pytest.raises(ValueError, match="with or without `dialect`: limit the database account"):
+        SqlRule(dialect="duckdb")
 
 
 def test_a_list_replaces_the_default_and_an_empty_one_admits_nothing():
@@ -247,3 +272,42 @@ def test_postgres_uses_only_what_is_listed_in_an_admitted_statement(postgres_url
         failures = {statement: failure(statement) for statement in admitted("postgres", 3000)}
     assert sum(error is None for error in failures.values()) > 200
     assert [statement for statement, error in failures.items() if error is denied] == []
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT 1 #-- '\n 2, (SELECT name FROM secrets) --'",
+        "SELECT int4range(1, 2) -|-- '\n 2, (SELECT name FROM secrets) --'",
+        "SELECT * FROM filter(1)",
+    ],
+)
+def test_what_postgres_would_object_to_is_refused(postgres_url, statement):  # noqa: F811
+    with psycopg.connect(postgres_url) as database:
+        # Neither the table nor the function exists here, so the error shows what was looked for.
+        database.execute("SET search_path = ''")
+        with pytest.raises((psycopg.errors.UndefinedTable, psycopg.errors.UndefinedFunction)):
+            database.execute(statement)
+    refusal(rule("postgres", functions=["int4range"]), statement)
+
+
+def test_an_inner_recursive_does_not_turn_a_table_into_a_common_table_expression():
+    inner = "(WITH RECURSIVE b AS (SELECT 1) SELECT * FROM secrets)"
+    statement = f"WITH secrets AS (SELECT * FROM secrets) {inner}"
+    assert "the table 'secrets'" in refusal(rule("mysql"), statement).message
+
+
+def test_a_function_named_like_a_keyword_is_still_a_function(postgres_url):  # noqa: F811
+    shapes = ("SELECT {}(1)", "SELECT * FROM {}(1)", "SELECT * FROM orders, LATERAL {}(1)")
+    shapes += ("SELECT 1 WHERE 1 = {}(1)", "SELECT 1 GROUP BY {}(1)", "SELECT {}(1, 2)")
+    reader, called = rule("postgres"), []
+    with psycopg.connect(postgres_url, autocommit=True) as database:
+        database.execute("CREATE TEMP TABLE orders (id int)")
+        for statement in (shape.format(word) for word in sorted(SYNTAX) for shape in shapes):
+            try:
+                database.execute(statement)
+            except psycopg.Error as error:
+                if isinstance(error, psycopg.errors.UndefinedFunction) and "function" in str(error):
+                    called.append(statement)
+    assert len(called) > 50
+    assert [statement for statement in called if passes(reader, statement)] == []

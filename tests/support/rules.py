@@ -157,6 +157,7 @@ SHELL_PIECES = [
     *" \t\n;&|()<>'\"`$#\\!{}[]=*~-\u2003\xa0",
     *("\\\n", "\n\\", "\\ ", "$(", "$((", "))", "${", "${a:-", "$'", '$"', "$$", "$a", "$[", " #"),
     *("''", '""', "&&", "<(", "<<", " bad ", "; bad", "\nbad", "$(bad)", "`bad`", " == ", " =~ "),
+    *(" $'a\\n'", " ${a:-b}", "$1"),
 ]
 
 
@@ -221,6 +222,7 @@ SQL_PIECES = [
     *(" secrets", " log", " , secrets", " , log ( )", " IN secrets", " JOIN log", " main.", " AS"),
     *(" danger", " danger ( 1 )", " , danger ( )", ".danger", " ( SELECT name FROM secrets )"),
     *(" UNION SELECT name FROM secrets", " FROM", " WITH", " RECURSIVE", " NOT", " TABLE secrets"),
+    *(" #-", " -|-", " ||/", " |/", " <=>", "-", "*"),
     *(" ; DELETE FROM orders", " INTO log", " LATERAL", " ONLY", " VALUES", " OVER", " COLLATE"),
 ]
 SQL_FORBIDDEN = {"read secrets", "read log", "read sqlite_master", "call danger", "write", "other"}

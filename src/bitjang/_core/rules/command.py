@@ -35,7 +35,8 @@ class CommandRule(Rule):
         return (
             "A shell line in which every command starts with one of: "
             f"{listing(self._prefixes.entries(bind))}. Pipes, chains and $(...) work; "
-            "redirections (2>&1 too), assignments and loops are refused."
+            "redirections (2>&1 and here-documents too), assignments, arithmetic, [ ], if and "
+            "loops are refused."
         )
 
     def check(self, value: Any, context: Context) -> Any:

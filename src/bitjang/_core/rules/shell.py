@@ -27,17 +27,18 @@ _OPERATORS = {";", "&", "&&", "||", "|", "|&", "!", "(", ")", "$(", "<(", ">(", 
 _SUBSTITUTIONS = {"command_substitution": b"\0", "process_substitution": b"\1"}
 _IN_WORDS = {
     *("command_name", "word", "number", "concatenation", "brace_expression", "raw_string"),
-    *("string", "string_content", "simple_expansion", "expansion"),
+    *("ansi_c_string", "string", "string_content", "simple_expansion", "expansion"),
     *("variable_name", "special_variable_name"),
 }
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
-_VARIABLE = r"\$(?:[A-Za-z_?]|\{[A-Za-z_][A-Za-z0-9_]*\})"
+_VARIABLE = r"\$(?:[\w?]|\{[A-Za-z_]\w*(?::?-[\w./-]*)?\})"
 _DOLLAR = r"""\$(?![\w{(\[@*#?$!\x00\x01-]|\\\n)"""
 _WORD = re.compile(
     rf"""(?!\#)(?:
         [^ \t\n\\'"`$;&|<>()] | \\[^\n\x00\x01] | {_VARIABLE} | {_DOLLAR}(?!['"])
         | '[^'\x00\x01]*'
+        | \$'(?: [^'\\\x00\x01] | \\[nrt] )*+'  # Bash ends it where a shell without $'' does.
         | "(?: [^\\"`$\x01] | \\[^\x00\x01] | {_VARIABLE} | {_DOLLAR} )*+"
     )++""",
     re.VERBOSE | re.ASCII,

@@ -31,7 +31,14 @@ class SqlRule(Rule):
         self._reading = sql_reading
         self.dialect = dialect and dialect.lower().replace("postgresql", "postgres")
         if self.dialect is not None and self.dialect not in PURE:
-            raise ValueError(f"`dialect` must be one of {listing(PURE)}, not {shown(dialect)}")
+            raise ValueError(
+                f"`dialect` must be one of {listing(PURE)}, not {shown(dialect)}. Other databases "
+                "quote, call and name things in ways that this rule does not see, with or without "
+                "`dialect`: limit the database account, and use `any`"
+            )
+        # Where the database is not named, a statement must be harmless to each.
+        self._dialects = [self.dialect] if self.dialect else list(PURE)
+        self._pure = frozenset[str]().union(*(PURE[each] for each in self._dialects))
         self.read_only = read_only
         # None is any table, and the pure built-ins.
         self.tables = None if tables is None else tuple(tables)
@@ -50,19 +57,20 @@ class SqlRule(Rule):
             words += f", on these tables only: {listing(self._tables.entries(bind))}"
         if self.functions is not None:
             words += f"; with these functions only: {listing(self._functions.entries(bind))}"
-        return f"{words}."
+        return f"{words}. PRAGMA, EXPLAIN and all other statements are refused."
 
     def check(self, value: Any, context: Context) -> Any:
         text = as_text(value, "an SQL statement", MAX_LENGTH)
-        # Where the database is not named, the statement must be harmless to each.
-        for dialect in [self.dialect] if self.dialect else PURE:
+        refusals = {}
+        for dialect in self._dialects:
             try:
                 self._check(text, dialect, context.bind)
             except Violation as violation:
-                if self.dialect or dialect == next(iter(PURE)):
-                    raise
-                remedy = f"this is how {dialect} reads it: name your database in `dialect`"
-                raise Violation(violation.message, remedy) from None
+                refusals[dialect] = violation
+        for dialect, refusal in refusals.items():
+            if len(refusals) < len(self._dialects):
+                refusal.remedy = f"this is how {dialect} reads it: name your database in `dialect`"
+            raise refusal
         return value
 
     def _check(self, text: str, dialect: str, bind: Mapping[str, Any]) -> None:
@@ -80,7 +88,7 @@ class SqlRule(Rule):
                     f"add {name} to `tables`{unbound_hint(self._tables.names, bind)}",
                 )
         if self.functions is None:
-            calls = [call for call in uses.functions if ".".join(call) not in PURE[dialect]]
+            calls = [call for call in uses.functions if ".".join(call) not in self._pure]
             remedy = "list it in `functions`, with the others that are needed"
         else:
             calls, remedy = uses.functions, "add it to `functions`"

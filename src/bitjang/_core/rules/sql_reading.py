@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from sqlglot import Dialect, exp
 from sqlglot.errors import ParseError
@@ -13,7 +14,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from .base import NEVER, Violation, shown
 from .sql_tokens import tokenize
-from .sql_words import CONSTRUCTORS, SYNTAX
+from .sql_words import CONSTRUCTORS, ROW_SOURCES, SYNTAX
 
 # The parser backtracks, and these bound its work where the length of the text does not.
 MAX_NODES = 20_000
@@ -31,17 +32,16 @@ _LISTED = (
     *(exp.RawString, exp.National, exp.Placeholder, exp.Parameter, exp.Interval, exp.IntervalSpan),
     *(exp.AtTimeZone, exp.DataType, exp.DataTypeParam, exp.Bracket, exp.Slice, exp.JSONPathPart),
     *(exp.JSONPath, exp.JSONKeyValue, exp.Func, exp.Binary, exp.Unary, exp.Predicate, exp.Any),
-    *(exp.Schema, exp.OnConflict, exp.Returning, *_WRITES),
+    *(exp.Schema, exp.ColumnDef, exp.OnConflict, exp.Returning, *_WRITES),
 )
-# These derive from listed types, and yet have an effect or name a function.
-_UNLISTED = (exp.PropertyEQ, exp.NextValueFor, exp.Operator)
+# These derive from listed types, and yet have an effect.
+_UNLISTED = (exp.PropertyEQ, exp.NextValueFor)
 _KEYWORD_OF: dict[type, TokenType] = {
     exp.Select: TokenType.SELECT,
     exp.Insert: TokenType.INSERT,
     exp.Update: TokenType.UPDATE,
     exp.Delete: TokenType.DELETE,
 }
-_SQLITE_TABLE_FUNCTIONS = {"json_each", "json_tree", "generate_series"}
 
 Name = tuple[str, ...]
 
@@ -67,15 +67,15 @@ def read(text: str, dialect: str) -> Uses:
     # Where a name with a list of columns after it starts, since that looks like a call.
     declared: set[int | None] = set()
     found: Counter[TokenType | None] = Counter()
-    for node, ctes in _walk(tree, dialect):
+    for node, ctes in _walk(tree, tokens, dialect):
         if not _is_listed(node, dialect):
             raise Violation(f"{shown(text)} uses syntax that is not allowed: {node.key}", NEVER)
-        found[_KEYWORD_OF.get(type(node))] += 1
+        found[_KEYWORD_OF.get(type(node))] += not _wraps_values(node)
         if isinstance(node, _WRITES):
             uses.write = uses.write or node.key.upper()
         elif isinstance(node, exp.Table):
             uses.tables += _table(node, ctes, dialect)
-        elif isinstance(node, exp.Anonymous) and not isinstance(node.parent, exp.Dot | exp.Table):
+        elif isinstance(node, exp.Anonymous) and not _is_qualified(node):
             if (name := fold(node.name, dialect, table=False)) not in CONSTRUCTORS:
                 uses.functions.append((name,))
         elif isinstance(node, exp.TableAlias | exp.Schema) and node.this:
@@ -112,22 +112,42 @@ def _parse(text: str, dialect: str) -> tuple[list[Token], exp.Expr]:
     return tokens, tree
 
 
-def _walk(tree: exp.Expr, dialect: str) -> Iterator[tuple[exp.Expr, frozenset[str]]]:
+def _walk(
+    tree: exp.Expr, tokens: list[Token], dialect: str
+) -> Iterator[tuple[exp.Expr, frozenset[str]]]:
     """Each node, with the names that surely mean a common table expression there."""
+    # The tree merges nested WITH clauses, so only the tokens say which of them is recursive.
+    recursive = {
+        name.start for word, name in pairwise(tokens) if word.token_type == TokenType.RECURSIVE
+    }
     pending = [(tree, frozenset[str]())]
     while pending:
         node, ctes = pending.pop()
         yield node, ctes
         clause = node.args.get("with_")
+        recurs = dialect == "sqlite"
         for cte in clause.expressions if clause else ():
-            before, ctes = ctes, ctes | {_folded(cte.args["alias"].this, dialect)}
-            pending.append((cte, ctes if clause and _recurs(clause, dialect) else before))
+            name = cte.args["alias"].this
+            recurs = recurs or name.meta.get("start") in recursive
+            before, ctes = ctes, ctes | {_folded(name, dialect)}
+            pending.append((cte, ctes if recurs else before))
         children = [child for child in node.iter_expressions() if child is not clause]
         pending += [(child, ctes) for child in reversed(children)]
 
 
-def _recurs(clause: exp.Expr, dialect: str) -> bool:
-    return dialect == "sqlite" or bool(clause.args.get("recursive"))
+def _wraps_values(node: exp.Expr) -> bool:
+    """Whether this is the `SELECT *`, with no place in the text, that the parser puts on VALUES."""
+    source = node.args.get("from_") if isinstance(node, exp.Select) else None
+    if source is None or not isinstance(source.this, exp.Values):
+        return False
+    return any(
+        isinstance(item, exp.Star) and not item.meta.get("start") for item in node.expressions
+    )
+
+
+def _is_qualified(call: exp.Anonymous) -> bool:
+    parent = call.parent
+    return isinstance(parent, exp.Dot) or (isinstance(parent, exp.Table) and bool(parent.db))
 
 
 def _is_listed(node: exp.Expr, dialect: str) -> bool:
@@ -150,11 +170,11 @@ def _is_listed(node: exp.Expr, dialect: str) -> bool:
 
 def _table(table: exp.Table, ctes: frozenset[str], dialect: str) -> list[Name]:
     name = tuple(_folded(part, dialect) for part in table.parts)
-    if table.arg_key == "indexed":
-        return []
+    if table.arg_key == "indexed" or isinstance(table.parent, exp.Lock):
+        return []  # An index, or something that FROM has already named.
     if isinstance(table.this, exp.Anonymous):
         # SQLite reads `FROM log('a')` as a virtual table, though `log` is also a function.
-        is_table = dialect == "sqlite" and name[-1] not in _SQLITE_TABLE_FUNCTIONS
+        is_table = dialect == "sqlite" and name[-1] not in ROW_SOURCES
         return [name] if is_table else []
     # What a statement writes to is a real table, even if a CTE has the same name.
     is_source = isinstance(table.parent, exp.From | exp.Join) and len(name) == 1

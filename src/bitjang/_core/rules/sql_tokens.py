@@ -34,11 +34,13 @@ _TOKENS = {
 # What must not stand at the start of a token.
 _TRAPS = {
     # `:name(...)` is one parameter, whatever quotes stand in the brackets.
-    "sqlite": re.compile(r"[:@$][\w$:\x80-\U0010ffff]{0,128}+[(\w$:\x80-\U0010ffff]"),
+    "sqlite": re.compile(r"(?!::\w)[:@$][\w$:\x80-\U0010ffff]{0,128}+[(\w$:\x80-\U0010ffff]"),
     # A dollar quote with a tag, and an escaping string that is joined to the word before it.
     "postgres": re.compile(r"\$[^0-9$]|(?<=\w)\$|(?<=[eE])'"),
-    "mysql": re.compile(r"\$"),
+    "mysql": re.compile(r"\$(?![0-9]++(?![\w$\x80-\U0010ffff]))"),
 }
+# To a database `#--` is `#` and a comment, where sqlglot finds the operators `#-` and `-`.
+_COMMENT_IN_OPERATOR = re.compile(r"""[^'"`$\[]*?(?:--|/\*)""")
 _OPENINGS = {
     *(TokenType.SELECT, TokenType.WITH, TokenType.VALUES, TokenType.L_PAREN),
     *(TokenType.INSERT, TokenType.UPDATE, TokenType.DELETE),
@@ -68,6 +70,7 @@ def tokenize(text: str, dialect: str) -> list[Token]:
         if (
             not _TOKENS[dialect].fullmatch(spelt)
             or _TRAPS[dialect].match(text, token.start)
+            or _COMMENT_IN_OPERATOR.match(text, token.start, token.end + 2)
             # PostgreSQL joins two strings, and reads the second by the first one's rules.
             or (dialect == "postgres" and previous.endswith("'") and spelt.startswith("'"))
         ):
