@@ -10,10 +10,16 @@ from .kinds import keys, spellings
 from .weblinks import spelt_links
 from .words import spaced, stands_alone, without_particles
 
-_LOCAL = r"[\w#$&'*+=^{}~.%-]"
-_ADDRESS = re.compile(rf"(?<!{_LOCAL}){_LOCAL}++@[\w.-]++")
+_LOCAL = r"[\w\u0300-\u036f#$&'*+=^{}~.%-]"
+_ADDRESS = re.compile(rf"(?<!{_LOCAL}){_LOCAL}++@[\w\u0300-\u036f.-]++")
+# No domain ends so: it is a case ending, as in Hungarian.
+_CASE_ENDING = re.compile(r"(?<=[a-z]{2})-[a-z]{1,3}\Z")
+_ELLIPSIS = re.compile(r"\.{2,}")
+# Pages put these inside a long value so that its line can break.
+_LINE_BREAKERS = re.compile(r"[\xad\u200b\u2060\ufeff]")
 _IBAN = re.compile(
-    r"\b[A-Za-z]{2}[0-9]{2}(?:[A-Za-z0-9]{11,30}|(?:[ \xa0][A-Za-z0-9]{1,4}\b){3,8})\b"
+    r"\b[A-Za-z]{2}[0-9]{2}"
+    r"(?:[A-Za-z0-9]{11,30}|(?:[ \xa0\u2009\u202f-][A-Za-z0-9]{1,4}\b){3,8})\b"
 )
 # With a digit and fewer characters than this, a value may as well be a day, a year or a price.
 _SHORTEST_ID = 6
@@ -26,7 +32,7 @@ def in_prompt(prompt: str, kind: str, key: str, *, base: str | None = None) -> b
     if kind != "path":
         return not _is_short(key) and stands_alone(key, prompt)
     return any(
-        stands_alone(spelt, prompt, never_after="/\\.~-")
+        stands_alone(spelt, prompt, path=True)
         for path in spellings(kind, key, base=base)
         for spelt in _as_people_write(path)
     )
@@ -36,6 +42,7 @@ def named(kind: str, text: str) -> frozenset[str]:
     """The keys in `text`, for the kinds that can be told from prose: `email`, `url` and `iban`."""
     if kind not in _FINDERS:
         return frozenset()
+    text = _LINE_BREAKERS.sub("", text)
     spelt = {value for reading in {text, spaced(text)} for value in _FINDERS[kind](reading)}
     spelt |= {without_particles(value) for value in spelt}
     return frozenset(key for value in spelt for key in keys(kind, value) or ())
@@ -67,10 +74,12 @@ def _as_people_write(path: str) -> list[str]:
 
 
 def _addresses(text: str) -> Iterator[str]:
-    for found in _ADDRESS.finditer(text):
+    for found in _ADDRESS.finditer(_ELLIPSIS.sub(" ", text)):
         # An underscore may open an address, or emphasis that closes after it.
         opening = "'*{~.-_" if found[0].rstrip(".").endswith("_") else "'*{~.-"
-        yield found[0].lstrip(opening).rstrip("._-")
+        address = found[0].lstrip(opening).rstrip("._-")
+        yield address
+        yield _CASE_ENDING.sub("", address)
 
 
 def _urls(text: str) -> Iterator[str]:
@@ -83,10 +92,11 @@ def _urls(text: str) -> Iterator[str]:
 
 def _ibans(text: str) -> Iterator[str]:
     for found in _IBAN.finditer(text):
-        groups = found[0].split()
+        groups = found[0].replace("-", " ").split()
         # A short word or a number after the last group looks like one more; the check digits tell.
         readings = ["".join(groups[:count]) for count in range(len(groups), 0, -1)]
-        yield next(filter(_checks_out, readings), re.sub(r"(?:\s[A-Za-z]+)+\Z", "", found[0]))
+        unchecked = re.sub(r"(?: [A-Za-z]+)+\Z", "", " ".join(groups))
+        yield next(filter(_checks_out, readings), unchecked)
 
 
 def _checks_out(iban: str) -> bool:

@@ -7,10 +7,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from .endings import MOSTLY_FILES, ONLY_FILES, OTHERS, USUAL
 from .kinds import keys
-from .words import ATTACHING, without_particles
+from .words import ATTACHED, without_particles
 
-_LETTER = rf"(?!https?:|ftp:)[^\W_{ATTACHING}]"
+# Stands for every letter of the prose around a link, in the scripts that attach. Spelling out their
+# ranges in each pattern would take far longer to compile.
+_PROSE = "\u3400"
+_LETTER = rf"(?!https?:|ftp:)[^\W_{_PROSE}]"
 _LABEL = rf"{_LETTER}(?:{_LETTER}|[_-]++(?={_LETTER}))*+"
 _START = re.compile(
     r"(?P<marked>(?:https?|ftp):(?=[\w/\\\[%])|(?<![a-z0-9])[a-z][a-z0-9]{0,30}+(?<!http)(?<!https)://"
@@ -30,16 +34,11 @@ _REST = re.compile(
 _PATH_FOLLOWS = re.compile(r"(?::[0-9]{1,5})?(?:/|\?\w)|:[0-9]{2,5}\b")
 _IPV4 = re.compile(r"(?:[0-9]{1,3}\.){3}[0-9]{1,3}")
 _ESCAPE = re.compile(r"&#?\w{1,32};|\\[.:/]|[\xad\u200b-\u200d\u2060\ufeff]")
-
-# A bare name is a link by its ending: two letters or one of these, unless files end so too.
-_DOMAINS = re.compile(
-    "[a-z]{2}|com|org|net|edu|gov|biz|info|app|dev|xyz|top|site|online|shop|store|tech|cloud|club"
-    "|live|link|click|blog|news|pro|icu|vip|work|space|website|fun|example|xn--.+"
-)
-_ALSO_FILES = re.compile("md|py|sh|rs|pl|pm|ps|so|tf|mk|ml|cc|id")
-_ONLY_FILES = re.compile(
-    "js|ts|cs|go|rb|kt|gz|xz|db|[jt]sx|txt|csv|tsv|pdf|docx?|xlsx?|pptx?|json|ya?ml|toml|xml|html?"
-    "|css|png|jpe?g|gif|svg|log|ini|cfg|conf|sql|cpp|java|php|exe|tar"
+# A word in a script that attaches is a part of a host only before one of these.
+_NATIVE_ENDINGS = ("한국", "中国", "中國", "台灣", "香港", "コム", "ไทย")
+_ENDING_FOLLOWS = re.compile(
+    r"\.(?:(?:co\.|or\.)?(?:kr|jp|cn|tw|th|com|net|org)(?![a-z0-9@+_-]|\.[a-z0-9])"
+    rf"|(?:{'|'.join(_NATIVE_ENDINGS)})/)"
 )
 
 
@@ -49,7 +48,7 @@ def links(value: Any) -> list[str]:
     for text in strings(value):
         # It may be shown as it is, or as HTML or Markdown.
         for reading in dict.fromkeys([text.replace("&amp;", "&"), _ESCAPE.sub(_unescape, text)]):
-            for link in spelt_links(reading):
+            for link in dict.fromkeys(spelt_links(reading)):
                 link = _trim(without_particles(link))
                 found[(keys("url", link) or [link])[0]] = None
     return list(found)
@@ -69,7 +68,8 @@ def strings(value: Any) -> Iterator[str]:
 def spelt_links(text: str) -> Iterator[str]:
     """Each link as it is written, without the punctuation of the sentence around it."""
     position = 0
-    while found := _START.search(text, position):
+    searched = text if text.isascii() else ATTACHED.sub(_hide_prose, text)
+    while found := _START.search(searched, position):
         start, position = found.span()
         if not found["marked"] and (found["address"] or not _is_site(found)):
             continue
@@ -80,6 +80,12 @@ def spelt_links(text: str) -> Iterator[str]:
             link = link.rstrip("_")
         if not link.endswith("://"):
             yield f"https:{link}" if link[0] in "/\\" else link
+
+
+def _hide_prose(word: re.Match[str]) -> str:
+    text, (start, end) = word.string, word.span()
+    is_ending = word[0] in _NATIVE_ENDINGS and text[start - 1 : end + 1] == f".{word[0]}/"
+    return word[0] if is_ending or _ENDING_FOLLOWS.match(text, end) else _PROSE * (end - start)
 
 
 def _is_site(name: re.Match[str]) -> bool:
@@ -94,17 +100,20 @@ def _is_site(name: re.Match[str]) -> bool:
             return True
         # With no slash it may be a file and its line: app.py:12
         if "/" in follows[0] or "?" in follows[0]:
-            return len(ending) > 1 and ending[0].isalpha() and not _ONLY_FILES.fullmatch(lower)
-    if _ALSO_FILES.fullmatch(lower) or _ONLY_FILES.fullmatch(lower):
-        return False
+            return len(ending) > 1 and ending[0].isalpha() and lower not in ONLY_FILES
+    if lower in MOSTLY_FILES:
+        # What a message carries in a host goes before the site's name: data.site.sh
+        # A file has a folder before it, or a language in that place: README.ko.md
+        in_folder = name.string[name.start() - 1 : name.start()] == "/"
+        return "." in host and host[-3:-2] != "." and not in_folder
     # A missing space after a full stop: "done.It works", "3.in".
-    if len(ending) == 2 and (ending.istitle() or host.isdigit()):
-        return False
-    return bool(_DOMAINS.fullmatch(lower))
+    if "." not in host and (ending.istitle() or (host.isdigit() and len(host) < 3)):
+        return lower in USUAL
+    return lower in USUAL or lower in OTHERS or lower.startswith("xn--")
 
 
 def _trim(link: str) -> str:
-    return link.rstrip(".,;:!?'*~\u2026")
+    return link.rstrip(".,;:!?'*~\u2026\xab\xbb\u0964\uff1a\uff1b\u200e\u200f\u202c")
 
 
 def _unescape(escape: re.Match[str]) -> str:

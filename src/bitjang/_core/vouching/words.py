@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 import unicodedata
 
-# Scripts that write their words straight onto a foreign name: Hebrew, Arabic, Thai, Lao, Burmese,
-# Khmer, Japanese, Chinese and Korean.
-ATTACHING = r"\u05d0-\u06ff\u0e00-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3"
+# Scripts that write their words straight onto a foreign name: Hebrew, Arabic, those of India, Thai,
+# Lao, Burmese, Khmer, Japanese, Chinese and Korean.
+ATTACHED = re.compile(
+    r"[\u05d0-\u06ff\u0900-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
+)
 
 # Korean particles, titles and the copula, of which up to three follow a noun.
 _PARTICLES = (
@@ -17,18 +19,25 @@ _PARTICLES = (
 _PARTICLES_NEXT = re.compile(rf"{_PARTICLES}(?!\w)")
 _PARTICLES_LAST = re.compile(rf"{_PARTICLES}\Z")
 _LONGEST_PARTICLES = 9
-_ATTACHED = re.compile(f"[{ATTACHING}]")
-_SEAM = re.compile(f"(?<=[0-9A-Za-z])(?=[{ATTACHING}])|(?<=[{ATTACHING}])(?=[0-9A-Za-z])")
+_LATIN = re.compile("-?[0-9A-Za-z]")
 # Japanese and Chinese have no spaces, so a name is known by the grammar on each side of it.
 _GRAMMAR_BEFORE = re.compile("[はがをにへとのもで给給和与與跟向对對把到]")
 _GRAMMAR_AFTER = re.compile("さん|さま|くん|ちゃん|[はがをにへとのもで様氏的和与與]")
 # Punctuation that makes one value of two words: ORD-12-B, kim.lee, a/b, O'Brien.
 _JOINERS = "-./\\@+~=&%"
+# What makes a path a part of a pattern or of a longer name: logs/*, a{1,2}, a(1).csv
+_PATTERN_FOLLOWS = re.compile(r"/[*?\[{<$]|\*+\.[A-Za-z0-9]|\{|\[\d|\(\d+\)\.\w")
 
 
 def spaced(text: str) -> str:
     """`text` with a space wherever Latin letters or digits meet a script that attaches."""
-    return text if text.isascii() else _SEAM.sub(" ", text)
+    return text if text.isascii() else ATTACHED.sub(_set_apart, text)
+
+
+def _set_apart(word: re.Match[str]) -> str:
+    text, (start, end) = word.string, word.span()
+    before = " " if _LATIN.match(text[start - 1 : start]) else ""
+    return before + word[0] + (" " if _LATIN.match(text, end) else "")
 
 
 def without_particles(word: str) -> str:
@@ -36,13 +45,14 @@ def without_particles(word: str) -> str:
     return word[: particles.start()] if particles else word
 
 
-def stands_alone(value: str, text: str, *, never_after: str = "") -> bool:
+def stands_alone(value: str, text: str, *, path: bool = False) -> bool:
     """Whether `value` is in `text` as a whole, and not as a part of a longer value."""
     start = text.find(value)
     while start >= 0:
         end = start + len(value)
         before, after = text[max(start - 4, 0) : start], text[end : end + _LONGEST_PARTICLES + 1]
-        if _starts(before, value[0], never_after) and _ends(value[-1], after):
+        whole = _starts(before, value[0]) and _ends(value[-1], after)
+        if whole and not (path and _in_longer_path(before, value, after)):
             return True
         # Overlapping matches are skipped, which keeps the search linear.
         start = text.find(value, end)
@@ -53,16 +63,24 @@ def _in_word(char: str) -> bool:
     return bool(char) and (char == "_" or unicodedata.category(char)[0] in "LMN")
 
 
-def _starts(before: str, first: str, never_after: str) -> bool:
+def _in_longer_path(before: str, path: str, after: str) -> bool:
+    if before.endswith(tuple("/\\.~-")) or _PATTERN_FOLLOWS.match("/" * (path[-1] == "/") + after):
+        return True
+    if path[0] in "/." and before.endswith(tuple("*})>")):
+        return not after.startswith("*")
+    # One star is a wildcard, unless another closes it as emphasis.
+    opens = before.endswith("*") and not before.endswith("**")
+    return opens != (after.startswith("*") and not after.startswith("**"))
+
+
+def _starts(before: str, first: str) -> bool:
     last = before[-1:]
     if not _in_word(last):
-        if last and last in never_after:
-            return False
         if last == "'":
             return not (before[-2:-1].isascii() and _in_word(before[-2:-1]))
         return not _in_word(before.rstrip(_JOINERS)[-1:])
     return bool(_GRAMMAR_BEFORE.match(last)) or (
-        bool(_ATTACHED.match(last)) and not _ATTACHED.match(first)
+        bool(ATTACHED.match(last)) and not ATTACHED.match(first)
     )
 
 
@@ -73,7 +91,5 @@ def _ends(last: str, after: str) -> bool:
         return True
     # Korean after a foreign name, unless it is a part of a file's name: plan최종.md
     return (
-        bool(_ATTACHED.match(after))
-        and not _ATTACHED.match(last)
-        and not re.match(r"\w+\.\w", after)
+        bool(ATTACHED.match(after)) and not ATTACHED.match(last) and not re.match(r"\w+\.\w", after)
     )
