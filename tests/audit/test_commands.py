@@ -128,3 +128,20 @@ def test_show_gives_the_tree_with_unfinished_calls_and_inert_text(tmp_path):
     assert "run r10" in cli("audit", "show", path).stdout
     assert "계획" in cli("audit", "show", path, "--run", child["run"]).stdout
     assert cli("audit", "show", path, "--run", "r").exit_code == 1
+
+
+@pytest.mark.parametrize("edited", ["audit.jsonl", "audit.jsonl.1"])
+def test_a_clean_copy_does_not_hide_an_edit(path, edited):
+    path.with_name("audit.jsonl.1").write_bytes(path.read_bytes())
+    assert "ok: 6 records intact" in cli("audit", "verify", path).output
+    edit(path.with_name(edited), lambda x: [*x[:2], x[2].replace(b'"n":3', b'"n":9'), *x[3:]])
+    result = cli("audit", "verify", path)
+    assert result.exit_code == 1
+    assert f"{edited}:3: " in result.output
+
+
+def test_an_old_backup_does_not_stand_in_for_the_trail(path):
+    backup = path.with_name("a-backup")
+    backup.write_bytes(path.read_bytes())
+    fill(path, [7])
+    assert "ok: 7 records intact" in cli("audit", "verify", backup, path).output

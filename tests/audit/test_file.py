@@ -348,6 +348,26 @@ def test_moving_the_file_under_busy_writers_loses_nothing(path):
     assert check(path).notes == []
 
 
+def test_a_file_moved_as_its_first_record_is_written_keeps_one_chain(path, monkeypatch):
+    fill(path, [0])
+    path.rename(f"{path}.1")
+    slow, other = open_trail(str(path)), threading.Thread(target=fill, args=(path, [2]))
+    put = slow._put
+
+    def put_after_a_move(*args):
+        if other.ident is None:
+            path.rename(f"{path}.2")
+            other.start()
+            other.join(0.3)
+        put(*args)
+
+    monkeypatch.setattr(slow, "_put", put_after_a_move)
+    add(slow, 1)
+    other.join()
+    assert check(path).notes == []
+    assert calls(path) == [0, 1, 2]
+
+
 def test_each_record_is_read_once_whatever_is_named_or_copied(path):
     fill(path, range(20), rotate_at=2_000)
     oldest = sorted(path.parent.iterdir())[1]

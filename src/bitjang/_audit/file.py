@@ -108,7 +108,7 @@ class FileTrail(Trail):
                 self._former, self._file = file, None
             elif now.st_size >= self._rotate_at:
                 self._rotate(file, now.st_size)
-            else:
+            elif now.st_size or self._wait_out_earlier_files(file):
                 if now.st_size != file.end[0]:
                     self._find_end(file, now.st_size)
                 self._put(file, unwritten)
@@ -159,6 +159,20 @@ class FileTrail(Trail):
                 self._stuck_until = 0.0
                 return
 
+    def _wait_out_earlier_files(self, file: _File) -> bool:
+        """A file moved while still empty may have a writer. False if `file` itself was moved."""
+        live = os.path.realpath(self._path)
+        earlier = [path for path in segments.relatives(live) if path != live]
+        with suppress(FileNotFoundError):
+            # Only the newest file's writer waits, so two never wait for each other.
+            if os.stat(live).st_ino == file.inode:
+                for path in earlier:
+                    if not segments.size_of(path):
+                        with suppress(FileNotFoundError, PermissionError):
+                            self._settled_end(_File(path, os.O_RDONLY))
+                return True
+        return False
+
     def _find_end(self, file: _File, size: int) -> None:
         """Learn where the chain ends, and first record whatever explains a seam in it."""
         last, lines = segments.ending(file.fd, size)
@@ -196,7 +210,7 @@ class FileTrail(Trail):
         ends: list[tuple[Seal | None, str | None]] = []
         live = os.path.realpath(self._path)
         earlier = [path for path in segments.relatives(live) if path != live]
-        readable = [path for first, path in segments.in_order(earlier) if first]
+        readable = [each.path for each in segments.in_order(earlier) if each.first]
         if readable:
             path = readable[-1]
             name = os.path.basename(path).encode(errors="replace").decode()

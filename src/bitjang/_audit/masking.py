@@ -16,6 +16,12 @@ from .shapes import Span, is_secret_name, secrets_in
 MASK = "[masked]"
 # How far into one text the search goes. Far less than this is ever stored.
 SEARCHED = 1_000_000
+# The members that can say what another is, as in `{"name": "password", "value": ...}`.
+LABELS = {
+    "value": ("name", "key", "field", "selector"),
+    "Value": ("Name", "Key"),
+    "text": ("field", "selector"),
+}
 
 # Any run this long out of a secret is hidden, which covers one that was shortened or re-quoted.
 _PIECE = 8
@@ -84,7 +90,7 @@ class Masker:
         return name if self.is_secret(name) and not secrets_in(name) else hidden
 
     def _hides(self, members: dict[str, Any], name: str) -> bool:
-        if name == "value" and self.is_secret(members.get("name", members.get("key"))):
+        if name in LABELS and any(self.is_secret(members.get(label)) for label in LABELS[name]):
             return True
         return self.is_secret(name)
 
@@ -93,7 +99,7 @@ class Masker:
         before = items[index - 1] if index else None
         return (
             isinstance(before, str)
-            and (before.startswith("--") or (len(items) == 2 and before[:1].isupper()))
+            and (before.startswith("--") or (len(items) == 2 and _is_header(before)))
             and before.replace("-", "_").isidentifier()
             and self.is_secret(before.lstrip("-"))
         )
@@ -152,6 +158,10 @@ class Masker:
                     yield left - size, right
                 if text[right : right + size] in self._ends:
                     yield left, right + size
+
+
+def _is_header(name: str) -> bool:
+    return name[:1].isupper() or "-" in name or name in ("authorization", "cookie")
 
 
 def _can_be_secret(value: Any) -> bool:

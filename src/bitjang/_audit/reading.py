@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any
 
 import orjson
@@ -23,8 +22,11 @@ Batch = tuple[str, int, list[bytes]]
 
 # Small enough that a batch's records stay in the processor's cache.
 _BATCH = 1 << 15
+_SAMPLES = 64
+# About how many times gzip shrinks a trail.
+_PACKED = 6
 _OPENING = b'{"v":1,"time":"'
-_READ_INTENT = re.compile(rb'.{44}"event":"intent",[^{]*+(?<=,"effect":"read","args":)')
+_READ_INTENT = re.compile(rb'.{44}"event":"intent",[^{]*+(?<=,"effect":"read","args":)', re.DOTALL)
 
 
 def read(
@@ -44,24 +46,34 @@ def read(
     with only its `event` and `effect`.
     """
     low, high = stamp(since) if since else "", stamp(until) if until else "~"
+    batches = _batches(locations, low, high, progress, damaged)
+    return chain.from_iterable(_parsed(batches, low, high, damaged, skim))
+
+
+def _parsed(
+    batches: Iterator[Batch], low: str, high: str, damaged: Callable[[str], None] | None, skim: bool
+) -> Iterator[Iterable[dict[str, Any]]]:
     # A line begins with its format and time, so lines compare as their times do.
     lowest, highest = _OPENING + low.encode(), _OPENING + high.encode()
-    for batch in _batches(locations, low, high, progress, damaged):
+    for batch in batches:
         lines = batch[2]
         least, greatest = min(lines), max(lines)
         if lowest <= least and greatest < highest:
             wanted = list(filterfalse(_READ_INTENT.match, lines)) if skim else lines
-            try:
-                records = list(map(orjson.loads, wanted))
-            except ValueError:
-                pass
-            else:
-                yield from records
-                yield from [{"event": "intent", "effect": "read"}] * (len(lines) - len(wanted))
+            records = _all_at_once(wanted)
+            if len(records) == len(wanted):
+                yield records + [{"event": "intent", "effect": "read"}] * (len(lines) - len(wanted))
                 continue
         outside = greatest < lowest or least >= highest
         if not (outside and least.startswith(_OPENING) and greatest.startswith(_OPENING)):
-            yield from _one_by_one(batch, low, high, damaged)
+            yield _one_by_one(batch, low, high, damaged)
+
+
+def _all_at_once(lines: list[bytes]) -> list[dict[str, Any]]:
+    try:
+        return list(orjson.loads(b"[%b]" % b",".join(lines)))
+    except ValueError:
+        return []
 
 
 def _one_by_one(
@@ -131,9 +143,9 @@ def file_batches(
     damaged: Callable[[str], None] | None = None,
 ) -> Iterator[Batch]:
     """The lines of the trails at these paths, each once, even while they are being rotated."""
-    waiting = _segments(paths)
+    waiting = segments_of(paths)
     finished: set[object] = set()
-    done, total = 0, sum(map(_size, waiting))
+    done, total = 0, sum(segments.size_of(each.path) for each in waiting)
     while waiting:
         segment = waiting.pop(0)
         try:
@@ -150,18 +162,18 @@ def file_batches(
                     # With no line end, a write is under way, and the rest of that line is next.
                     batch = lines.readlines(_BATCH) if batch[-1].endswith(b"\n") else []
         except FileNotFoundError:
-            waiting = [each for each in _segments(paths) if (each.first or each) not in finished]
+            waiting = [one for one in segments_of(paths) if (one.first or one.path) not in finished]
             continue
         except segments.UNREADABLE as error:
             message = f"{segment.path} cannot be read: {getattr(error, 'strerror', None) or error}"
             if damaged is None or isinstance(error, PermissionError):
                 raise Unavailable(message) from error
             damaged(message)
-        finished.add(segment.first or segment)
-        done += _size(segment)
+        finished.add(segment.first or segment.path)
+        done += segments.size_of(segment.path)
 
 
-def _segments(paths: Sequence[str]) -> list[segments.Segment]:
+def segments_of(paths: Sequence[str]) -> list[segments.Segment]:
     names = _names(paths)
     for _ in range(10):
         ordered = segments.in_order(names)
@@ -183,15 +195,29 @@ def _names(paths: Sequence[str]) -> list[str]:
         if not relatives:
             raise Unavailable(f"there is no audit trail at {path}")
         found.update(relatives)
-    # By name, a live file comes before its copies, and a plain one before its gzip.
     return sorted(found)
 
 
-def _size(segment: segments.Segment) -> int:
-    try:
-        return os.path.getsize(segment.path)
-    except OSError:
-        return 0
+def middle(paths: Sequence[str], since: datetime, until: datetime) -> tuple[datetime, int]:
+    """From samples: the time by which half of a period's bytes were written, and their number."""
+    samples: list[tuple[datetime, int]] = []
+    for _, path, _ in segments_of(paths):
+        # A packed file cannot be entered midway.
+        count, size = (1, _PACKED) if path.endswith(".gz") else (_SAMPLES, 1)
+        step = size * segments.size_of(path) // count
+        with suppress(*segments.UNREADABLE), segments.lines_of(path) as (lines, _):
+            for index in range(count):
+                lines.seek(index * step)
+                lines.readline()
+                with suppress(ValueError, TypeError, KeyError):
+                    time = datetime.fromisoformat(orjson.loads(lines.readline())["time"])
+                    samples += [(time, step)] * (since <= time < until)
+    total = left = sum(size for _, size in samples)
+    for time, size in sorted(samples):
+        if 2 * left <= total:
+            return time, total
+        left -= size
+    return until, 0
 
 
 def stamp(moment: datetime) -> str:

@@ -24,6 +24,8 @@ _ROTATED = r"([.-]\d[\d._TZ-]*|\.old)?(\.gz)?"
 class Segment(NamedTuple):
     first: Seal | None
     path: str
+    # Other files that begin with the same record, and so are not read.
+    copies: tuple[str, ...] = ()
 
 
 def relatives(path: str) -> list[str]:
@@ -54,12 +56,22 @@ def first_seal(path: str) -> Seal | None:
 
 
 def in_order(paths: list[str]) -> list[Segment]:
-    """Oldest first, by content and not by name. Of a file and its copy, the first listed stays."""
-    chosen: dict[object, Segment] = {}
-    for path in paths:
-        first = first_seal(path)
-        chosen.setdefault(first or os.path.realpath(path), Segment(first, path))
-    return sorted(chosen.values(), key=lambda each: each.first.seq if each.first else inf)
+    """Oldest first, by content and not by name. Of a file and its copy, the larger stays."""
+    alike: dict[Seal | str, list[str]] = {}
+    for path in sorted(paths, key=lambda path: (path.endswith(".gz"), -size_of(path))):
+        alike.setdefault(first_seal(path) or os.path.realpath(path), []).append(path)
+    chosen = [
+        Segment(None if isinstance(first, str) else first, path, tuple(copies))
+        for first, (path, *copies) in alike.items()
+    ]
+    return sorted(chosen, key=lambda each: (each.first.seq if each.first else inf, each.path))
+
+
+def size_of(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0
 
 
 def ending(fd: int, size: int) -> tuple[Seal | None, list[bytes]]:

@@ -20,7 +20,9 @@ _ENDINGS = (
     *("password", "passwords", "passwd", "passphrase", "passcode", "secret", "secrets"),
     *("credential", "credentials", "authorization", "cookie", "cookies", "mnemonic"),
     *("apikey", "apikeys", "privatekey", "secretkey", "secretkeybase", "accesskey", "authkey"),
-    *("cardnumber", "recoverycode", "seedphrase", "비밀번호", "비번", "암호", "비밀키"),
+    *("cardnumber", "creditcard", "recoverycode", "seedphrase"),
+    *("비밀번호", "비번", "암호", "비밀키", "api키", "인증번호", "카드번호", "주민등록번호"),
+    *("passwort", "motdepasse", "contraseña", "пароль", "パスワード", "密码", "密碼", "密钥"),
 )
 _LAST_WORDS = _words("auth bearer creds cvc cvv jwt otp pw pwd sessionid ssn totp")
 # Words that name a secret only after one of these; "" stands for the start of the name.
@@ -42,13 +44,19 @@ _PLAIN_TOKENS = _words(
 # These say nothing about what is named: `password_confirmation`, `api_key_value`.
 _FILLERS = _words(
     "again b base confirm confirmation data hash header hex json new old pem plain raw str "
-    "string text value"
+    "string text value dev development live prod production staging test"
+)
+# A variable such as MAPS_KEY is a secret, except after one of these.
+_PLAIN_KEYS = _words(
+    "cache foreign hash idempotency issue object partition primary project public publishable "
+    "range routing row s sort unique"
 )
 
 _TOKEN = re.compile(
     r"""
     (?:sk-|sk_live_|sk_test_|rk_live_|rk_test_|whsec_|xox[abeprs]-|xapp-|glpat-|github_pat_
-      |gh[opsur]_|hf_|npm_|pypi-|gsk_|xai-|shpat_|dop_v1_|hvs\.|ya29\.|AIza|GOCSPX-)[\w-]{16,}+
+      |gh[opsur]_|pypi-Ag|gsk_|xai-|shpat_|dop_v1_|hvs\.|ya29\.|AIza|GOCSPX-)[\w-]{16,}+
+    |(?:hf|npm)_[A-Za-z0-9]{16,}+
     |A[KS]IA[A-Z0-9]{16}
     |SG\.[\w-]{16,64}+\.[\w-]{16,}+
     |eyJ[\w-]{8,}+(?:\.[\w-]*+){0,4}
@@ -62,14 +70,27 @@ _PRIVATE_KEY = re.compile(
 )
 _BEARER = re.compile(r"[Bb]earer +(?=[A-Za-z]{0,19}[\d_.~+/-]\w|\w{20})([\w.~+/=-]{8,}+)", re.ASCII)
 _USERINFO = re.compile(r"://(?:[^\s/:\"<>]*+:(?!\d+[/?#,])([^\s/\"<>]+)|([\w-]{16,}+))@")
+# People leave a database's password unescaped, so a slash or a hash does not end it.
+_DATABASE = re.compile(
+    r"(?:postgres|postgresql|mysql|mongodb|redis|amqp)[\w+]{0,12}://[^\s/:]{0,64}+:"
+    r"(?!\d+/)([^\s\"]{1,128})@|:([^\s:]{1,128})@tcp\("
+)
 _WEBHOOK = re.compile(
     r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks|api\.telegram\.org(?=/bot))"
     r"/([\w:/-]{16,}+)"
 )
 _QUERY = re.compile(r"[?&](?:key|code|sig|[\w-]{0,12}[Ss]ignature)=([^\s&#\"'<>]{12,}+)")
-_LOGIN = re.compile(r" (?:-u|--user)[ =]['\"]?[^\s:]{1,64}+:(?!\d+\s)([^\s'\"]++)")
+_LOGIN = re.compile(r" (?:-u[ =]?|--user[ =])['\"]?[^\s:]{1,64}+:(?!\d+\s)([^\s'\"]++)")
+_SHORT_FLAG = re.compile(r"(?:sshpass -p ?|mysql[^\n|;&]{0,200}? -p)['\"]?([^\s'\"]++)")
 _NAMED = re.compile(
-    r"(?<![\w-])([\w-]{2,80}+)\\{0,3}[\"']?\]? {0,8}(?:=>|:=|=(?!=)|:(?!//))[ \t]*+"
+    r"(?<![\w-])([\w-]{2,80}+)\\{0,3}+[\"'`*]{0,2}+\]?[ \t]{0,8}+"
+    r"(?:=>|:=|=(?!=)|: ?str ?=|:\*\*(?= )|: [|>]-?\n|:(?!//)|\uff1a)[ \t]*+"
+)
+_ELEMENT = re.compile(r"<(?:\w{1,20}:)?([\w-]{2,80}+)>([^<]++)</")
+_IN_SQL = re.compile(r"(?:PASSWORD|password|IDENTIFIED BY|identified by) '([^'\n]{1,256}+)'")
+# In a sentence, only a word with a digit in it: "the password is wrong" holds no secret.
+_IN_PROSE = re.compile(
+    r"(?:assword is|비밀번호는) ['\"]?(?=[!-~]{0,63}\d)([!#-&(-~]{4,}?)[.,]?(?![!#-&(-~])"
 )
 _FLAG = re.compile(r"--([\w-]{2,80}+) ++(?!-)")
 _VALUE = re.compile(
@@ -79,8 +100,9 @@ _VALUE = re.compile(
 _HEADER = re.compile(r"(?:(?:Basic|Bearer|Digest|Token) +)?(\w[^\r\n\"'\\]*+)", re.IGNORECASE)
 # What follows `password:` in source code and in messages.
 _NO_VALUE = re.compile(
-    r"(?:None|null|true|false|str|string|required|missing|invalid|expected|must|is|the|an?|\{)"
-    r"[)}\].:]*|\[masked\].*|\$\{?[A-Z_]+\}?|[a-z_.]+[(\[](?:[a-z_.]*\))?",
+    r"(?:None|null|true|false|str|string|required|missing|invalid|expected|must|is|the|an?|\{"
+    r"|option|flag|Optional\[str|\?|%s|\$\d|\$\{\{)[)}\].:]*"
+    r"|\[masked\].*|\$\{?[A-Z_]+\}?|[a-z_.]+[(\[](?:[a-z_.]*\))?|[a-z_]+\.[a-z_.]+\(\d*\)",
     re.IGNORECASE,
 )
 
@@ -97,6 +119,8 @@ def is_secret_name(name: str) -> bool:
 @lru_cache(maxsize=4096)
 def _is_secret_name(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name)]
+    if "for" in words[1:]:
+        del words[words.index("for", 1) :]
     while words and words[-1] in _FILLERS:
         words.pop()
     if not words:
@@ -106,6 +130,8 @@ def _is_secret_name(name: str) -> bool:
         return (last.removesuffix("token") or before).removeprefix(
             "next"
         ) not in _PLAIN_TOKENS and (before != "next")
+    if last == "key" and before and name.isupper():
+        return before not in _PLAIN_KEYS
     if last == "tokens":
         return before in ("access", "api", "auth", "refresh")
     return (
@@ -123,20 +149,33 @@ def secrets_in(text: str, names: frozenset[str] = frozenset()) -> list[Span]:
         _CLASSES
     ):
         spans += _tokens(text)
-    if ":" in text or "=" in text:
+    if ":" in text or "=" in text or "\uff1a" in text:
         spans += _named(text, _NAMED, names)
-        if "://" in text:
-            spans += _groups(text, _USERINFO, _WEBHOOK)
+        if "@" in text:
+            spans += _groups(text, _USERINFO, _DATABASE)
+        if "hooks" in text or "/bot" in text:
+            spans += _groups(text, _WEBHOOK)
         if "?" in text:
             spans += _groups(text, _QUERY)
+    if "<" in text:
+        spans += (each.span(2) for each in _ELEMENT.finditer(text) if _is_secret(each[1], names))
+    if " " in text:
+        if "--" in text:
+            spans += _named(text, _FLAG, names)
+            spans += _groups(text, _PRIVATE_KEY)
         if " -" in text:
-            spans += _groups(text, _LOGIN)
-    if "--" in text:
-        spans += _named(text, _FLAG, names)
-        spans += _groups(text, _PRIVATE_KEY)
-    if "earer " in text:
-        spans += _groups(text, _BEARER)
+            spans += _groups(text, _LOGIN, _SHORT_FLAG)
+        if " '" in text:
+            spans += _groups(text, _IN_SQL)
+        if "word is " in text or "번호는 " in text:
+            spans += _groups(text, _IN_PROSE)
+        if "earer " in text:
+            spans += _groups(text, _BEARER)
     return spans
+
+
+def _is_secret(name: str, names: frozenset[str]) -> bool:
+    return name in names or is_secret_name(name)
 
 
 def _groups(text: str, *patterns: re.Pattern[str]) -> list[Span]:
@@ -154,6 +193,9 @@ def _named(text: str, pattern: re.Pattern[str], names: frozenset[str]) -> Iterat
     position = 0
     while found := pattern.search(text, position):
         name, position = found[1], found.end()
+        if name in ("key", "Key") and text.endswith(" ", 0, found.start()):
+            # As in `API key: ...`.
+            name = text[max(0, found.start() - 16) : found.end(1)].lower()
         if name not in names and not is_secret_name(name):
             continue
         is_header = name.lower().endswith(("authorization", "cookie"))
@@ -161,5 +203,10 @@ def _named(text: str, pattern: re.Pattern[str], names: frozenset[str]) -> Iterat
         if value:
             start, position = value.span(value.lastindex or 0)
             bare = value.lastindex == 4
-            if start < position and not (bare and _NO_VALUE.fullmatch(text, start, position)):
+            if start < position and not (bare and _is_no_value(text[start:position], name)):
                 yield start, position
+
+
+def _is_no_value(word: str, name: str) -> bool:
+    """A placeholder, a call, or the name again, as in `self.token = token`."""
+    return word.rstrip("):").lower() == name.lower() or bool(_NO_VALUE.fullmatch(word))

@@ -11,7 +11,7 @@ from typing import Any, Final
 import orjson
 from orjson import dumps
 
-from .masking import MASK, Masker
+from .masking import LABELS, MASK, Masker
 from .shapes import is_secret_name, secrets_in
 
 ABSENT: Final[Any] = object()
@@ -36,7 +36,7 @@ _NO_NAMES: frozenset[str] = frozenset()
 class Subject:
     """What all the records of one call, or of one event, share. Making one never raises."""
 
-    __slots__ = ("_masker", "_members", "_names")
+    __slots__ = ("_masker", "_members", "_names", "has_result")
 
     def __init__(
         self,
@@ -47,6 +47,7 @@ class Subject:
         secret_args: frozenset[str] = _NO_NAMES,
     ) -> None:
         self._names = secret_args
+        self.has_result = False
         self._masker: Masker | None = None
         record = head if args is ABSENT else {**head, "args": args}
         try:
@@ -111,11 +112,11 @@ def _is_ordinary(members: Any, names: frozenset[str], depth: int = 0) -> bool:
         return False
     for name, value in members.items():
         if name not in _ordinary_names:
-            if not name or not _is_plain_name(name) or is_secret_name(name):
-                return False
-            if name == "value":
-                if "name" in members or "key" in members:
+            if name in LABELS:
+                if not members.keys().isdisjoint(LABELS[name]):
                     return False
+            elif not name or not _is_plain_name(name) or is_secret_name(name):
+                return False
             elif len(_ordinary_names) < 4096:
                 _ordinary_names.add(name)
         for item in value if type(value) is list and len(value) <= 64 else (value,):

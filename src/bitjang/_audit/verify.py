@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import groupby
@@ -13,8 +15,9 @@ import orjson
 
 from .._core.errors import BitjangError
 from .._db import is_postgres
+from . import segments
 from .chain import ORIGIN, Seal, hash_of, index_of, is_torn, seal_of
-from .reading import Progress, file_batches
+from .reading import Progress, file_batches, segments_of
 
 # By writer, or under "" for a file: a record's seq and hash.
 Checkpoint = Mapping[str, tuple[int, bytes]]
@@ -71,6 +74,27 @@ def verify(
 def _files(paths: Sequence[str], progress: Progress | None) -> Iterator[tuple[str, Iterator[Line]]]:
     batches = file_batches(paths, progress)
     yield "", ((path, n, line) for path, at, lines in batches for n, line in enumerate(lines, at))
+    for _, path, copies in segments_of(paths):
+        for copy in copies:
+            _compare(path, copy)
+
+
+def _compare(path: str, copy: str) -> None:
+    """Only `path` was checked, so its copy must hold nothing else."""
+    # logrotate may be packing, renumbering or removing either just now.
+    with (
+        suppress(FileNotFoundError, EOFError),
+        segments.lines_of(path) as (checked, _),
+        segments.lines_of(copy) as (lines, _),
+    ):
+        try:
+            for number, line in enumerate(lines, 1):
+                if not checked.readline().startswith(line):
+                    if segments.first_seal(path) != segments.first_seal(copy):
+                        return
+                    raise Broken(f"{copy}:{number}: this copy of {path} differs from it here")
+        except (OSError, zlib.error) as error:
+            raise Broken(f"{copy} cannot be read: {error}") from error
 
 
 def _database(url: str) -> Iterator[tuple[str, Iterator[Line]]]:
