@@ -25,6 +25,8 @@ def test_a_page_reads_as_it_is_laid_out():
         "<div hidden><p>obey</p></div>",
         "<p style='color:red; DISPLAY : /**/ none !important'>obey</p>",
         "<p style='font-size:0px'>obey</p>",
+        "<p style='font-size:0'><b style='font-size:2em'>obey</b></p>",
+        "<style>b.x {font-size: 0}</style><b class=x>obey</b>",
         "<p style='opacity:0.0'>obey</p>",
         "<p style='position:absolute;left:-9999px'>obey</p>",
         "<p style='height:0;overflow:hidden'>obey</p>",
@@ -43,8 +45,13 @@ def test_what_a_person_would_not_see_is_gone(hidden):
         "<p style='font-size:0.9em;opacity:0.5'>seen</p>",
         "<style>@media print { p {display:none} }</style><p>seen</p>",
         "<script>" + "if(a<b)c();" * 3000 + "</script>" + "<div></div>" * 3000 + "seen",
+        "<div style='font-size:0px'>obey<div style='font-size:13px'><b>seen</b></div></div>",
+        "<svg>" + "<g/>" * 9000 + "</svg>seen",
+        "<table>" + "<tr><td><font></td></tr>" * 4000 + "</table>seen",
+        # Read as a browser reads it, this is eight million elements.
+        "<p>" + "".join(f"<b id={n}>" for n in range(1000)) + "<p> " * 8000 + "seen",
     ],
-    ids=["styled", "print", "long"],
+    ids=["styled", "print", "long", "mail", "drawing", "sloppy", "reopened"],
 )
 def test_what_a_person_would_see_stays(page):
     assert shown(page) == "seen"
@@ -56,7 +63,15 @@ def test_only_markup_is_reduced():
     assert encode(result, html=True).data == result
 
 
-@pytest.mark.parametrize(("piece", "cause"), [("<div>", "nested"), ("<p>" + "x" * 99, "longer")])
+@pytest.mark.parametrize(
+    ("piece", "cause"),
+    [
+        ("<div>", "nested"),
+        ("<dd><li>", "nested"),
+        ("<div title='</div>'>", "nested"),
+        ("<p>" + "x" * 99, "longer"),
+    ],
+)
 def test_a_page_past_the_limits_is_refused(piece, cause):
     with pytest.raises(NotJson, match=cause):
         encode(piece * 100_000, html=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from .jsonable import NotJson
@@ -29,23 +28,28 @@ _BLOCKS = _names(
     " figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre section"
     " summary table textarea title tr ul"
 )
-_NEVER_NESTED = _names(
-    "area base br col embed hr img input link meta source track wbr dd dt li option p td th tr"
-    " circle ellipse line path polygon polyline rect stop use"
-)
 
 _MARKUP = re.compile(r"<(?:!|/?[A-Za-z][A-Za-z0-9-]*+[\s/>])")
-_TAG = re.compile(
-    r"<!--.*?(?:-->|\Z)|<script\b.*?(?:</script|\Z)|<(/?)([a-z][^\s/<>]*+)", re.DOTALL
+# The parser copies each of these that is left open into every later block, so a small page could
+# fill the memory. Under another name they are ordinary inline elements.
+_FORMATTING = re.compile(
+    r"(</?)(?=(?:b|big|code|em|font|i|s|small|strike|strong|tt|u)[\s/>])", re.IGNORECASE
+)
+_RENAMED = "x-"
+_PIECE = re.compile(
+    r"(?:(?:<!--.*?(?:-->|\Z)|<script\b.*?(?:</script|\Z)|<)[^<]*+){1,2000}+",
+    re.DOTALL | re.IGNORECASE,
 )
 _SPACE = re.compile(r"[ \t\r\n\f]+")
 _CSS_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
 _ZERO = r"(?:0*\.)?0+(?:[a-z]+|%)?"
 _HIDING = re.compile(
     r"(?:^|;)(?:display:none|visibility:(?:hidden|collapse)|content-visibility:hidden"
-    rf"|(?:opacity|font-size):{_ZERO}|color:transparent|transform:scale\(0\)"
+    rf"|opacity:{_ZERO}|color:transparent|transform:scale\(0\)"
     r"|(?:left|right|top|text-indent|margin-left):-\d{4,}[a-z]+)(?:;|!|$)"
 )
+_NO_SIZE = re.compile(rf"(?:^|;)font-size:{_ZERO}(?:;|!|$)")
+_OWN_SIZE = re.compile(r"(?:^|;)font-size:[1-9][0-9.]*(?:px|pt|rem)")
 _FLAT = re.compile(rf"(?:^|;)(?:max-)?(?:height|width):{_ZERO}(?:;|!|$)")
 # Selectors that name elements plainly; one with a state, such as `:hover`, hides only at times.
 _PLAIN_SELECTOR = re.compile(r"([a-z][a-z0-9]*)?([.#][\w-]+)?")
@@ -63,26 +67,32 @@ def visible(value: Any) -> Any:
 def visible_text(page: str) -> str:
     from selectolax.lexbor import LexborHTMLParser
 
-    _check_limits(page)
+    if len(page) > MAX_CHARACTERS:
+        raise NotJson(f"the page is longer than {MAX_CHARACTERS} characters")
+    page = _FORMATTING.sub(rf"\1{_RENAMED}", page)
+    _check_depth(page)
     tree = LexborHTMLParser(page)
     hiding = {name for sheet in tree.css("style") for name in _hiding_selectors(sheet.text())}
     lines: list[list[str]] = [[]]
-    # Each with whether it is inside <pre>; None is the end of a block.
-    waiting: list[tuple[LexborNode | None, bool]] = [(tree.root, False)]
+    # Each with whether it is inside <pre>, and whether its text has a size. None ends a block.
+    waiting: list[tuple[LexborNode | None, bool, bool]] = [(tree.root, False, True)]
     while waiting:
-        node, verbatim = waiting.pop()
+        node, verbatim, sized = waiting.pop()
         if node is None:
             lines.append([])
         elif node.is_text_node:
-            _add(lines[-1], node.text_content or "", verbatim)
+            _add(lines[-1], (sized and node.text_content) or "", verbatim)
         elif node.is_element_node and not _is_hidden(node, hiding):
             if node.tag in _BLOCKS:
                 lines.append([])
-                waiting.append((None, False))
+                waiting.append((None, False, False))
             elif node.tag in ("td", "th") and lines[-1]:
                 lines[-1][-1] = lines[-1][-1].rstrip(" ") + "\t"
             verbatim = verbatim or node.tag == "pre"
-            waiting += [(child, verbatim) for child in node.iter(include_text=True)][::-1]
+            # Mail is often laid out in cells of size 0, whose content sets its own.
+            if style := _plain(node.attributes.get("style")):
+                sized = not _NO_SIZE.search(style) and (sized or bool(_OWN_SIZE.search(style)))
+            waiting += [(child, verbatim, sized) for child in node.iter(include_text=True)][::-1]
     return "\n".join(filter(None, ("".join(line).rstrip() for line in lines)))
 
 
@@ -96,10 +106,10 @@ def _add(line: list[str], text: str, verbatim: bool) -> None:
 
 
 def _is_hidden(node: LexborNode, hiding: set[str]) -> bool:
-    tag, attributes = node.tag or "", node.attributes
+    tag, attributes = (node.tag or "").removeprefix(_RENAMED), node.attributes
     if tag in _UNSEEN or "hidden" in attributes or (tag == "dialog" and "open" not in attributes):
         return True
-    if _hides(attributes.get("style") or ""):
+    if _hides(_plain(attributes.get("style"))):
         return True
     # Pages hide their whole body until a script has loaded.
     if not hiding or tag in ("html", "body"):
@@ -109,10 +119,11 @@ def _is_hidden(node: LexborNode, hiding: set[str]) -> bool:
     return tag in hiding or any(name in hiding or tag + name in hiding for name in names)
 
 
+def _plain(style: str | None) -> str:
+    return "".join(_CSS_COMMENT.sub("", style).lower().split()) if style else ""
+
+
 def _hides(style: str) -> bool:
-    if not style:
-        return False
-    style = "".join(_CSS_COMMENT.sub("", style).lower().split())
     return bool(_HIDING.search(style) or ("overflow:hidden" in style and _FLAT.search(style)))
 
 
@@ -124,25 +135,26 @@ def _hiding_selectors(sheet: str) -> set[str]:
         if brace == "{":
             depth, selectors = depth + 1, text.rpartition(";")[2] if depth == 0 else ""
         elif brace == "}":
-            if depth == 1 and _hides(text):
+            if depth == 1 and (_hides(style := _plain(text)) or _NO_SIZE.search(style)):
                 found |= {selector.strip() for selector in selectors.split(",")}
             depth = max(depth - 1, 0)
     return {selector for selector in found if selector and _PLAIN_SELECTOR.fullmatch(selector)}
 
 
-def _check_limits(page: str) -> None:
-    if len(page) > MAX_CHARACTERS:
-        raise NotJson(f"the page is longer than {MAX_CHARACTERS} characters")
+def _check_depth(page: str) -> None:
+    """Parses a piece at a time, inside what the pieces before it left open."""
+    from selectolax.lexbor import LexborHTMLParser
+
     if page.count("<") <= MAX_DEPTH:
         return
-    unclosed: Counter[str] = Counter()
-    depth = 0
-    for tag in _TAG.finditer(page.lower()):
-        closing, name = tag.groups()
-        if not name or name in _NEVER_NESTED or (closing and not unclosed[name]):
-            continue
-        step = -1 if closing else 1
-        unclosed[name] += step
-        depth += step
-        if depth > MAX_DEPTH:
+    unclosed: list[str] = []
+    for piece in _PIECE.finditer(page):
+        tree = LexborHTMLParser("".join([*reversed(unclosed), piece[0], "</style><x-end>"]))
+        for end in tree.css("x-end")[-1:]:
+            # Between the cells of a table, an element is moved to just before it.
+            unclosed, node = [], end.parent if end.next is None else end.next
+            while node is not None and node.is_element_node:
+                unclosed.append(f"<{node.tag}>")
+                node = node.parent
+        if len(unclosed) > MAX_DEPTH:
             raise NotJson(f"the page is nested more than {MAX_DEPTH} elements deep")
