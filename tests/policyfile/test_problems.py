@@ -220,3 +220,28 @@ def test_any_damage_to_the_text_parses_or_is_a_policy_error(start, cut, inserted
     except PolicyError as error:
         listed = error.problems
     assert all(each.line and each.column and each.suggestion for each in listed)
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        (" ['*.env, *.key']", "reads as one pattern"),
+        (" ['*.env *.key']", "reads as one pattern"),
+        (" [a.env，b.key]", "reads as one pattern"),
+        (" ['*.{env,key}']", "reads as one pattern"),
+        ("\n          - a.env\n            - b.key", "runs on into the next line"),
+        (" [a.env\n          b.key]", "runs on into the next line"),
+    ],
+)
+def test_exclusions_that_run_together_are_refused(tmp_path, written, words):
+    rule = "args:\n      p:\n       path:\n        under: [.]\n        except:"
+    assert load(write(tmp_path, tool(rule + " [Q3 - plan.md, '*.env']"))).tools
+    with pytest.raises(PolicyError, match=words):
+        load(write(tmp_path, tool(rule + written)))
+
+
+def test_a_secret_may_be_a_field_and_an_identity_may_not(tmp_path):
+    args = "args: {login: {fields: {word: any}}}"
+    assert load(write(tmp_path, tool(args, "secret_args: [word]"))).tools["t"].secret_args
+    with pytest.raises(PolicyError, match="unknown argument 'word'"):
+        load(write(tmp_path, tool(args, "identity: [word]")))

@@ -22,6 +22,7 @@ def found(tmp_path, text):
         (tool("result: {trusted: true, html: true}"), 5, "a web page"),
         (tool("args: {u: {url: {hosts: [a.example]}}}", TRUSTED), 6, "reads a URL"),
         (tool(TRUSTED).replace(" t:", " readInbox:"), 5, "name says"),
+        (tool("args: {to: {vouched: emails}}"), 5, "a kind of your own"),
         ("mode: observe", 1, "observe mode"),
     ],
 )

@@ -25,6 +25,7 @@ _RULES: dict[str, tuple[type[shapes.Shape], str]] = {
     "sql": (shapes.Sql, "{dialect: sqlite, tables: [orders]}"),
 }
 _EXTRAS = {"command": "shell", "sql": "sql"}
+_SEVERAL = re.compile(r",[ *.]|[\uff0c\u3001]| \*?\.\w|\{.{0,200},")
 _NAME = re.compile(r"\$([^\W\d]\w*)")
 
 
@@ -104,6 +105,11 @@ def _rule(kind: str, data: Any, keys: Keys, folder: str, problems: Problems) -> 
             hint = "Add the allowed folders, such as under: [./docs]."
             problems.add((*keys, "under"), "under is required", hint)
             return None
+        # Unlike an allowlist, an exclusion that matches nothing fails open.
+        for index, pattern in enumerate(options.get("excluded", ())):
+            if _SEVERAL.search(pattern):
+                hint = 'Write ["*.env", "*.key"]. If it is one name, write ? for the separator.'
+                problems.add((*keys, "except", index), "this reads as one pattern", hint)
         options |= {"folder": folder, "home": os.path.expanduser("~"), "resolve": os.path.realpath}
     try:
         module = import_module(f"bitjang._core.rules.{kind}")

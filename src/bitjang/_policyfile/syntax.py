@@ -34,6 +34,8 @@ _STRAY = re.compile(r"^[\s\u200b\u2060\ufeff]|[\s\u200b\u2060\ufeff]$")
 _CURLY = re.compile(r"[\u201c\u201e][^\u201d]*[\u201c\u201d]|\u2018[^\u2019]*\u2019")
 _NEEDS_QUOTES = re.compile(r"[*@][^\s,\]}]*")
 _MOST_REPAIRS = 20
+# Each repair reads the whole text again.
+_MOST_REREAD = 500_000
 
 
 class _Node(NamedTuple):
@@ -59,7 +61,7 @@ def parse(text: str, file: str) -> tuple[Any, Problems, dict[Keys, Position]]:
             # After a word that only lacks its quotes, the rest of the file can still be checked.
             lines = text.split("\n")
             repair = _add_quotes(error, lines, file)
-            if repair is None or len(repairs) == _MOST_REPAIRS:
+            if repair is None or len(repairs) >= min(_MOST_REPAIRS, _MOST_REREAD // len(text)):
                 last = repair or _syntax_problem(error, lines, file)
                 raise PolicyError([*repairs, *composer.problems, last]) from None
             repairs.append(repair)
@@ -218,6 +220,12 @@ class _Composer:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             child = self._node(event, depth + 1)
             children.append(child)
+            if child.plain and not is_mapping and event.end_mark.line > event.start_mark.line:
+                self._report(
+                    child.position,
+                    "this entry runs on into the next line, and YAML joins the two",
+                    "Align the dashes, or add the missing comma. If it is one text, quote it.",
+                )
             height = max(height, child.height + 1)
             values += child.values
             characters += child.characters

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -88,10 +88,18 @@ def _check_calling(shape: shapes.Tool, keys: Keys, problems: Problems) -> None:
         hint = f"Write at least {_LEAST_OUTPUT}B."
         problems.add((*keys, "max_output"), "this leaves no room for a result", hint)
     if not problems.at(*keys, "args"):
-        for key, names in (("identity", shape.identity), ("secret_args", shape.secret_args)):
-            for index, name in enumerate(names):
-                if name not in shape.args:
-                    problems.unknown((*keys, key, index), name, "argument", shape.args)
+        listed = {"identity": list(shape.args), "secret_args": list(_with_fields(shape.args))}
+        for key, known in listed.items():
+            for index, name in enumerate(getattr(shape, key)):
+                if name not in known:
+                    problems.unknown((*keys, key, index), name, "argument", known)
+
+
+def _with_fields(args: Any) -> Iterator[str]:
+    for name, rule in args.items() if isinstance(args, dict) else ():
+        yield name
+        if isinstance(rule, dict):
+            yield from _with_fields(rule.get("fields"))
 
 
 def _check_place(shape: shapes.Tool, keys: Keys, top: shapes.Policy, problems: Problems) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 
 from .._core.answers import admits_free_text
 from .._core.errors import Problem
@@ -17,6 +18,7 @@ _READS_OUTSIDE = re.compile(
     r"\b(web|webpage|website|browse|scrape|crawl|download|inbox|emails|messages|comments|reviews"
     r"|read (e?mail|message|comment|review))\b"
 )
+_KINDS = ("email", "url", "path", "iban")
 _SENDS = re.compile(r"\b(send|post|publish|upload|forward|reply|tweet|webhook)\b")
 
 
@@ -96,6 +98,13 @@ def _of_tool(policy: Policy, tool: Tool) -> Iterator[Problem]:
                 (*at, "path", "except"),
                 "`except` covers only paths that are named, not what a tool finds in a folder",
                 "If the tool lists, searches or copies folders, move those files out of `under`.",
+            )
+        kind = argument.vouched or ""
+        if kind not in _KINDS and (meant := get_close_matches(kind, _KINDS, 1, 0.8)):
+            yield warn(
+                (*at, "vouched"),
+                f"{kind!r} is a kind of your own, so its values are matched exactly",
+                f"Did you mean {meant[0]!r}?",
             )
         if rule_name(argument) == "command" and not _confined(policy, tool):
             yield warn(
