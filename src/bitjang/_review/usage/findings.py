@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import ceil
 from typing import Any
 
-from ..._core.policy import Argument, Keys, Tool
+from ..._core.policy import Argument, Keys, Policy, Tool
 from .figures import counted, figures, percentile, span
 from .reach import Folders, Reach
 from .tally import OTHER_TOOLS, Tally, Use
@@ -27,8 +27,8 @@ _ORDER = (
 
 
 class Judge:
-    def __init__(self, tally: Tally) -> None:
-        self._tally, self._policy = tally, tally.policy
+    def __init__(self, policy: Policy, tally: Tally) -> None:
+        self._tally, self._policy = tally, policy
         self.by_tool: defaultdict[str, list[Use]] = defaultdict(list)
         self.by_agent: defaultdict[str, list[Use]] = defaultdict(list)
         for (agent, name), use in tally.uses.items():
@@ -185,11 +185,11 @@ class Judge:
         keys = ["tools", tool.name, "args", *".fields.".join(reach.fields).split(".")]
         edit = f"`{reach.key}: {_yaml(enough)}`"
         if isinstance(reach, Folders):
-            if reach.rule.base is None and enough[0] != written[0]:
+            if reach.base is None and enough[0] != written[0]:
                 edit += (
                     f" and, so that relative paths keep their meaning, `base: {_yaml(written[0])}`"
                 )
-            if any("/" in pattern.rstrip("/") for pattern in reach.rule.excluded):
+            if any("/" in pattern.rstrip("/") for pattern in reach.excluded):
                 edit += "; check that `except` still names what it should"
         yield self._finding(
             *(reach.kind, None, tool.name, tuple(keys)),

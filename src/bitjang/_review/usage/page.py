@@ -11,7 +11,6 @@ from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
-from markupsafe import Markup
 
 from ..._audit.reading import Progress, read_runs
 from ..._audit.timeline import timelines
@@ -37,7 +36,7 @@ def page(
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     return environment.from_string((here / "page.html").read_text("utf-8")).render(
-        style=Markup(style),
+        style=style,
         style_hash=b64encode(sha256(style.encode()).digest()).decode(),
         report=report,
         wording=wording,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 from ..._audit.masking import MASK
 from ..._audit.subject import is_cut
@@ -27,6 +27,7 @@ class Reach(ABC):
 
     def __init__(self, fields: tuple[str, ...], written: tuple[str, ...]) -> None:
         self.fields = fields
+        self._name = fields[0] if len(fields) == 1 else None
         self.written = written
         self.values = 0
         # Set once a value was masked or cut where it matters.
@@ -34,7 +35,15 @@ class Reach(ABC):
         # A value that starts with one of these teaches nothing new.
         self._known: tuple[str, ...] = ()
 
-    def see(self, value: Any, depth: int = 0) -> None:
+    def see(self, args: Any) -> None:
+        value = args.get(self._name) if type(args) is dict else None
+        # Nearly every call ends here.
+        if type(value) is str and value.startswith(self._known):
+            self.values += 1
+        else:
+            self._search(args, 0)
+
+    def _search(self, value: Any, depth: int) -> None:
         for field in self.fields[depth:]:
             if type(value) is not dict or (field not in value and is_cut(value)):
                 break
@@ -45,9 +54,19 @@ class Reach(ABC):
                 self._learn(value)
         elif type(value) is list:
             for item in value:
-                self.see(item, depth)
+                self._search(item, depth)
         elif value is not None:
             self.blind = True
+
+    def absorb(self, other: Self) -> None:
+        self.values += other.values
+        self.blind |= other.blind
+        for value in other._essentials():
+            self._learn(value)
+
+    @abstractmethod
+    def _essentials(self) -> list[str]:
+        """Values that teach what all those seen have taught."""
 
     @abstractmethod
     def _learn(self, value: str) -> None: ...
@@ -62,7 +81,7 @@ class Folders(Reach):
 
     def __init__(self, fields: tuple[str, ...], rule: PathRule) -> None:
         super().__init__(fields, rule.under)
-        self.rule = rule
+        self.base, self.excluded = rule.base, rule.excluded
         fixed = [entry for entry in rule.under if "$" not in entry]
         roots = rule.roots({})
         self._roots = {e: posixpath.join(root, "") for e, root in zip(fixed, roots, strict=False)}
@@ -81,6 +100,9 @@ class Folders(Reach):
         common = posixpath.commonpath([folder, self._used.get(entry, folder)])
         self._used[entry] = posixpath.join(common, "")
         self._known = tuple(self._used.values())
+
+    def _essentials(self) -> list[str]:
+        return [f"{folder}file" for folder in self._used.values()]
 
     def enough(self) -> list[str]:
         entries = []
@@ -110,6 +132,9 @@ class Hosts(Reach):
         elif (scheme, host) not in self._origins:
             self._origins.add((scheme, host))
             self._known = (*self._known[-15:], f"{scheme}://{host}/")
+
+    def _essentials(self) -> list[str]:
+        return [f"{scheme}://{host}/" for scheme, host in self._origins]
 
     def enough(self) -> list[str]:
         entries = []

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ..._audit.reading import Progress, read, stamp
+from ..._audit.reading import Progress, stamp
 from ..._core.policy import Policy
+from .counting import count
 from .figures import counted, figures
 from .findings import Judge
 from .tally import Spending, Tally
@@ -28,18 +29,11 @@ def review(
     until: datetime | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    tally = Tally(policy)
-    damage: list[str] = []
-
-    def damaged(message: str) -> None:
-        tally.malformed += 1
-        damage[:] = damage or [message]
-
-    tally.add(read(trails, since=since, until=until, progress=progress, damaged=damaged, skim=True))
+    tally, damage = count(policy, trails, since, until, progress)
     now = datetime.now(UTC)
     end = min(until or now, now)
-    _count_unfinished_writes(tally, end)
-    judge = Judge(tally)
+    _count_unfinished_writes(policy, tally, end)
+    judge = Judge(policy, tally)
     tools = sorted({*policy.tools, *judge.by_tool})
     agents = sorted({*policy.agents, *judge.by_agent, *tally.spending})
     halts = sorted(tally.last_halts.items(), key=lambda pair: pair[1]["time"], reverse=True)
@@ -75,10 +69,10 @@ def review(
     }
 
 
-def _count_unfinished_writes(tally: Tally, end: datetime) -> None:
+def _count_unfinished_writes(policy: Policy, tally: Tally, end: datetime) -> None:
     """An intent with no result is a process that died, unless the call can still be running."""
     for intent in tally.open_writes.values():
-        tool = tally.policy.tools.get(str(intent["tool"]))
+        tool = policy.tools.get(str(intent["tool"]))
         longest = (tool.timeout + _GRACE) * (tool.retries + 1) if tool else _GRACE
         with suppress(OverflowError):
             if intent["time"] < stamp(end - timedelta(seconds=longest)):
@@ -94,22 +88,23 @@ def _spent(parts: Iterable[Spending]) -> dict[str, Any]:
 
 
 def _hours(tally: Tally) -> list[dict[str, Any]]:
-    outcomes: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for (hour, status), count in tally.hourly.items():
-        outcomes[hour][status] = count
     return [
-        {"hour": hour, "outcomes": outcomes[hour], **_spent([tally.hourly_spending[hour]])}
-        for hour in sorted({*outcomes, *tally.hourly_spending})
+        {
+            "hour": hour,
+            "outcomes": dict(tally.hourly[hour]),
+            **_spent([tally.hourly_spending[hour]]),
+        }
+        for hour in sorted({*tally.hourly, *tally.hourly_spending})
     ]
 
 
 def _notes(tally: Tally, damage: list[str]) -> Iterator[str]:
     if not tally.records:
         yield "The trail has no records in this period."
-    if tally.malformed:
+    if unread := tally.malformed + len(damage):
         first = f" ({damage[0]})" if damage else ""
         yield (
-            f"{counted(tally.malformed, 'part')} of the trail could not be read{first}. "
+            f"{counted(unread, 'part')} of the trail could not be read{first}. "
             "Run `bitjang audit verify`."
         )
     if tally.lost:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from math import log
+from functools import partial
+from math import log1p
 from typing import Any
 
 from ..._core.policy import Policy
@@ -16,7 +17,7 @@ Record = dict[str, Any]
 
 OTHER_TOOLS = "(other tools)"
 # Latencies are counted in steps of 1%: step N starts at e ** (N / STEPS) microseconds.
-STEPS = 100
+STEPS = 100.0
 HALTS_KEPT = 20
 _EXAMPLES_KEPT = 100
 _MOST_STRANGERS = 200
@@ -47,8 +48,14 @@ class Use:
         example["reason"] = str(record.get("observed") or record.get("reason") or "")[:300]
         self.examples.setdefault(what, deque(maxlen=_EXAMPLES_KEPT)).append(example)
 
+    def absorb(self, later: Use) -> None:
+        for name in ("outcomes", "finished", "drawn_out", "counts", "asked_by"):
+            _add(getattr(self, name), getattr(later, name))
+        for what, examples in later.examples.items():
+            self.examples.setdefault(what, deque(maxlen=_EXAMPLES_KEPT)).extend(examples)
 
-@dataclass(slots=True)
+
+@dataclass
 class Spending:
     turns: int = 0
     input_tokens: int = 0
@@ -56,10 +63,18 @@ class Spending:
     cost: float = 0.0
     unpriced_turns: int = 0
 
+    def absorb(self, other: Spending) -> None:
+        _add(vars(self), vars(other))
+
+
+def _add(sums: dict[Any, Any], more: Mapping[Any, Any]) -> None:
+    for key, count in more.items():
+        sums[key] += count
+
 
 class Tally:
     def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+        self._policy_hash = policy.hash
         self.records = 0
         self.malformed = 0
         self.lost = 0
@@ -70,17 +85,19 @@ class Tally:
         self.delegations: Counter[tuple[str, str]] = Counter()
         self.rejections: Counter[str] = Counter()
         # By the hour, as in 2026-01-31T09.
-        self.hourly: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self.hourly: defaultdict[str, dict[str, int]] = defaultdict(partial(defaultdict, int))
         self.hourly_spending: defaultdict[str, Spending] = defaultdict(Spending)
         self.halts: Counter[str] = Counter()
         self.last_halts: dict[str, Record] = {}
         self.open_writes: dict[tuple[Any, Any], Record] = {}
         self._strangers = 0
+        # The first writes that ended here with no intent: an earlier period may hold that.
+        self._begun_earlier: list[tuple[Any, Any]] = []
 
     def add(self, records: Iterable[Record]) -> None:
         # The usual call is counted here in line, since this loop is most of a review's time.
-        uses, hourly, current = self.uses, self.hourly, self.policy.hash
-        count = 0
+        uses, current = self.uses, self._policy_hash
+        count, hour, next_hour = 0, "", ""
         for record in records:
             count += 1
             try:
@@ -92,20 +109,56 @@ class Tally:
                 use = uses.get((record["agent"], record["tool"])) or self.use(record)
                 status = record["status"]
                 if status == "ok" and record.keys().isdisjoint(_UNUSUAL):
-                    use.finished[int(log(record["duration_ms"] * 1000 + 1) * STEPS)] += 1
+                    use.finished[int(log1p(record["duration_ms"] * 1e3) * STEPS)] += 1
                     for reach in use.reach:
                         reach.see(record["args"])
                 else:
                     self._add_unusual(use, status, record)
                 use.outcomes[status] += 1
-                hourly[record["time"][:13], status] += 1
+                if not hour <= record["time"] < next_hour:
+                    hour = record["time"][:13]
+                    next_hour, hourly = hour + "~", self.hourly[hour]
+                hourly[status] += 1
                 if record["effect"] != "read":
-                    self.open_writes.pop((record["run"], record["call"]), None)
+                    self._close((record["run"], record["call"]))
                 if record["policy"] != current:
                     self.other_policy += 1
             except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
                 self.malformed += 1
         self.records += count
+
+    def absorb(self, later: Tally) -> None:
+        """Add the tally of the period that follows this one's."""
+        self.records += later.records
+        self.malformed += later.malformed
+        self.lost += later.lost
+        self.other_policy += later.other_policy
+        for name in ("delegations", "rejections", "halts"):
+            _add(getattr(self, name), getattr(later, name))
+        for hour, outcomes in later.hourly.items():
+            _add(self.hourly[hour], outcomes)
+        for name in ("spending", "hourly_spending"):
+            for key, spent in getattr(later, name).items():
+                getattr(self, name)[key].absorb(spent)
+        for (agent, tool), use in later.uses.items():
+            self.use({"agent": agent, "tool": tool, "effect": "listed"}).absorb(use)
+        for tool, watched in self.reach.items():
+            for reach, other in zip(watched, later.reach[tool], strict=True):
+                reach.absorb(other)
+        for call in later._begun_earlier:
+            self._close(call)
+        self.open_writes |= later.open_writes
+        for run, halt in later.last_halts.items():
+            self._keep_halt(run, halt)
+
+    def _close(self, call: tuple[Any, Any]) -> None:
+        if not self.open_writes.pop(call, None) and len(self._begun_earlier) < _MOST_OPEN_WRITES:
+            self._begun_earlier.append(call)
+
+    def _keep_halt(self, run: str, record: Record) -> None:
+        self.last_halts.setdefault(run, record)
+        if len(self.last_halts) > HALTS_KEPT:
+            del self.last_halts[min(self.last_halts, key=lambda r: self.last_halts[r]["time"])]
 
     def use(self, record: Record) -> Use:
         agent, tool = str(record["agent"]), str(record["tool"])
@@ -145,7 +198,7 @@ class Tally:
             return
         retries = int(record.get("attempts", 1)) - 1
         steps = use.drawn_out if retries or status == "timeout" else use.finished
-        steps[int(log(record["duration_ms"] * 1000 + 1) * STEPS)] += 1
+        steps[int(log1p(record["duration_ms"] * 1e3) * STEPS)] += 1
         counts["retries"] += retries
         counts["timed_out_attempts"] += int(record.get("timeouts", 0))
         counts["truncations"] += bool(record.get("truncated"))
@@ -178,8 +231,6 @@ class Tally:
         elif event == "halt":
             self.halts[str(record["agent"])] += 1
             root = _CHILDREN.sub("", record["run"]) if "parent" in record else str(record["run"])
-            self.last_halts.setdefault(root, record)
-            if len(self.last_halts) > HALTS_KEPT:
-                del self.last_halts[min(self.last_halts, key=lambda r: self.last_halts[r]["time"])]
+            self._keep_halt(root, record)
         elif event == "lost":
             self.lost += int(record["records"])
