@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,7 @@ from .._upstream.messages import (
     log,
     member,
 )
+from .._upstream.peer import Peer
 from .._upstream.results import need_final, shaped
 from . import approvals, replies
 from .capabilities import shows_forms
@@ -43,15 +44,15 @@ _READ_TIMEOUT = 30.0
 _READ_BYTES = 200_000
 _A_YEAR = 365 * 86_400
 
-_Work = Callable[[Exchange], Coroutine[Any, Any, Message]]
-
 
 class Calls:
     """`granted` holds "resources" and "prompts", where the agent may read this server's."""
 
-    def __init__(self, session: Session, remote: Remote, granted: Collection[str]) -> None:
+    def __init__(
+        self, session: Session, client: Peer, remote: Remote, granted: Collection[str]
+    ) -> None:
         self._session, self._remote, self._granted = session, remote, granted
-        self._policy = session.world.policy
+        self._client, self._policy = client, session.world.policy
         self._approvals = session.world.services.control.approvals
         self._rounds = Rounds(self._policy.approval_expires)
         self.approver: approvals.Elicitor | None = None
@@ -64,11 +65,7 @@ class Calls:
             return await self._rounds.resume(request)
         self._remote.connection.note_revision(request)
         work = self._call_tool if request["method"] == "tools/call" else self._read
-        return await self._begin(work, request)
-
-    async def _begin(self, work: _Work, request: Message) -> Message:
-        exchange = Exchange(self._rounds, request)
-        return await (exchange.run(work(exchange)) if is_stateless(request) else work(exchange))
+        return await Exchange(self._rounds, self._client, request).run(work)
 
     async def _guard(self, call: Call) -> Outcome:
         outcome = await adrive(self._session.call(call))
@@ -129,7 +126,8 @@ class Calls:
         async def resume(again: Message) -> Message:
             responses, by = again["params"].get("inputResponses"), member(meta, CLIENT)
             await approvals.settle(self._approvals, approval, responses, approvals.user_of(by))
-            return await self._begin(partial(self._call_tool, may_ask=False), again)
+            exchange = Exchange(self._rounds, self._client, again)
+            return await exchange.run(partial(self._call_tool, may_ask=False))
 
         result = await approvals.input_required(self._approvals, approval)
         return None if result is None else self._rounds.ask(request, result, resume)

@@ -64,9 +64,9 @@ class Relay:
         self._granted = {feature for feature, servers in grants.items() if name in servers}
         tools = (session.world.policy.tools[each] for each in agent.tools)
         self._tools = [tool for tool in tools if tool.server == name]
-        self._calls = Calls(session, remote, self._granted)
         self._told: set[str] = set()
         self.client = Peer(send, self._answer_client, self._hear_client)
+        self._calls = Calls(session, self.client, remote, self._granted)
         self._server.answer, self._server.hear = self._answer_server, self._hear_server
 
     def _allows(self, methods: dict[str, str | None], method: str) -> bool:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
 from .._upstream.messages import INVALID_PARAMS, Message, failure
+from .._upstream.peer import Peer
 
 _MAX_OPEN = 1_000
 
@@ -60,16 +61,27 @@ class Exchange:
     server run a write again by sending a continuation twice.
     """
 
-    def __init__(self, rounds: Rounds, request: Message) -> None:
-        self._rounds = rounds
+    def __init__(self, rounds: Rounds, client: Peer, request: Message) -> None:
+        self._rounds, self._client = rounds, client
         # The latest round's.
         self.request = request
+        # For the later rounds, once the first has been answered with a question.
+        self._replies: asyncio.Queue[Message | Exception] | None = None
 
-    async def run(self, work: Coroutine[Any, Any, Message]) -> Message:
-        """The first reply: that of `work`, or a question that it asks."""
-        self._replies: asyncio.Queue[Message | Exception] = asyncio.Queue()
-        self._task = asyncio.get_running_loop().create_task(self._finish(work))
-        return await self._next()
+    async def run(self, work: Callable[[Exchange], Awaitable[Message]]) -> Message:
+        task = asyncio.current_task()
+        assert task is not None
+        self._task = task
+        try:
+            reply = await work(self)
+        except Exception as error:
+            if self._replies is None:
+                raise
+            self._replies.put_nowait(error)
+            return {}
+        if self._replies is not None:
+            self._replies.put_nowait(reply)
+        return reply
 
     async def ask(self, result: Message) -> Any:
         """For `work`: the client's `inputResponses`."""
@@ -81,16 +93,16 @@ class Exchange:
                 answer.set_result(request["params"].get("inputResponses"))
             return await self._next()
 
-        self._replies.put_nowait(self._rounds.ask(self.request, result, resume))
+        question = self._rounds.ask(self.request, result, resume)
+        if self._replies is None:
+            self._replies = asyncio.Queue()
+            self._client.reply(self.request["id"], question)
+        else:
+            self._replies.put_nowait(question)
         return await answer
 
-    async def _finish(self, work: Coroutine[Any, Any, Message]) -> None:
-        try:
-            self._replies.put_nowait(await work)
-        except Exception as error:
-            self._replies.put_nowait(error)
-
     async def _next(self) -> Message:
+        assert self._replies is not None
         try:
             reply = await self._replies.get()
         except asyncio.CancelledError:

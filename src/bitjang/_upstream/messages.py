@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Collection
+from codecs import BOM_UTF8
+from collections.abc import Set
 from typing import Any
 
 from .._core.printable import printable
@@ -67,7 +68,7 @@ def serialise(message: Message) -> bytes:
 def parse(line: bytes) -> Message:
     """Raises `Malformed`."""
     try:
-        message = from_json(line.decode("utf-8-sig"))
+        message = from_json(line.removeprefix(BOM_UTF8).decode())
     except (ValueError, RecursionError) as error:
         why = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]
         raise Malformed(PARSE_ERROR, f"not JSON: {why}", None, b'"jsonrpc"' in line) from None
@@ -108,9 +109,10 @@ def is_id(value: object) -> bool:
     return type(value) is int or type(value) is str
 
 
-def has_lookalike(members: Message, known: Collection[str]) -> bool:
+def has_lookalike(members: Message, known: Set[str]) -> bool:
     """Some decoders ignore case, and would read `Method` in place of the `method` we checked."""
-    return any(name not in known and name.casefold() in map(str.lower, known) for name in members)
+    unknown = members.keys() - known
+    return bool(unknown) and any(name.casefold() in map(str.lower, known) for name in unknown)
 
 
 def member(value: Any, *path: str) -> Any:

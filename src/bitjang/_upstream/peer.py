@@ -70,6 +70,11 @@ class Peer:
             task.cancel()
         return tasks
 
+    def reply(self, id: Any, reply: Message) -> None:
+        """`answer` may call this to reply early. It then runs on, and its result is dropped."""
+        self.send({"jsonrpc": "2.0", **reply, "id": id})
+        self.received.pop(id, None)
+
     def refuse(self, id: Any, code: int, why: str) -> None:
         self.send({"jsonrpc": "2.0", "id": id, **failure(code, why)})
 
@@ -83,17 +88,22 @@ class Peer:
         else:
             task = asyncio.get_running_loop().create_task(self._reply(request))
             self.received[id] = request["method"], task
-            task.add_done_callback(lambda _: self.received.pop(id))
 
     async def _reply(self, request: Message) -> None:
         id = request["id"]
+        mine = self.received[id]
         try:
-            self.send({"jsonrpc": "2.0", **await self._answer(request), "id": id})
+            reply = await self._answer(request)
+            if self.received.get(id) is mine:
+                self.reply(id, reply)
         except Lost as error:
             self.refuse(id, INTERNAL_ERROR, str(error))
         except Exception as error:
             log(f"bitjang: {request['method']} failed: {error!r}")
             self.refuse(id, INTERNAL_ERROR, f"the message cannot be used ({type(error).__name__})")
+        finally:
+            if self.received.get(id) is mine:
+                del self.received[id]
 
     def _cancel(self, notification: Message) -> bool:
         id = (notification.get("params") or {}).get("requestId")

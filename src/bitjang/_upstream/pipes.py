@@ -41,9 +41,11 @@ class LineReader:
             data = b""
         *ends, rest = (data or b"\n").split(b"\n")
         for end in ends:
-            self._add(end)
-            line, self._skipping = bytes(self._partial), False
-            self._partial.clear()
+            line = end
+            if self._partial or self._skipping:
+                self._add(end)
+                line, self._skipping = bytes(self._partial), False
+                self._partial.clear()
             if line and not line.isspace() and not self._closed:
                 self._on_line(line)
         self._add(rest)
