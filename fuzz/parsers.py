@@ -234,7 +234,7 @@ def vouching(folder):
     return check
 
 
-@target(["Bearer \0", "https://u:\0@a.example/?token=\0", '{"k": "\0"}', "a=\0&b"])
+@target(["Bearer \0", "https://u:\0@a.example/?token=\0", '{"k": "\0"}', "a=\0&b", "\0_token"])
 def masking(folder):
     from bitjang._audit.subject import Subject
 

@@ -338,3 +338,11 @@ def test_too_many_secrets_to_search_for_hide_every_text():
     secret = "".join(f"{n:07}" for n in range(40_000))
     record = stored({"secret": secret, "copy": secret[150_000:150_020], "n": 1})
     assert record["args"] == {"secret": "[masked]", "copy": "[masked]", "n": 1}
+
+
+@pytest.mark.parametrize("secret", ["Zq7wXv9KpL2mRt5Y", "correcthorse"])
+@pytest.mark.parametrize("key", ["{}_token", "password_{}", "{}_password"])
+def test_a_secret_is_hidden_inside_a_key_that_looks_like_a_secrets_name(secret, key):
+    args = stored({"password": secret, "token": "password1", "x": {key.format(secret): 1}})["args"]
+    assert secret not in json.dumps(args)
+    assert args["password"] == "[masked]"

@@ -29,6 +29,7 @@ _PIECE = 8
 _SHORT = 4
 # Past this many characters of secrets, in all their spellings, every text of the call is hidden.
 _MOST_LEARNT = 200_000
+_LABEL = re.compile(r"[A-Za-z_-]{1,16}")
 _ELLIPSIS = re.compile(r"\.{3,}|…|\*{3,}")
 
 
@@ -87,7 +88,11 @@ class Masker:
     def hide_name(self, name: str) -> str:
         """Names are short and common, so only a whole, long secret in one counts."""
         hidden = self._hide_text(name, _PIECE)
-        return name if self.is_secret(name) and not secrets_in(name) else hidden
+        # The key `db_password` stays readable when the password is "password1".
+        before, _, after = hidden.partition(MASK)
+        lost = name.removeprefix(before).removesuffix(after).strip("_-")
+        is_label = _LABEL.fullmatch(lost) and self.is_secret(lost) and not secrets_in(name)
+        return name if is_label else hidden
 
     def _hides(self, members: dict[str, Any], name: str) -> bool:
         if name in LABELS and any(self.is_secret(members.get(label)) for label in LABELS[name]):
