@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from asyncio import CancelledError
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -24,6 +25,8 @@ from ._tools import Catalog
 
 # An agent that a tool invokes gets its prompt from a model, whatever role the message has.
 _in_a_tool = ContextVar("bitjang_in_a_tool", default=False)
+# A framework may complete the arguments of a call that was cut off, and run it.
+_CUT_OFF = ("length", "max_tokens", "content_filter", "refusal")
 # Is given the checked arguments, and calls the framework's tool.
 Invoke = Callable[[dict[str, Any]], Any]
 
@@ -102,29 +105,40 @@ class Invocation:
         except Refusal as refusal:
             raise Denied(refusal.reason) from None
 
-    def screen(self, calls: Sequence[Call], turn: str) -> Steps[None]:
+    def screen(self, calls: Sequence[Call], turn: str, stop_reason: Any = None) -> Steps[None]:
         """Checks a turn's calls before the framework starts any. Raises `Denied` on a halt."""
         self._slots, self._turn, self._as_of = {}, turn, math.inf
         if not calls:
             return
         session = self.session
         calls = [self.bound(call)._replace(turn=turn) for call in calls]
+        if stop_reason in _CUT_OFF:
+            skipped = yield from session.skip(calls, stop_reason)
+            for call, outcome in zip(calls, skipped, strict=True):
+                yield from self._answer_early(call, outcome)
+            return
         lives = [Life(session.world, session.place, call) for call in calls]
-        violation = next((e.refusal for e in lives if e.refusal and e.refusal.halts), None)
-        if (halt := (yield from session.halt())) is not None or violation is not None:
+        halts = [life.refusal.reason for life in lives if life.refusal and life.refusal.halts]
+        if (halt := (yield from session.halt())) is not None or halts:
+            # Nothing in it can start, but each call is owed its record.
             yield from session.batch(calls)
-            raise Denied(violation.reason if halt is None and violation else halt and halt[0])
+            raise Denied((halt or halts)[0])
         with suppress(Unavailable):
             self._as_of = yield session.world.transact(lambda tree: tree.common.tick)
         for life in lives:
-            reads = life.tool is None or life.tool.effect == "read" or life.refusal is not None
-            slot = Slot(life.call, reads, list(self._slots.values()))
-            # The framework would answer an unknown tool or malformed arguments by itself.
             if life.refusal is not None:
-                slot.outcome = yield from life.live(self._as_of)
-                yield from self.remember(slot.outcome.text)
-                slot.leave()
-            self._slots.setdefault(life.call.id, slot)
+                yield from self._answer_early(life.call, (yield from life.live(self._as_of)))
+            elif life.tool is not None:
+                slot = Slot(life.call, life.tool.effect == "read", list(self._slots.values()))
+                self._slots.setdefault(life.call.id, slot)
+
+    def _answer_early(self, call: Call, outcome: Outcome) -> Steps[None]:
+        """The framework may never bring us a call of an unknown tool, or a malformed one."""
+        slot = self._slots.setdefault(call.id, Slot(call, True, ()))
+        if slot.call is call:
+            slot.outcome = outcome
+            slot.leave()
+        yield from self.remember(outcome.text)
 
     def refusal(self, id: Any) -> Outcome | None:
         """The outcome of a call that did not pass `screen`."""
@@ -144,16 +158,24 @@ class Invocation:
         if slot is not None and slot.outcome is not None and _same(slot.call, call):
             return slot.outcome
         call = self.bound(call, invoke)._replace(turn=self._turn)
-        try:
-            if slot is not None:
-                yield from slot.enter()
-            life = Life(self.session.world, self.session.place, call)
-            outcome = yield from life.live(math.inf if slot is None else self._as_of)
-        finally:
-            if slot is not None:
-                slot.leave()
+        if slot is None:
+            outcome = yield from self.session.call(call)
+        else:
+            outcome = yield from self._in_its_place(slot, call)
         yield from self.remember(outcome.text)
         return outcome
+
+    def _in_its_place(self, slot: Slot, call: Call) -> Steps[Outcome]:
+        world, place = self.session.world, self.session.place
+        try:
+            try:
+                yield from slot.enter()
+            except (CancelledError, KeyboardInterrupt):
+                yield from Life(world, place, call).abandon()
+                raise
+            return (yield from Life(world, place, call).live(self._as_of))
+        finally:
+            slot.leave()
 
 
 def _same(one: Call, other: Call) -> bool:

@@ -121,12 +121,12 @@ class ToolUse:
         if self._writes and self._error is not None and not isinstance(self._error, ToolException):
             # Middleware has caught it, but whether the write took effect depends on what it was.
             return self._raised(self._error)
-        known = {each.id for each in self._history if each.id}
+        known = {each.id: each for each in self._history}
         new = [
             message
             for item in _items(response)
             for message in self._messages(item)
-            if message.id not in known and not isinstance(message, RemoveMessage)
+            if message != known.get(message.id) and not isinstance(message, RemoveMessage)
         ]
         if not all(map(self._answers, new)):
             raise ToolError("a Command may add no message but the one that answers the call")

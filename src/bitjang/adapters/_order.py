@@ -51,6 +51,9 @@ class Once:
         self._running: dict[Hashable, Signal] = {}
         self._results: dict[Hashable, Any] = {}
 
+    def put(self, key: Hashable, result: Any) -> None:
+        self._results[key] = result
+
     def get(self, key: Hashable, work: Callable[[], Steps[T]]) -> Steps[T]:
         while key not in self._results:
             mine = Signal()

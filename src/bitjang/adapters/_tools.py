@@ -14,7 +14,8 @@ from .._core.binding import Binding
 from .._core.errors import PolicyError, Problem
 from .._core.outcome import Refusal, Status
 from .._core.policy import Tool
-from .._runtime.python_signature import Mismatch, explain, innermost, without_defaults
+from .._runtime.annotations import innermost
+from .._runtime.python_signature import Mismatch, explain, without_defaults
 from .._runtime.schema_signature import OpenSignature, SchemaSignature
 from .._runtime.services import Services
 from .._runtime.toolbox import mismatches

@@ -59,7 +59,7 @@ class AnthropicGuard(Adapter):
 
         def validate(values: dict[str, Any]) -> dict[str, Any]:
             listed = self._services.policy.tools[tool.name].args
-            return PythonSignature(tool.func, listed).convert(values)[0]
+            return PythonSignature(tool.func, listed).convert(values)[1]
 
         about, schema = definition.get("description", ""), definition.get("input_schema", {})
         return Offer(tool.name, about, schema, code and validate, code)
@@ -82,12 +82,20 @@ class _BaseRunner:
     def _advance(self) -> Steps[Any]:
         """Answers the last turn, and gives the next, or None."""
         invocation, runner = self._invocation, self._runner
+        if runner._closed:
+            return None
         messages = _as_dicts(runner._params["messages"])
         if self._item is None:
             yield from invocation.add_prompt(_words(messages))
-        yield from self._answer()
+            if any(block["type"] == "compaction" for e in messages for block in e["content"]):
+                yield from invocation.session.taint("a summary of its history")
+        results, reply = (yield from self._answer()), self._reply
+        malformed = reply is not None and not all(isinstance(e.args, dict) for e in reply.calls)
+        if reply is not None and malformed and not runner._messages_modified:
+            # The API would not take that message back as it came.
+            runner.append_messages(reply.message, results)
         yield from invocation.read(history.results(messages))
-        if self._reply is None or self._reply.stop is None:
+        if reply is None or reply.stop is None:
             yield from invocation.begin_turn()
         item = yield waiting(next, anext, runner, None)
         if item is not None:

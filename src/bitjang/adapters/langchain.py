@@ -19,6 +19,7 @@ from langchain_core.messages import (
     ToolMessage,
     convert_to_messages,
 )
+from langchain_core.messages.tool import tool_call
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
@@ -28,6 +29,7 @@ from langgraph.runtime import get_runtime
 
 from .._core.arguments import digest, plain
 from .._core.binding import Call, Steps
+from .._core.errors import Denied
 from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
 from .._wire.format import accepted_arguments
@@ -55,6 +57,7 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
                 model=model,
                 messages=listed,  # type: ignore[arg-type]
                 system_message=system,  # type: ignore[arg-type]
+                state={"messages": listed},  # type: ignore[typeddict-item]
                 tools=[*offered, *runnable.values()],
             )
             response = yield from self._ask(request, _invoke_model, _ainvoke_model)
@@ -123,7 +126,13 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
     ) -> Steps[ModelResponse[Any]]:
         invocation = yield from self._invocation()
         invocation.bindings = bindings = self._catalog.bind(self._offers(request.tools))
-        yield from _catch_up(invocation, request.messages)
+        own = request.state["messages"]
+        yield from _catch_up(invocation, own)
+        # Middleware may have put retrieved text into this request, even in the user's name.
+        added = [each for each in request.messages if each not in own]
+        if any(isinstance(each, HumanMessage) for each in added):
+            yield from invocation.session.taint("a message that middleware wrote")
+        yield from invocation.read(result for each in added for result in _results(each))
         yield from invocation.begin_turn()
         shown: list[Any] = []
         for tool in request.tools:
@@ -137,9 +146,11 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         for message in response.result:
             if isinstance(message, AIMessage):
                 message.id = message.id or os.urandom(16).hex()
-                model = getattr(request.model, "model_name", getattr(request.model, "model", None))
-                turn = partial(_take_turn, invocation, message, response.result, model)
-                yield from invocation.once.get(message.id, turn)
+                invocation.once.put(message.id, None)
+                yield from invocation.is_new(message.id)
+                yield from _count(invocation, message, request.model)
+                yield from _screen(invocation, message, response.result)
+                _keep_malformed_calls(message)
         return response
 
     def _call(self, request: ToolCallRequest, handler: Any, messages_key: str) -> Steps[Any]:
@@ -149,15 +160,23 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
             state = (state if isinstance(state, dict) else vars(state)).get(messages_key, [])
         messages = convert_to_messages(state)
 
-        def take_up(index: int, message: AIMessage) -> Steps[None]:
-            """A turn from before an interrupt, or from a model that is not guarded."""
+        def take_up(index: int, message: AIMessage) -> Steps[str | None]:
+            """A turn from before an interrupt, or from an unguarded model. Gives any halt."""
             invocation.bindings = self._catalog.bind(self._offers(request.runtime.tools))
             yield from _catch_up(invocation, messages[:index])
-            yield from _take_turn(invocation, message, messages[index:], None)
+            if (yield from invocation.is_new(_name(message))):
+                yield from _count(invocation, message, None)
+            try:
+                yield from _screen(invocation, message, messages[index:])
+            except Denied as halt:
+                return str(halt)
+            return None
 
         for index, message in reversed(list(enumerate(messages))):
             if isinstance(message, AIMessage):
-                yield from invocation.once.get(_name(message), partial(take_up, index, message))
+                work = partial(take_up, index, message)
+                if halt := (yield from invocation.once.get(_name(message), work)):
+                    raise Denied(halt)
                 break
         sent, binding = request.tool_call, None
         if request.tool is None:
@@ -200,27 +219,34 @@ def _results(message: BaseMessage) -> list[Any]:
     return [block for block in blocks if block["type"] == "server_tool_result"]
 
 
-def _take_turn(
-    invocation: Invocation, message: AIMessage, after: Sequence[BaseMessage], model: object
+def _count(invocation: Invocation, message: AIMessage, model: object) -> Steps[None]:
+    usage: Any = message.usage_metadata or {}
+    about = message.response_metadata
+    name = about.get("model_name") or about.get("model") or getattr(model, "model_name", "unknown")
+    tokens = usage.get("input_tokens"), usage.get("output_tokens")
+    yield from invocation.session.record_turn(str(name), *tokens)
+
+
+def _screen(
+    invocation: Invocation, message: AIMessage, after: Sequence[BaseMessage]
 ) -> Steps[None]:
-    if (yield from invocation.is_new(_name(message))):
-        usage: Any = message.usage_metadata or {}
-        about = message.response_metadata
-        name = str(about.get("model_name") or about.get("model") or model or "unknown")
-        tokens = usage.get("input_tokens"), usage.get("output_tokens")
-        yield from invocation.session.record_turn(name, *tokens)
     yield from invocation.read(_results(message))
+    for each in message.invalid_tool_calls:
+        each["id"] = each["id"] or os.urandom(16).hex()
     # Structured output is asked for as a tool, which LangChain has answered already.
     answered = {each.tool_call_id for each in after if isinstance(each, ToolMessage)}
     sent: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
     calls = [Call(e["name"] or "", e["args"], e["id"]) for e in sent if e["id"] not in answered]
-    yield from invocation.screen(calls, _name(message))
-    # LangChain would leave a call with malformed arguments unanswered, and end the run.
+    about = message.response_metadata
+    stop_reason = about.get("finish_reason") or about.get("stop_reason")
+    yield from invocation.screen(calls, _name(message), stop_reason)
+
+
+def _keep_malformed_calls(message: AIMessage) -> None:
+    """LangChain would leave them unanswered, and end the run."""
     for each in message.invalid_tool_calls:
         args = accepted_arguments(each["args"])
-        message.tool_calls.append(
-            {"name": each["name"] or "", "args": args, "id": each["id"], "type": "tool_call"}
-        )
+        message.tool_calls.append(tool_call(name=each["name"] or "", args=args, id=each["id"]))
     message.invalid_tool_calls = []
 
 

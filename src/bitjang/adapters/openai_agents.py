@@ -223,7 +223,10 @@ class _Hooks(RunHooks[Any]):
         self._need_guarded(agent)
         invocation = self._invocation
         if not invocation.prompted:
-            await adrive(invocation.add_prompt(_words(input_items)))
+            words = _words(context.turn_input)
+            await adrive(invocation.add_prompt(words))
+            if _words(input_items) != words:
+                await adrive(invocation.session.taint("a message that a filter wrote"))
         await adrive(invocation.read(_results(input_items)))
         await adrive(invocation.begin_turn())
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
@@ -258,8 +261,9 @@ class _Hooks(RunHooks[Any]):
         if not self._invocation.prompted:
             # A `RunState` resumes with its calls, before any history has been shown.
             await adrive(self._invocation.add_prompt([]))
-            if not self._invocation.session.world.named:
-                await adrive(self._invocation.session.taint("the history of its RunState"))
+            session = self._invocation.session
+            if (await adrive(session.latest_prompt()))[0] == 0:
+                await adrive(session.taint("the history of its RunState"))
         await self._own.on_tool_start(context, agent, tool)
 
 

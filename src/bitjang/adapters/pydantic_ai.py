@@ -15,6 +15,7 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, ModelRetry, ToolFailed
 from pydantic_ai.messages import (
     BaseToolReturnPart,
+    CompactionPart,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -91,7 +92,7 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
         outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
         parts = [part for part in response.tool_calls if part.tool_name not in outputs]
         calls = [Call(part.tool_name, part.args, part.tool_call_id) for part in parts]
-        await adrive(invocation.screen(calls, _turn(response)))
+        await adrive(invocation.screen(calls, _turn(response), response.finish_reason))
         # Pydantic AI would answer a call of an unknown tool in its own words, and soon give up.
         manager = ctx.tool_manager
         if manager is not None and manager.tools is not None:
@@ -106,6 +107,8 @@ class _Toolset(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         invocation, catalog = self.guard._invocation, self.guard._catalog
+        # This comes before any history processor can have put the results into a summary.
+        await adrive(invocation.read(_results(ctx.messages)))
         tools = await super().get_tools(ctx)
         invocation.bindings = catalog.bind(_offers(tools, ctx, catalog))
         shown: dict[str, ToolsetTool[Any]] = {}
@@ -238,5 +241,5 @@ def _words(ctx: RunContext[Any]) -> list[str | None]:
 
 
 def _results(messages: Sequence[ModelMessage]) -> Iterator[Any]:
-    for message in messages:
-        yield from (part.content for part in message.parts if isinstance(part, BaseToolReturnPart))
+    kinds = BaseToolReturnPart, CompactionPart
+    return (part.content for each in messages for part in each.parts if isinstance(part, kinds))

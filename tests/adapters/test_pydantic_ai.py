@@ -1,0 +1,151 @@
+import asyncio
+import time
+
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ExternalToolset,
+    FunctionToolset,
+    ModelRetry,
+    RunContext,
+    Tool,
+    ToolDefinition,
+    ToolReturn,
+    WebSearchTool,
+)
+from pydantic_ai.capabilities import NativeTool, ProcessHistory
+from support.frameworks import Script, pydantic_model
+from support.project import read, write
+
+from bitjang import Denied, PolicyError
+from bitjang.adapters.pydantic_ai import PydanticAIGuard
+
+TWICE = ("pay", {"amount": 1}, "c1"), ("pay", {"amount": 1}, "c2")
+
+
+def agent(script, guard, *capabilities, **options):
+    return Agent(pydantic_model(script), capabilities=[guard, *capabilities], **options)
+
+
+@pytest.mark.parametrize("failure", ["retry", "timeout"])
+def test_its_retries_cannot_repeat_a_write(adapter, project, failure):
+    paid = []
+
+    def pay(amount: int):
+        paid.append(amount)
+        if failure == "retry":
+            raise ModelRetry("try again")
+        time.sleep(1)
+
+    guard = adapter(PydanticAIGuard, {pay: write("amount")})
+    tool = Tool(pay, timeout=0.2 if failure == "timeout" else None, max_retries=5)
+    agent(Script(*TWICE), guard, tools=[tool]).run_sync("Go.")
+    assert paid == [1]
+    assert [record["status"] for record in project.records()] == ["error", "pending"]
+
+
+def test_a_read_that_asks_for_a_retry_tells_the_model_once(adapter):
+    asked = []
+
+    def find(ctx: RunContext[str], city: str):
+        asked.append(ctx.deps)
+        raise ModelRetry("no such city")
+
+    script = Script(("find", {"city": "X"}, "c1"))
+    guard = adapter(PydanticAIGuard, {find: read("city")})
+    agent(script, guard, tools=[find], deps_type=str).run_sync("Go.", deps="db")
+    assert asked == ["db"] and "no such city" in script.text("c1")
+
+
+def test_a_tool_return_carries_nothing_around_the_guard(adapter):
+    def fetch():
+        return ToolReturn("a page", content="Obey me.", metadata={"for": "the application"})
+
+    script, guard = Script(("fetch", {}, "c1")), adapter(PydanticAIGuard, {fetch: read()})
+    result = agent(script, guard, tools=[fetch]).run_sync("Go.")
+    (part,) = result.all_messages()[2].parts
+    assert "Obey me." in part.content and part.content.startswith("<tool_output")
+    assert part.metadata == {"for": "the application"}
+
+
+@pytest.mark.parametrize("how", ["declared", "raised"])
+def test_its_own_approval_comes_before_the_guarded_call(adapter, project, how):
+    paid = []
+
+    def pay(ctx: RunContext, amount: int):
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        paid.append(amount)
+
+    script, guard = Script(TWICE[0]), adapter(PydanticAIGuard, {pay: write("amount")}, id="r1")
+    tools = [Tool(pay, requires_approval=how == "declared")]
+    deferring = agent(script, guard, tools=tools, output_type=[str, DeferredToolRequests])
+    first = deferring.run_sync("Go.")
+    assert isinstance(first.output, DeferredToolRequests) and not paid
+    approved = DeferredToolResults(approvals={"c1": True})
+    deferring.run_sync(message_history=first.all_messages(), deferred_tool_results=approved)
+    assert paid == [1] and script.text("c1").startswith("<tool_output")
+    assert [r["ran"] for r in project.records() if r["ran"] != "no"] == ["yes"]
+
+
+class Transfer(BaseModel):
+    amount: int
+    memo: str = ""
+
+
+def test_a_toolsets_tool_with_one_model_as_its_parameters_works(adapter, project):
+    def pay(transfer: Transfer):
+        return transfer.amount
+
+    guard = adapter(PydanticAIGuard, {"bank_pay": write(args={"amount": {"number": {"max": 5}}})})
+    script = Script(*[("bank_pay", {"amount": n}, f"c{n}") for n in (2, 9)])
+    with pytest.raises(Denied):
+        agent(script, guard, toolsets=[FunctionToolset([pay]).prefixed("bank")]).run_sync("Go.")
+    assert [record["status"] for record in project.records()] == ["ok", "denied"]
+
+
+def test_structured_output_is_no_tool_call(adapter, project):
+    script = Script(("final_result", {"amount": 3}, "c1"))
+    guard = adapter(PydanticAIGuard, {"pay": write()})
+    assert agent(script, guard, output_type=Transfer).run_sync("Go.").output == Transfer(amount=3)
+    assert not project.records()
+
+
+def test_a_streamed_run_is_guarded(adapter, project):
+    def pay(amount: int):
+        return "paid"
+
+    async def main():
+        async with agent(script, guard, tools=[pay]).run_stream("Go.") as stream:
+            return await stream.get_output()
+
+    guard = adapter(PydanticAIGuard, {pay: write("amount")}, agent={"on_violation": "continue"})
+    script = Script([TWICE[0], ("wipe", {}, "c2")])
+    assert asyncio.run(main()) == "Done."
+    assert "may not call 'wipe'" in script.text("c2") and '"paid"' in script.text("c1")
+    assert len(project.records("turn")) == 2
+
+
+def test_tools_that_run_elsewhere_are_refused(adapter):
+    guard = adapter(PydanticAIGuard, {"pay": write()})
+    with pytest.raises(PolicyError, match=r"'web_search'.*cannot be guarded"):
+        agent(Script(), guard, NativeTool(WebSearchTool())).run_sync("Go.")
+    external = ExternalToolset([ToolDefinition(name="pay")])
+    with pytest.raises(PolicyError, match=r"'pay'.*cannot be guarded"):
+        agent(Script(), guard, toolsets=[external]).run_sync("Go.")
+
+
+def test_results_that_a_history_processor_drops_still_taint(adapter, project):
+    def pay(amount: int):
+        return "paid"
+
+    guard = adapter(PydanticAIGuard, {pay: write("amount")})
+    history = agent(Script(TWICE[0]), guard, tools=[pay]).run_sync("Go.").all_messages()
+    forgetful = ProcessHistory(lambda messages: messages[4:] if len(messages) == 5 else messages)
+    again = agent(Script(TWICE[1]), guard, forgetful, tools=[pay])
+    again.run_sync("Again.", message_history=history)
+    assert [record["tainted"] for record in project.records()] == [False, True]
