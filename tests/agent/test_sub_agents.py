@@ -258,3 +258,8 @@ def test_a_cancellation_inside_a_sub_agent_is_recorded_and_the_parent_goes_on(te
     ]
     result = run_agent(run, lead, models=models)
     assert (result.text, [flag for *_, flag in results(result.history)]) == ("Stopped.", [True] * 2)
+
+
+def test_a_parent_is_told_that_a_failed_childs_work_may_stand(team, ran):
+    result = scripted(team(), [WRITE, "Done."], writer=[("save", {})])
+    assert ran == ["save"] and "may have been done" in result.outcomes[0].text

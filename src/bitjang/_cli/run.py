@@ -40,7 +40,7 @@ _PROVIDERS = {"anthropic": ("Anthropic", AnthropicModel), "openai": ("OpenAI", O
     "--run",
     "run_id",
     metavar="ID",
-    help="Name the run, and keep its conversation. Without PROMPT, go on where it stopped.",
+    help="Name the run, so that each PROMPT adds to it. Without PROMPT, go on where it stopped.",
 )
 @click.option("--model", metavar="PROVIDER:NAME", help="Instead of the `model` of AGENT.")
 @click.option("--dry-run", is_flag=True, help="Check and record writes, but do not run them.")

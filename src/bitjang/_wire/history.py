@@ -50,6 +50,11 @@ def last_prompt(history: Sequence[Message]) -> str | None:
     return next(filter(None, texts), None)
 
 
+def quotes_outside_text(history: Sequence[Message]) -> bool:
+    """Whether a user's message holds text that was wrapped, as by `add_untrusted`."""
+    return any(each["role"] == "user" and "</tool_output>" in text_of(each) for each in history)
+
+
 def results(history: Sequence[Message]) -> Iterator[Any]:
     """What each tool said, the tools that a provider runs itself included."""
     for message in history:

@@ -27,7 +27,7 @@ def run_agent(
 
     `history` is that of an earlier result. `models` gives sub-agents their models, by name; one
     that is not in it runs on the policy's `model`, through its parent's client. Raises
-    `ModelError`.
+    `ModelError`, and `BitjangError` if another caller goes on with the run meanwhile.
     """
     return drive(_conversation(run, model, models).hold(history))
 

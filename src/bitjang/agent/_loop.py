@@ -21,7 +21,8 @@ from .._runtime.session import Session
 from .._wire import history as histories
 from .._wire.format import Answer, Message, Reply, Stop, ToolCall, read, stop_for
 from .._wire.model import Model, ModelError
-from ._memory import Memory, Talk, Turn
+from ._memory import Memory, Overtaken, Talk, Turn
+from ._opening import Opening, may_hold_a_secret, opening
 from ._result import AgentResult
 from ._team import Team
 
@@ -31,11 +32,11 @@ _STRANGE_CALL = Refusal(
 
 
 class Conversation:
-    """With `keep`, the run holds on to a finished history too, and each prompt adds to it."""
+    """With `keep`, a new prompt adds to the run's conversation though no history is given."""
 
     def __init__(self, session: Session, model: Model, team: Team, *, keep: bool = False) -> None:
         self.session, self.model, self.team, self.keep = session, model, team, keep
-        self.format, self.memory = model._format, Memory(session)
+        self.format, self.memory = model._format, Memory(session, team.id)
         self.history: list[Message] = []
         self.prompts = 0
         self.text = ""
@@ -47,9 +48,9 @@ class Conversation:
 
     def hold(self, history: object = None) -> Steps[AgentResult]:
         """Goes on until the model has answered the run's latest prompt, or cannot."""
-        prompt = yield from self._open(history)
+        start = yield from self._open(history)
         try:
-            stop, reason = yield from self._converse(prompt)
+            stop, reason = yield from self._converse(start)
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -72,48 +73,41 @@ class Conversation:
         """The caller may change it, and the run's memory must not."""
         return histories.checked(self.history, self.format)
 
-    def _open(self, given: object) -> Steps[str | None]:
-        """Settles which history goes on. Gives the prompt, unless that is in it already."""
-        self.prompts, prompt = yield from self.session.latest_prompt()
-        talk = yield from self.memory.talk()
-        history = [] if given is None else histories.checked(given, self.format)
-        if not prompt.strip():
-            prompt = ""
-        # An interrupted caller holds an earlier history, or none. Starting from that again would
-        # have the model repeat what was done since.
-        if given is None:
-            stored = self.keep or prompt in ("", histories.last_prompt(talk.history))
-        else:
-            stored = talk.history[: len(history)] == history
-        resumed = stored and talk.unfinished
-        if resumed or (stored and self.keep):
-            history = histories.checked(talk.history, self.format)
-        if not (yield from self.memory.has_read(history)):
-            yield from self.session.taint("the tool results in its history")
-        self.history = history
-
-        repeated = prompt in ("", histories.last_prompt(history))
-        if history and repeated:
-            last = history[-1]
-            if resumed or last["role"] != "assistant" or self.format.calls(last):
-                return None
-        if not prompt or (repeated and talk.prompts == self.prompts):
-            raise NothingToAnswer("there is no new prompt; give one to start() or add_prompt()")
+    def _open(self, history: object) -> Steps[Opening]:
+        session, format = self.session, self.format
+        given = None if history is None else histories.checked(history, format)
+        self.prompts, prompt = yield from session.latest_prompt()
         # Half of a surrogate pair, as from a command line in another encoding, cannot be sent.
-        return prompt.encode(errors="replace").decode()
+        prompt = prompt.encode(errors="replace").decode() if prompt.strip() else ""
+        talk = yield from self.memory.take_over()
+        start = opening(talk, given, prompt, self.prompts, format, self.keep)
+        if start is None:
+            if (yield from session.halt()) is None:
+                raise NothingToAnswer("there is no new prompt; give one to start() or add_prompt()")
+            start = Opening(talk.history if given is None else given)
+        self.history = histories.checked(start.history, format)
+        if not (yield from self.memory.has_read(self.history)):
+            yield from session.taint("the tool results in its history")
+            if may_hold_a_secret(session.world.policy, self.history, format):
+                yield session.world.transact(lambda tree: tree.mark_secret(session.place))
+        if histories.quotes_outside_text(given or ()):
+            yield from session.taint("the outside text in its history")
+        return start
 
     def _close(self, stop: Stop | None) -> Steps[None]:
         unfinished = stop in (None, "pending")
-        history = self.history if unfinished or self.keep else []
-        answer = self.text if stop == "done" and self.keep else None
-        with suppress(Refusal, Unavailable):
-            talk = Talk(self.prompts, history, unfinished, answer)
+        talk = Talk(self.prompts, self.history, unfinished, self.text if stop == "done" else None)
+        with suppress(Overtaken, Refusal, Unavailable):
             yield from self.memory.save(talk, pause=self.session.place.parent is None or unfinished)
 
     def _save(self, turn: Turn | None, read: Sequence[Any] = ()) -> Steps[None]:
         return self.memory.save(Talk(self.prompts, self.history, True), turn, read)
 
-    def _converse(self, prompt: str | None) -> Steps[tuple[Stop, str]]:
+    def _converse(self, start: Opening) -> Steps[tuple[Stop, str]]:
+        if start.answer is not None and (yield from self.session.halt()) is None:
+            self.text = start.answer
+            return "done", ""
+        prompt = start.prompt
         if self.history and (calls := self.format.calls(self.history[-1])):
             # A new message does not wait for an approval: the model is told that the call does.
             yield from self._take_up(calls, wait=prompt is None)
@@ -226,7 +220,7 @@ class Conversation:
             raise
         except BaseException:
             if cut_by is None:  # A turn that is remembered can be taken up, and this must not be.
-                with suppress(Unavailable):
+                with suppress(Overtaken, Unavailable):
                     yield from self._settle(turn, calls, ended, wait)
             raise
         yield from self._settle(turn, calls, ended, wait)
@@ -264,15 +258,14 @@ class Conversation:
             raise Refusal(Status.DENIED, "rule", message, "", str(denied)) from None
         conversation = Conversation(child, self.team.delegates[agent], self.team, keep=True)
         try:
-            answer = (yield from conversation.memory.talk()).answer
-            if answer is None:
-                answer = yield from self._hear(conversation)
-            return (yield from child.answer(answer))
+            return (yield from child.answer((yield from self._hear(conversation))))
         except ModelError as error:
-            message = f"the model of {agent} failed"
-            raise Refusal(Status.ERROR, "model", message, "", str(error), ran="yes") from None
+            failure = Refusal(Status.ERROR, "model", f"the model of {agent} failed", "", str(error))
         except Refusal as refusal:
-            raise replace(refusal, ran="yes") from None
+            failure = refusal
+        # Or the parent would take the task for untouched, and hand its writes out again.
+        doubt = "; part of the task may have been done" * (failure.status is not Status.PENDING)
+        raise replace(failure, message=failure.message + doubt, ran="yes") from None
 
     def _hear(self, child: Conversation) -> Steps[str]:
         place = child.session.place

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from .._core import budgets
 from .._core.arguments import digest
 from .._core.binding import Steps
+from .._core.errors import BitjangError
 from .._core.state import Tree
 from .._runtime.session import Session
 from .._wire.format import Answer, Message
@@ -22,7 +23,7 @@ class Talk(NamedTuple):
     history: Sequence[Message] = ()
     # Whether it was interrupted, or waits for a person.
     unfinished: bool = False
-    # A sub-agent's, in case its parent was interrupted before hearing it.
+    # If the model is done, for a caller or a parent that was interrupted before hearing it.
     answer: str | None = None
 
 
@@ -39,16 +40,25 @@ class Turn(NamedTuple):
     answers: list[Answer | None]
 
 
+class Overtaken(BitjangError):
+    """Another caller has taken the conversation up."""
+
+
 class Memory:
-    def __init__(self, session: Session) -> None:
-        self._world, self._place = session.world, session.place
+    def __init__(self, session: Session, holder: str) -> None:
+        self._world, self._place, self._holder = session.world, session.place, holder
 
     def _name(self, kind: str, key: Any = None) -> str:
         return f"{kind}:{digest(self._place.id, key)}"
 
-    def talk(self) -> Steps[Talk]:
-        stored = yield self._world.transact(lambda tree: tree.facts.get(self._name("talk")))
-        return Talk(*stored or ())
+    def take_over(self) -> Steps[Talk]:
+        """Whoever held the conversation until now can save no more, and so starts no more turns."""
+
+        def take(tree: Tree) -> Any:
+            tree.facts[self._name("holder")] = self._holder
+            return tree.facts.get(self._name("talk"))
+
+        return Talk(*(yield self._world.transact(take)) or ())
 
     def turn(self, history: Sequence[Message]) -> Steps[Turn | None]:
         """The turn that `history` ends with, if it was taken in this run."""
@@ -74,10 +84,14 @@ class Memory:
         if turn is not None:
             facts[self._name("turn", turn.key)] = [turn.scope, turn.sent, list(turn.answers)]
 
-        def write(tree: Tree) -> None:
+        def write(tree: Tree) -> bool:
+            if tree.facts.get(self._name("holder")) not in (None, self._holder):
+                return False
             if pause:
                 budgets.pause_time(tree, self._place)
             for name, value in facts.items():
                 tree.facts[name] = value
+            return True
 
-        yield self._world.transact(write, owed=True)
+        if not (yield self._world.transact(write, owed=True)):
+            raise Overtaken(f"another caller has gone on with run {self._place.root.id!r}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
 from .._core.outcome import Outcome
@@ -26,6 +27,7 @@ class Team:
     def __init__(self, delegates: Mapping[str, Model], watcher: Watcher) -> None:
         self.delegates, self.watcher = delegates, watcher
         self.usage = Usage()
+        self.id = os.urandom(8).hex()
 
     def count(self, reply: Reply, cost: float | None) -> None:
         usage = self.usage
