@@ -60,6 +60,14 @@ def test_an_argument_cannot_forge_what_the_approver_sees(app):
     assert (request["args"], request["state"]) == ({"text": text}, "pending")
 
 
+def test_at_a_terminal_padding_cannot_make_a_value_pass_for_another_argument(app, monkeypatch):
+    for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "80"}.items():
+        monkeypatch.setenv(name, value)
+    note(app, "a" + " " * 71 + "amount = 5")
+    last = app.cli("approvals list").output.splitlines()[-1]
+    assert last.startswith(" " * len("  text = ") + "amount = 5")
+
+
 def test_a_decision_that_cannot_be_recorded_is_not_made(app, tmp_path):
     id = note(app).approval_id
     app.policy["audit"] = str(Path(app.effects, "audit.jsonl"))

@@ -152,7 +152,7 @@ def test_a_named_run_is_one_conversation():
     with Provider([("look", {"key": "a"}), "One.", "Two."]) as provider:
         run(provider, "main", "First.", "--run", "chat")
         assert run(provider, "main", "Second.", "--run", "chat").stdout == "Two.\n"
-        assert run(provider, "main", "--run", "chat").exit_code == 2
+        assert run(provider, "main", "--run", "chat").stdout == "Two.\n"
         other = run(provider, "main", "Third.", "--run", "chat", "--model", "openai:small")
     assert len(provider.requests[-1]["messages"]) == 5
     assert other.exit_code == 2 and "anthropic's format" in other.stderr
@@ -228,6 +228,15 @@ def test_a_terminal_is_asked_one_question_at_a_time(project):
         ("ok", "lee"),
         ("ok", "lee"),
     ]
+
+
+def test_padding_cannot_make_a_value_pass_for_another_argument():
+    with (
+        Provider([("pay", {"to": "kim" + " " * 70 + "amount = 5"})]) as provider,
+        at_a_terminal(provider, "main", "Go.") as terminal,
+    ):
+        terminal.wait_for("[y/N]")
+    assert "│      amount = 5" in terminal.shown
 
 
 def test_ctrl_c_leaves_a_run_that_can_go_on():

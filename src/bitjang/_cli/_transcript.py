@@ -10,10 +10,9 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.panel import Panel
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table
 from rich.text import Text
 
 from .._audit.masking import Masker
@@ -23,22 +22,11 @@ from .._core.printable import printable
 from .._core.state import Place
 from .._wire.format import Reply, ToolCall, accepted_arguments
 from ..agent._team import Watcher
+from ._folding import beside, show
 
 _COLOURS = {Status.OK: "green", Status.DENIED: "red", Status.ERROR: "red", Status.HALTED: "red"}
 _LONGEST_VALUE = 60
 _LONGEST_LINE = 600
-
-
-def show(console: Console, margin: str, text: Text) -> None:
-    """On a terminal, a long line is folded beside its margin."""
-    if not console.is_terminal:
-        console.print(Text(margin) + text, soft_wrap=True)
-        return
-    grid = Table.grid()
-    grid.add_column(width=len(margin) or None, no_wrap=True)
-    grid.add_column(overflow="fold")
-    grid.add_row(margin, text)
-    console.print(grid if margin else text)
 
 
 class Transcript(Watcher):
@@ -131,8 +119,11 @@ class TerminalApprover:
         console, terminal = self._transcript.console, sys.stdin.fileno()
         # Each value is whole and inside the frame, and what it is for comes after it, so that a
         # long one can neither pass for our words nor scroll them away.
-        lines = [f"{name} = {_json(value)}" for name, value in args.items()] or ["no arguments"]
-        values = Text("\n".join(map(printable, lines)), overflow="fold")
+        rows = [
+            beside(printable(f"{name} = "), Text(printable(_json(value))))
+            for name, value in args.items()
+        ]
+        values = Group(*rows) if rows else Text("no arguments")
         with self._one_at_a_time:
             self._transcript.hold()
             try:

@@ -6,10 +6,13 @@ import json
 from dataclasses import asdict
 
 import click
+from rich.console import Console
+from rich.text import Text
 
 from .._core.ledger import Approval
 from .._core.printable import printable
 from ._control import by_option, control_of
+from ._folding import show
 
 
 @click.group("approvals")
@@ -27,8 +30,13 @@ def list_command(policy: str, as_json: bool) -> None:
     if as_json:
         plain = [asdict(approval) for approval in pending]
         click.echo(json.dumps(plain, indent=2, default=lambda moment: moment.isoformat()))
+    elif not pending:
+        click.echo("No call is waiting for approval.")
     else:
-        click.echo("\n\n".join(map(_describe, pending)) or "No call is waiting for approval.")
+        for index, approval in enumerate(pending):
+            if index:
+                click.echo()
+            _show(approval)
 
 
 @command.command("approve")
@@ -39,7 +47,8 @@ def approve_command(policy: str, id: str, by: str) -> None:
     """Let the call run once, when the application repeats it."""
     with control_of(policy) as control:
         approval = control.approvals.approve(id, by=by)
-    click.echo(f"{_describe(approval)}\nApproved. It runs once, when the call is repeated.")
+    _show(approval)
+    click.echo("Approved. It runs once, when the call is repeated.")
 
 
 @command.command("reject")
@@ -50,19 +59,21 @@ def reject_command(policy: str, id: str, by: str) -> None:
     """Refuse the call."""
     with control_of(policy) as control:
         approval = control.approvals.reject(id, by=by)
-    click.echo(f"{_describe(approval)}\nRejected.")
+    _show(approval)
+    click.echo("Rejected.")
 
 
-def _describe(approval: Approval) -> str:
-    """Each value is whole, and on one line, so that none can pass for another line."""
+def _show(approval: Approval) -> None:
+    """Each value is whole, and stays beside its name, so that none can pass for another line."""
+    console, expires = Console(), f"{approval.expires:%Y-%m-%d %H:%M:%S} UTC"
     lines = [
-        f"{approval.id}  {approval.agent} calls {approval.tool}"
-        f"  expires {approval.expires:%Y-%m-%d %H:%M:%S} UTC",
-        f"  run: {approval.run}",
-        f"  why: {approval.reason}",
+        (f"{approval.id}  ", f"{approval.agent} calls {approval.tool}  expires {expires}"),
+        ("  run: ", approval.run),
+        ("  why: ", approval.reason),
         *(
-            f"  {name} = {json.dumps(value, ensure_ascii=False)}"
+            (f"  {name} = ", json.dumps(value, ensure_ascii=False))
             for name, value in approval.args.items()
         ),
     ]
-    return "\n".join(map(printable, lines))
+    for margin, text in lines:
+        show(console, printable(margin), Text(printable(text)))

@@ -27,7 +27,8 @@ from ..agent import AgentResult
 from ..agent._loop import Conversation
 from ..agent._team import Team
 from ..testing import ScriptedModel
-from ._transcript import Transcript, show
+from ._folding import show
+from ._transcript import Transcript
 from .audit import show_command
 
 _PROJECT = Path(__file__).with_name("_demo")
