@@ -141,6 +141,14 @@ UNSURE = [
         {"under": ["docs"], "except": ["keys/*"]},
         {"under": ["docs/keys"], "except": ["keys/*"]},
     ),
+    (
+        f"{ARG}.path",
+        {"under": ["docs", "docs/hr"], "except": ["/pay"]},
+        {"under": ["docs"], "except": ["/pay"]},
+    ),
+    # The tool's default, which may be `/`, is checked only while the argument is listed.
+    (ARG, {"path": {"under": ["docs"]}}, ABSENT),
+    (ARG, {"vouched": "email"}, {"value": "x@other.example"}),
     (f"{ARG}.url.hosts", ["*.corp.example"], ["corp.example"]),
     (f"{ARG}.text.pattern", "a+", "b+"),
     (f"{ARG}.number.max", 5, "$most"),

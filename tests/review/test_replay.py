@@ -228,6 +228,34 @@ def test_delegations_are_judged_and_a_narrowed_childs_refusal_is_no_change(repla
     assert replay(("{tools:", "{delegates: [clerk], tools:")) == [("deny -> allow", "clerk")]
 
 
+def test_a_call_that_its_default_got_refused_is_not_said_to_pass(replay):
+    cc = ("body: any", "body: any\n      cc: {text: {one_of: [boss]}}")
+    assert replay.record(("mail", KIM), edits=[cc]) == ["denied"]
+    assert replay() == [("cannot judge", "mail")] and "default of cc" in replay.output
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("    delegates", "    prompt: untrusted\n    delegates"),
+        ("{returns: {type: boolean}, ", "{"),
+    ],
+)
+def test_taint_that_an_edit_passes_between_agents_is_not_overlooked(replay, edit):
+    helper = ("{tools: [read, contacts]", "{returns: {type: boolean}, tools: [mail]")
+    with replay.guard(helper, VOUCHED) as guard:
+        run = guard.start("clerk", bind={"tenant": "t1"})
+        assert run.delegate("helper").finish(True).status == "ok"
+        assert run.delegate("helper").call("mail", KIM).status == "ok"
+    assert (replay(), replay(edit)) == ([], [("cannot judge", "mail")])
+
+
+def test_a_prompt_that_is_trusted_again_may_vouch(replay):
+    public = ("    delegates", "    prompt: untrusted\n    delegates")
+    replay.record(READ, ("mail", KIM), edits=[VOUCHED, public], prompt="Mail kim@corp.example")
+    assert (replay(), replay(VOUCHED, undo=True)) == ([], [("cannot judge", "mail")])
+
+
 def test_a_read_through_the_proxy_is_judged_by_its_own_grant(replay):
     replay.record(("contacts", {}))
     trail = Path(".bitjang/audit.jsonl")

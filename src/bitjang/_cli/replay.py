@@ -12,7 +12,7 @@ from .._audit import read
 from .._core.printable import printable
 from .._review.replay import Judgement, replay
 from .._runtime.inspection import Inspector
-from .review import _since
+from ._since import parse_since
 
 
 @click.command("replay")
@@ -20,7 +20,7 @@ from .review import _since
 @click.option(
     "--audit", "trails", metavar="FILE", multiple=True, help="Read this trail, not the policy's."
 )
-@click.option("--since", metavar="WHEN", callback=_since, help="7d, 12h or a date.")
+@click.option("--since", metavar="WHEN", callback=parse_since, help="7d, 12h or a date.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a call that cannot be judged, too.")
 def command(policy: str, trails: tuple[str, ...], since: datetime | None, strict: bool) -> None:
     """List the recorded calls that POLICY would decide otherwise, and exit 1 if there are any.
@@ -34,11 +34,7 @@ def command(policy: str, trails: tuple[str, ...], since: datetime | None, strict
         counts["damaged"] += 1
         click.echo(printable(message), err=True)
 
-    records = read(
-        trails or [inspector.policy.audit],
-        since=since,
-        damaged=damaged,
-    )
+    records = read(trails or [inspector.policy.audit], since=since, damaged=damaged)
     for judgement in replay(inspector, records):
         counts[judgement.kind] += 1
         if judgement.kind in ("changed", "unknown"):

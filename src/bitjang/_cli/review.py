@@ -16,21 +16,7 @@ from .._policyfile import load
 from .._review.usage import terminal
 from .._review.usage.report import review
 from ._progress import progress_bar
-
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-
-def _since(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    text = text.strip()
-    try:
-        if unit := _UNITS.get(text[-1:].lower()):
-            return datetime.now(UTC) - abs(timedelta(**{unit: float(text[:-1])}))
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise click.BadParameter("write a span such as 7d or 12h, or a date: 2026-01-31") from None
+from ._since import parse_since
 
 
 @click.command("review")
@@ -38,7 +24,9 @@ def _since(_: click.Context, __: click.Parameter, text: str | None) -> datetime 
 @click.option(
     "--audit", "trails", metavar="FILE", multiple=True, help="Read these, not the policy's trail."
 )
-@click.option("--since", metavar="WHEN", callback=_since, help="7d, 12h or a date. [default: 30d]")
+@click.option(
+    "--since", metavar="WHEN", callback=parse_since, help="7d, 12h or a date. [default: 30d]"
+)
 @click.option(
     "--month", metavar="YYYY-MM", type=click.DateTime(["%Y-%m"]), help="One month, in UTC."
 )

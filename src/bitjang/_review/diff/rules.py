@@ -71,7 +71,8 @@ def _roots(rule: PathRule) -> list[str]:
 def _path(old: PathRule, new: PathRule) -> Changes:
     before, after = _roots(old), _roots(new)
     yield from under("under", _allowlist("the folder", folder_covered)(before, after))
-    if old.excluded and any(r not in before and folder_covered(before, r) for r in after):
+    moved = [root for root in {*before, *after} if (root in before) != (root in after)]
+    if old.excluded and any(folder_covered(before, r) and folder_covered(after, r) for r in moved):
         yield Change(WIDENS, "`except` now starts at another folder, and may miss", ("under",))
     yield from under("except", _exclusions(old.excluded, new.excluded))
     starts = "a relative path starts at {new}, not at {old}"
@@ -181,8 +182,9 @@ def arguments(old: Mapping[str, Argument], new: Mapping[str, Argument], sandbox:
             yield Change(WIDENS, f"is a new argument ({_summary(new[name])})", (name,))
         elif name in new:
             yield from under(name, _argument(old[name], new[name], sandbox))
-        elif _holds(old[name], "value"):
-            yield Change(WIDENS, "is no longer set, so the tool's default applies", (name,))
+        elif _holds(old[name], "value", *RULES):
+            words = "is no longer listed, so the tool's default applies unchecked"
+            yield Change(WIDENS, words, (name,))
         else:
             yield Change(NARROWS, "may no longer be sent", (name,))
 
@@ -194,7 +196,9 @@ def _argument(old: Argument, new: Argument, sandbox: bool) -> Changes:
         if sandbox and _holds(new, "path", "url"):
             yield Change(WIDENS, f"{words}, which the sandbox then grants too")
         else:
-            yield Change(NARROWS if before == "any" else WIDENS, words)
+            # A `value` needs no voucher.
+            free = before == "any" and not (new.fixed and (old.vouched or old.outgoing))
+            yield Change(NARROWS if free else WIDENS, words)
     elif old.fixed and new.fixed:
         # A constant is in JSON, so it never looks like a name.
         value = differs(WIDENS, "is set to {new}, not to {old}")

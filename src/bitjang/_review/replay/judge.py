@@ -17,6 +17,7 @@ Record = Mapping[str, Any]
 # What a record's words say, where no field says it.
 _UNLISTED_ARGUMENT = "is not an argument that may be sent"
 _NO_VOUCHER = "nothing vouches for"
+_PUBLIC_PROMPT = "untrusted text from its prompt"
 
 
 class Judgement(NamedTuple):
@@ -122,11 +123,23 @@ def _call(inspector: Inspector, record: Record, past: Past) -> Decision:
     if sent.unbound and decision.verdict is Verdict.DENY:
         names = ", ".join(f"${each}" for each in sent.unbound)
         raise Unknowable(f"the trail does not hold the value of {names}")
+    if record.get("cause") == "rule" and record["verdict"] == "deny" != decision.verdict:
+        _need_sent_value(record, tool, sent)
     if any(each.verdict != decision.verdict for each in decisions):
         raise Unknowable("it depends on whether the run had read something untrusted or secret")
     if True in taints and not policy.observe and decision.verdict is not Verdict.DENY:
+        was_public = _PUBLIC_PROMPT in str(record.get("reason"))
+        if was_public and not policy.agents[agent].untrusted_prompt:
+            read |= Read.VOUCHERS
         _need_no_voucher(record, tool, sent, decision, read)
     return decision
+
+
+def _need_sent_value(record: Record, tool: Tool, sent: Sent) -> None:
+    """A refused call is recorded as it was sent, without the defaults that were checked too."""
+    for name, argument in tool.args.items():
+        if argument.rule and name not in sent.args and f": {name}: " in record["reason"]:
+            raise Unknowable(f"the default of {name} was refused, and the trail does not hold it")
 
 
 def _need_no_voucher(

@@ -23,6 +23,8 @@ class Past:
         self._quarantined = {
             name for name, agent in policy.agents.items() if not admits_free_text(agent.returns)
         }
+        self._public = {name for name, agent in policy.agents.items() if agent.untrusted_prompt}
+        self._free_text = {f"delegate_to_{n}" for n in policy.agents.keys() - self._quarantined}
         self._roots: dict[str, str] = {}
         self._read: dict[str, Read] = {}
         # For each run that a delegator narrowed, the tools that were left to it.
@@ -30,6 +32,8 @@ class Past:
 
     def note(self, record: Mapping[str, Any]) -> None:
         run = record["run"]
+        if record["agent"] in self._public:
+            self._has_read(record, Read.UNTRUSTED)
         if record["event"] == "delegate":
             if child := record.get("child"):
                 self._roots[child] = self._roots.get(run, run)
@@ -43,10 +47,9 @@ class Past:
             read = Read.NOTHING if tool.result.trusted else Read.UNTRUSTED
             read |= Read.SECRET if tool.result.secret else Read.NOTHING
             read |= Read.VOUCHERS if tool.result.vouches else Read.NOTHING
-            self._add(run, read)
-            if record["agent"] in self._quarantined:
-                read &= ~Read.UNTRUSTED
-            self._add(self._roots.get(run, run), read)
+            self._has_read(record, read)
+        elif record["ran"] != "no" and record["tool"] in self._free_text:
+            self._has_read(record, Read.UNTRUSTED)
 
     def read(self, run: str) -> Read:
         """At most this: it includes the run's relatives, and the earlier calls of its own batch."""
@@ -55,6 +58,13 @@ class Past:
 
     def withheld(self, run: str, tool: str) -> bool:
         return run in self._ceilings and tool not in self._ceilings[run]
+
+    def _has_read(self, record: Mapping[str, Any], read: Read) -> None:
+        run = record["run"]
+        self._add(run, read)
+        if record["agent"] in self._quarantined:
+            read &= ~Read.UNTRUSTED
+        self._add(self._roots.get(run, run), read)
 
     def _add(self, run: str, read: Read) -> None:
         if read:
