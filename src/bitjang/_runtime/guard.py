@@ -13,7 +13,26 @@ from .session import Session
 from .toolbox import Tools
 
 
-class Guard:
+class Closing:
+    """A sync and async context manager that ends in `close`."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Guard(Closing):
     """Safe to share between threads and tasks.
 
     `policy` is a path, or a mapping of the same shape. `tools` are callables, matched by their
@@ -55,18 +74,6 @@ class Guard:
     def close(self) -> None:
         """Ends the workers, and lets go of the audit trail and the store."""
         self._services.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self.close()
 
 
 def services_of(guard: Guard) -> Services:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any
 
 from .._core.binding import Steps
 from .._core.errors import PolicyError
 from .._runtime.control import Approvals
-from .._runtime.guard import Guard, services_of
+from .._runtime.guard import Closing, Guard, services_of
 from .._runtime.services import Approver, PolicySource, Services
 from .._runtime.session import Session
 from ._invocation import Invocation
@@ -17,7 +17,7 @@ from ._tools import Catalog
 Bound = Mapping[str, Any] | None
 
 
-class Adapter:
+class Adapter(Closing):
     """Safe to share between threads and tasks.
 
     `policy` is a path, a mapping or a `Guard`, and `agent` is a name under its `agents`. `bind`
@@ -62,18 +62,6 @@ class Adapter:
         """As `Guard.close`. A `Guard` that was passed in stays open."""
         if not self._borrowed:
             self._services.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self.close()
 
     def _settings(self, context: Any) -> tuple[Bound, str | None]:
         bind, id = self._bind, self._id

@@ -57,7 +57,7 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
                 model=model,
                 messages=listed,  # type: ignore[arg-type]
                 system_message=system,  # type: ignore[arg-type]
-                state={"messages": listed},  # type: ignore[typeddict-item]
+                state={"messages": listed},  # type: ignore[arg-type]
                 tools=[*offered, *runnable.values()],
             )
             response = yield from self._ask(request, _invoke_model, _ainvoke_model)
@@ -129,7 +129,8 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         own = request.state["messages"]
         yield from _catch_up(invocation, own)
         # Middleware may have put retrieved text into this request, even in the user's name.
-        added = [each for each in request.messages if each not in own]
+        by_id = {each.id: each for each in own}
+        added = [e for e in request.messages if e != by_id.get(e.id) and e not in own]
         if any(isinstance(each, HumanMessage) for each in added):
             yield from invocation.session.taint("a message that middleware wrote")
         yield from invocation.read(result for each in added for result in _results(each))
