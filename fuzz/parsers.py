@@ -190,7 +190,7 @@ def output(folder):
 
     def check(text):
         for value, html in ((text, False), (text, True), ({text: [text * 9] * 9}, False)):
-            shown = wrap(encode(value, html=html), source=text, limit=600, note=text).text
+            shown = wrap(encode(value, html=html), source=text, limit=600, note=text)[0]
             assert len(shown.encode()) <= 600
             assert shown.count("<tool_output") == shown.count("</tool_output") == 1
             body = json.loads(shown[shown.index("\n") : shown.index("</tool_output>")])

@@ -16,10 +16,10 @@ from bitjang._runtime.resolve import resolve
 NAMES = ["a", "b", "l", "m", "file", "new", "..", ".", "root"]
 
 
-@pytest.fixture(params=["descriptor", "walk"], autouse=True)
+@pytest.fixture(params=["kernel", "walk"], autouse=True)
 def either_way(request, monkeypatch):
     if request.param == "walk":
-        monkeypatch.setattr(module, "_O_PATH", None)
+        monkeypatch.setattr(module, "_open_unless_linked", None)
 
 
 def tangle(top, rng):

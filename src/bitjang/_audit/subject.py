@@ -42,7 +42,6 @@ class Subject:
         self,
         head: dict[str, Any],
         args: Any = ABSENT,
-        *,
         bind: Mapping[str, Any] | None = None,
         secret_args: frozenset[str] = _NO_NAMES,
     ) -> None:

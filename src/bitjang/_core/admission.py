@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import budgets, loops, provenance, writes
@@ -42,11 +42,15 @@ class Ticket:
 
     tick: int
     timeout: float
-    dry: bool = False
-    replay_key: str | None = None
-    question: Question | None = None
-    consent: Consent | None = None
-    released: list[str] = field(default_factory=list)
+    dry: bool
+    replay_key: str | None
+    question: Question | None
+    consent: Consent | None
+
+    @property
+    def released(self) -> list[str]:
+        """The unknown writes in spite of which a person approved this call."""
+        return self.question.unknown_writes if self.question and self.consent else []
 
 
 def question_for(
@@ -98,8 +102,7 @@ def need_room(tree: Tree, world: World, place: Place, tool: Tool, checked: Check
 
 
 def need_open(tree: Tree, place: Place) -> None:
-    tree.need_running(place)
-    if tree.node(place).finished or (
+    if tree.need_running(place).finished or (
         place.parent is not None and any(tree.node(each).finished for each in place.chain())
     ):
         raise Refusal(Status.HALTED, "halted", "the run has given its answer")
@@ -122,7 +125,7 @@ def admit(
     need_open(tree, place)
     if consent is not None:
         budgets.skip_time(tree, place)
-    budgets.count_time(tree, place)
+    node = budgets.count_time(tree, place)
     try:
         need_room(tree, world, place, tool, checked)
     except Refusal as refusal:
@@ -131,21 +134,20 @@ def admit(
         raise
     dry = world.dry_run and tool.effect != "read"
     question = question_for(tree, world, place, tool, checked, as_of)
-    ticket = Ticket(0, timeout_for(tree, place, tool), dry, None, question)
-    if not dry:
-        if question is not None and not _spend(tree, question, consent):
-            return question
-        _take_rate(tree, world, tool, consent if question else None)
-        if question is not None:
-            ticket.consent, ticket.released = consent, question.unknown_writes
-            provenance.remember(tree, provenance.needed(tool, checked.values))
-    ticket.tick = tree.next_tick()
+    if dry or question is None:
+        consent = None
+    elif not _spend(tree, question, consent):
+        return question
+    if tool.rate is not None and not dry:
+        _take_rate(tree, world, tool, consent)
+    if consent is not None:
+        provenance.remember(tree, provenance.needed(tool, checked.values))
+    tick = tree.next_tick()
     budgets.count_call(tree, place, tool)
-    loops.begin(tree.node(place), [ticket.tick, checked.digest, None, None])
+    loops.begin(node, [tick, checked.digest, None, None])
     if tool.effect != "read" and not dry:
-        ticket.replay_key = replay_key
-        writes.begin(tree, ticket.tick, replay_key, tool, checked, world.owner())
-    return ticket
+        writes.begin(tree, tick, replay_key, tool, checked, world.owner())
+    return Ticket(tick, timeout_for(tree, place, tool), dry, replay_key, question, consent)
 
 
 def readmit(tree: Tree, world: World, place: Place, tool: Tool) -> float:
@@ -154,7 +156,8 @@ def readmit(tree: Tree, world: World, place: Place, tool: Tool) -> float:
     budgets.count_time(tree, place)
     if budgets.time_left(tree, place) <= 0:
         raise Refusal(Status.LIMITED, "limit", "there is no time left to try again")
-    _take_rate(tree, world, tool, None)
+    if tool.rate is not None:
+        _take_rate(tree, world, tool, None)
     return timeout_for(tree, place, tool)
 
 
@@ -199,9 +202,7 @@ def _spend(tree: Tree, question: Question, consent: Consent | None) -> bool:
 
 
 def _take_rate(tree: Tree, world: World, tool: Tool, spent: Consent | None) -> None:
-    if tool.rate is None:
-        return
-    assert tree.shared is not None
+    assert tool.rate is not None and tree.shared is not None
     if wait := tree.shared.take_rate(tool.rate):
         if spent is not None and spent.id is not None:
             tree.shared.restore_approval(spent.id)

@@ -7,7 +7,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Set
 from enum import Enum
-from hashlib import blake2b
+from hashlib import sha256
 from typing import Any
 
 import orjson
@@ -18,6 +18,8 @@ MAX_CHARACTERS = 10_000_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 64
 _MAX_INTEGER_BITS = 4_096
+# So few values, each this short, cannot reach a limit.
+_FEW, _SHORT = 50, MAX_CHARACTERS // 50
 
 
 class Invalid(Exception):
@@ -51,8 +53,21 @@ def parse(sent: object) -> dict[str, Any]:
             sent = {}
         if not isinstance(sent, Mapping):
             raise Invalid("the arguments must be a JSON object")
-    arguments: dict[str, Any] = plain(sent)
+    arguments: dict[str, Any] = _few_strings(sent) or plain(sent)
     return arguments
+
+
+def _few_strings(sent: Any) -> dict[str, Any] | None:
+    """A copy of the usual arguments, which need no walk."""
+    if type(sent) is not dict or len(sent) > _FEW:
+        return None
+    copy = sent.copy()
+    for name, value in copy.items():
+        if not (type(name) is str is type(value) and name.isascii() and value.isascii()):
+            return None
+        if len(name) + len(value) > _SHORT:
+            return None
+    return copy
 
 
 def as_sent(sent: object) -> Any:
@@ -188,4 +203,4 @@ def digest(*values: Any) -> str:
         data = orjson.dumps(values, option=orjson.OPT_SORT_KEYS)
     except TypeError:  # An integer past 64 bits, or half of a surrogate pair in a call id.
         data = json.dumps(values, sort_keys=True).encode()
-    return blake2b(data, digest_size=20).hexdigest()
+    return sha256(data).hexdigest()[:40]

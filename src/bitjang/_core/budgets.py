@@ -6,16 +6,18 @@ import math
 
 from .outcome import Refusal, Status
 from .policy import Source, Tool
-from .state import Place, Tree
+from .state import Node, Place, Tree
 
 
-def count_time(tree: Tree, place: Place) -> None:
-    node = tree.node(place)
-    if node.active_since is not None and tree.now > node.active_since:
-        node.active += tree.now - node.active_since
-    node.active_since = tree.now
+def count_time(tree: Tree, place: Place) -> Node:
+    """Brings the active time of a run and its ancestors up to now, and gives the run."""
+    node, now = tree.node(place), tree.now
+    since, node.active_since = node.active_since, now
+    if since is not None and now > since:
+        node.active += now - since
     if place.parent is not None:
         count_time(tree, place.parent)
+    return node
 
 
 def pause_time(tree: Tree, place: Place) -> None:

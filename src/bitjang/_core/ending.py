@@ -13,6 +13,7 @@ from .output.render import Encoded, encode, wrap
 from .policy import Tool
 
 _NOTHING = encode(None)
+_NO_TOOL = "bitjang", 2_000
 _NO_RETRY = "Do not retry this call."
 _OPENINGS = {
     Status.INVALID: ("Not run", "Correct the arguments and call again."),
@@ -38,14 +39,16 @@ class Ending:
     error: str = ""
     approval_id: str | None = None
 
-    def outcome(self, source: str, limit: int, warning: str = "") -> tuple[Outcome, bool]:
+    def outcome(self, tool: Tool | None, warning: str = "") -> tuple[Outcome, bool]:
         """The outcome, and whether its text was cut."""
+        source, limit = (tool.name, tool.max_output) if tool is not None else _NO_TOOL
         note = f"{self.note} {warning}".strip() if warning else self.note
-        text, cut = wrap(self.said or _NOTHING, source=source, limit=limit, note=note)
+        text, cut = wrap(self.said or _NOTHING, source, limit, note)
         reason = f"{self.reason}: {self.error[:1000]}" if self.error else self.reason
-        outcome = Outcome(self.status, self.ran, text, reason, self.approval_id, self.value, note)
-        outcome._has_output = self.said is not None
-        return outcome, cut
+        said = self.said is not None
+        return Outcome(
+            self.status, self.ran, text, reason, self.approval_id, self.value, note, said
+        ), cut
 
 
 def refused(refusal: Refusal) -> Ending:
@@ -71,7 +74,7 @@ def rehearsed(tool: Tool) -> Ending:
 
 def attempted(tool: Tool, attempt: Attempt, timeout: float) -> Ending:
     if attempt.kind == "returned":
-        return _returned(tool, attempt.value)
+        return returned(tool, attempt.value)
     if attempt.kind == "unstarted":
         message = f"{tool.name} could not be started"
         return refused(Refusal(Status.ERROR, "unavailable", message, tool.where, attempt.detail))
@@ -91,7 +94,7 @@ def attempted(tool: Tool, attempt: Attempt, timeout: float) -> Ending:
     return Ending(Status.ERROR, ran, None, said, note, reason, attempt.detail)
 
 
-def _returned(tool: Tool, value: Any) -> Ending:
+def returned(tool: Tool, value: Any) -> Ending:
     data, failed = value, False
     if type(value) is Shaped:
         value, data, failed = value
@@ -103,7 +106,7 @@ def _returned(tool: Tool, value: Any) -> Ending:
         return Ending(Status.ERROR, "yes", value, None, note, reason, str(error))
     key = tool.result.error_key
     complaint = data if failed else None
-    if key is not None and not failed and not isinstance(data, str | list):
+    if key is not None and not failed and not isinstance(data, (str, list)):
         fields = data if type(data) is dict else said.data
         complaint = fields.get(key) if isinstance(fields, dict) else None
         # As JSON, since the tool's own object need not have a truth value.

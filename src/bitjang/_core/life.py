@@ -22,12 +22,11 @@ from .errors import Unavailable
 from .outcome import NOT_KEPT, Decision, Outcome, Ran, Refusal, Status, Verdict, quoted
 from .policy import Tool
 from .state import Place, Tree
-from .world import Forestalled, World
+from .world import Forestalled, Request, World
 
 # An approval can be outdated by the time that it is spent; after this many, give up.
 _MAX_QUESTIONS = 3
 _MAX_KEPT_VALUES = 1_000
-_REFUSAL_TEXT_BYTES = 2_000
 
 
 class Life:
@@ -172,10 +171,9 @@ class Life:
             self.fields["secret"] = True
 
     def _run(self, ticket: Ticket) -> Steps[Ending]:
-        world, fields, binding = self.world, self.fields, self.binding
-        assert binding is not None
-        self.ticket = ticket
-        tool, checked = self._passed()
+        world, fields, binding, checked = self.world, self.fields, self.binding, self.checked
+        assert binding is not None and checked is not None
+        self.ticket, tool = ticket, binding.tool
         fields["verdict"], fields["rule"] = "allow", tool.where
         if ticket.question is not None:
             fields["verdict"], fields["rule"] = "ask", ticket.question.rule
@@ -186,15 +184,25 @@ class Life:
             fields["observed"] = " ".join(checked.observed)
         if ticket.dry:
             return ending.rehearsed(tool)
-        durable = tool.effect != "read"
-        yield world.record(self._subject(), "intent", fields, durable=durable, keep=False)
+        self.subject = world.subject(self.place, self.call, tool, checked.values)
+        yield world.record(self.subject, "intent", fields, tool.effect != "read")
+        self.ran = "maybe"
         if binding.steps is not None:
-            self.ran = "maybe"
-            value = yield from binding.steps(checked.values)
-            return ending.attempted(tool, Attempt("returned", value), ticket.timeout)
+            return ending.returned(tool, (yield from binding.steps(checked.values)))
+        try:
+            attempt: Attempt = yield self._invocation(binding, checked, ticket.timeout)
+        except Forestalled:
+            self.ran = "no"
+            raise
+        if attempt.kind == "returned":
+            return ending.returned(tool, attempt.value)
+        return (yield from self._retry(binding, checked, attempt, ticket.timeout))
 
-        timeout = ticket.timeout
-        attempt = yield from self._invoke(binding, checked, timeout)
+    def _retry(
+        self, binding: Binding, checked: Checked, attempt: Attempt, timeout: float
+    ) -> Steps[Ending]:
+        """Tries again for as long as the failure may pass and the tool has retries left."""
+        world, fields, tool = self.world, self.fields, binding.tool
         attempts, timeouts = 1, int(attempt.kind == "timeout")
         while attempt.kind in ("passing", "timeout") and attempts <= tool.retries:
             yield world.back_off(attempts)
@@ -212,7 +220,7 @@ class Life:
                 )
             except (Refusal, Unavailable):
                 break
-            retry = yield from self._invoke(binding, again, next_timeout)
+            retry = yield self._invocation(binding, again, next_timeout)
             if retry.kind in ("unstarted", "expired"):
                 break
             attempt, timeout = retry, next_timeout
@@ -224,17 +232,10 @@ class Life:
             fields["cause"] = "unavailable"
         return ending.attempted(tool, attempt, timeout)
 
-    def _invoke(self, binding: Binding, checked: Checked, timeout: float) -> Steps[Attempt]:
-        before, self.ran = self.ran, "maybe"
-        request = self.world.invoke(binding, checked.typed, self.place, timeout)
-        if self.world.observer is not None:
-            request = self.world.observer.around(self, request)
-        try:
-            attempt: Attempt = yield request
-        except Forestalled:
-            self.ran = before
-            raise
-        return attempt
+    def _invocation(self, binding: Binding, checked: Checked, timeout: float) -> Request:
+        world = self.world
+        request = world.invoke(binding, checked.typed, self.place, timeout)
+        return request if world.observer is None else world.observer.around(self, request)
 
     def refused(self, refusal: Refusal | Unavailable) -> Ending:
         if isinstance(refusal, Unavailable):
@@ -248,23 +249,24 @@ class Life:
     def close(self, end: Ending) -> Steps[Outcome]:
         """Settles the run's state, then writes the call's one result record."""
         tool, ticket, fields = self.tool, self.ticket, self.fields
-        source = tool.name if tool is not None else "bitjang"
-        limit = tool.max_output if tool is not None else _REFUSAL_TEXT_BYTES
         if ticket is None and end.said is None:
-            outcome, cut = end.outcome(source, limit)
+            outcome, cut = end.outcome(tool)
         else:
+            assert tool is not None
+            taints = end.said is not None and end.ran != "no"
+            taints = taints and not (tool.result.trusted and end.status == "ok")
             try:
                 outcome, cut = yield self.world.transact(
-                    partial(self._settle, end, ticket),
-                    shared=ticket is not None and end.ran == "no" and ticket.consent is not None,
-                    durable=not fields["tainted"] and _taints(tool, end),
+                    partial(self._settle, tool, end, ticket, taints),
+                    shared=end.ran == "no" and ticket is not None and ticket.consent is not None,
+                    durable=taints and not fields["tainted"],
                     owed=True,
                 )
             except (Unavailable, Refusal) as error:
                 # What the result does to the run is not saved, so the model must not read it.
                 failure = self.refused(_unavailable(error, end.ran))
                 failure.value, end = end.value, failure
-                outcome, cut = end.outcome(source, limit)
+                outcome, cut = end.outcome(tool)
             self.ticket = None
         if cut:
             fields["truncated"] = True
@@ -277,30 +279,30 @@ class Life:
             fields["reason"] = end.reason
         return (yield from self._record(outcome, end.said.size if end.said is not None else 0))
 
-    def _settle(self, end: Ending, ticket: Ticket | None, tree: Tree) -> tuple[Outcome, bool]:
-        place, said = self.place, end.said
-        tool, checked = self._passed()
-        warning = ""
-        budgets.count_time(tree, place)
-        if _taints(tool, end):
+    def _settle(
+        self, tool: Tool, end: Ending, ticket: Ticket | None, taints: bool, tree: Tree
+    ) -> tuple[Outcome, bool]:
+        place, said, warning = self.place, end.said, ""
+        node = budgets.count_time(tree, place)
+        if taints:
             tree.taint(place, tool.name)
         if said is not None and end.ran != "no":
             if tool.result.secret:
                 tree.mark_secret(place)
             if tool.result.vouches and end.status == "ok":
-                provenance.remember_result(tree, place, tool, said.data, checked.values)
+                provenance.remember_result(tree, place, tool, said.data, self._passed()[1].values)
         if end.status == "pending":
             budgets.pause_time(tree, place)
         if ticket is None:
-            return end.outcome(tool.name, tool.max_output)
+            return end.outcome(tool)
         # A delegation that waits for a person is counted when it is taken up again.
         if (end.ran == "no" or end.status == "pending") and not ticket.dry:
             admission.withdraw(tree, place, tool, ticket)
         else:
             result = said.digest if said is not None else end.status.value
-            if loops.end(tree.node(place), ticket.tick, result, tool.poll, tree.now):
+            if loops.end(node, ticket.tick, result, tool.poll, tree.now):
                 warning, self.fields["loop_warning"] = loops.WARNING, True
-        outcome, cut = end.outcome(tool.name, tool.max_output, warning)
+        outcome, cut = end.outcome(tool, warning)
         if tool.effect != "read" and not ticket.dry:
             writes.end(tree, ticket.tick, ticket.replay_key, outcome, ticket.released)
             if ticket.replay_key is not None:
@@ -318,15 +320,18 @@ class Life:
         return (yield from self._record(outcome, 0))
 
     def _record(self, outcome: Outcome, result_bytes: int) -> Steps[Outcome]:
-        fields = self.fields
+        world, fields = self.world, self.fields
         fields["status"], fields["ran"] = str(outcome.status), outcome.ran
-        fields["duration_ms"] = int((self.world.clock() - self.started) * 1e6) / 1000
+        fields["duration_ms"] = int((world.clock() - self.started) * 1e6) / 1000
         fields["result_bytes"] = result_bytes
-        request = self.world.record(self._subject(), "result", fields, durable=False, keep=True)
+        if self.subject is None:
+            args = self.checked.values if self.checked is not None else as_sent(self.call.args)
+            self.subject = world.subject(self.place, self.call, self.tool, args)
+        request = world.record(self.subject, "result", fields, False)
         try:
             self.closed = True
-            if self.world.observer is not None:
-                self.world.observer.ended(self)
+            if world.observer is not None:
+                world.observer.ended(self)
             if self.call.ended is not None:
                 self.call.ended(outcome)
             yield request
@@ -340,23 +345,6 @@ class Life:
                 yield request
             raise
         return outcome
-
-    def _subject(self) -> Any:
-        if self.subject is None:
-            call, tool = self.call, self.tool
-            head = {
-                "tool": call.tool,
-                "call_id": call.id,
-                "effect": tool.effect if tool is not None else None,
-            }
-            args = self.checked.values if self.checked is not None else as_sent(call.args)
-            self.subject = self.world.subject(self.place, head, tool, args)
-        return self.subject
-
-
-def _taints(tool: Tool | None, end: Ending) -> bool:
-    trusted = tool is not None and tool.result.trusted and end.status == "ok"
-    return end.said is not None and end.ran != "no" and not trusted
 
 
 def _unlisted(world: World, place: Place, name: str) -> Refusal:

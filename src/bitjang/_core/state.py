@@ -148,12 +148,14 @@ class Tree:
                 or (stop.active and stop.generation == node.stop_generation)
             ):
                 self.halt(place, f"the agent {node.agent} was stopped with `bitjang stop`", "stop")
-        above = self.halted(place.parent) if place.parent is not None else None
-        return above or (node if node.halt is not None else None)
+        if place.parent is not None and (above := self.halted(place.parent)):
+            return above
+        return node if node.halt is not None else None
 
-    def need_running(self, place: Place) -> None:
+    def need_running(self, place: Place) -> Node:
         if (node := self.halted(place)) is not None:
             raise Refusal(Status.HALTED, "halted", "the run has been stopped", "", node.halt or "")
+        return self._nodes[place.id]
 
     def taint(self, place: Place, source: str) -> None:
         """The run has read outside text, and may pass it to any ancestor that takes free text."""

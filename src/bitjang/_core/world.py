@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
-from .binding import Binding, Steps
+from .binding import Binding, Call, Steps
 from .policy import Policy, Tool
 from .rules.base import Context
 from .state import Place, Tree
@@ -61,12 +61,11 @@ class World(Protocol):
         survive a power cut. owed: if the store is unavailable, apply it before any later change.
         """
 
-    def subject(self, place: Place, head: dict[str, Any], tool: Tool | None, args: Any) -> Any:
+    def subject(self, place: Place, call: Call, tool: Tool | None, args: Any) -> Any:
         """What a call's audit records share."""
 
-    def record(
-        self, subject: Any, event: str, fields: dict[str, Any], *, durable: bool, keep: bool
-    ) -> Request: ...
+    def record(self, subject: Any, event: str, fields: dict[str, Any], durable: bool) -> Request:
+        """A result that cannot be written now is held, and written before the next record."""
 
     def invoke(
         self, binding: Binding, typed: dict[str, Any], place: Place, timeout: float

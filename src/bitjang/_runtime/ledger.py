@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .._core.errors import Unavailable
 from .._core.ledger import Stop
 from .._core.outcome import Refusal
 from .._core.state import Halt, Tree
 from .._store import Store
 
 Change = Callable[[Tree], Any]
+ReadStops = Callable[[], Mapping[str, Stop]]
 
 
 class Ledger:
@@ -24,37 +26,45 @@ class Ledger:
         self._tree = Tree({})
         self._tree.shared = _EachCommitted(store)
 
-    def apply(self, change: Change, stops: Mapping[str, Stop] | None, durable: bool) -> Any:
-        with self._lock:
-            if self._name is None:
-                tree = self._tree
-                result = self._apply_all(tree, change, stops)
-            else:
-                with self._store.transaction(self._name, durable=durable) as transaction:
-                    tree = Tree(transaction)
-                    tree.shared = transaction
-                    result = self._apply_all(tree, change, stops)
-                    tree.save()
-                self._owed.clear()
-            halts, tree.new_halts = tree.new_halts, []
+    def apply(self, change: Change, read_stops: ReadStops | None, durable: bool, owed: bool) -> Any:
+        try:
+            stops = read_stops() if read_stops is not None else None
+            with self._lock:
+                if self._name is None:
+                    tree = self._tree
+                    tree.now, tree.stops = time.time(), stops
+                    while self._owed:  # Memory is never rolled back.
+                        _apply(tree, self._owed[0])
+                        del self._owed[0]
+                    result = _apply(tree, change)
+                else:
+                    tree, result = self._apply_in_store(change, stops, durable)
+                if not tree.new_halts and not isinstance(result, Refusal):
+                    return result
+                halts, tree.new_halts = tree.new_halts, []
+        except Unavailable:
+            if owed:
+                with self._lock:
+                    self._owed.append(change)
+            raise
         for halt in halts:
             self._on_halt(halt)
         if isinstance(result, Refusal):
             raise result
         return result
 
-    def owe(self, change: Change) -> None:
-        with self._lock:
-            self._owed.append(change)
-
-    def _apply_all(self, tree: Tree, change: Change, stops: Mapping[str, Stop] | None) -> Any:
-        tree.now, tree.stops = time.time(), stops
-        if self._owed:
-            for owed in list(self._owed):
+    def _apply_in_store(
+        self, change: Change, stops: Mapping[str, Stop] | None, durable: bool
+    ) -> tuple[Tree, Any]:
+        with self._store.transaction(self._name, durable=durable) as transaction:
+            tree = Tree(transaction)
+            tree.now, tree.stops, tree.shared = time.time(), stops, transaction
+            for owed in self._owed:
                 _apply(tree, owed)
-                if self._name is None:  # Memory is never rolled back.
-                    self._owed.remove(owed)
-        return _apply(tree, change)
+            result = _apply(tree, change)
+            tree.save()
+        self._owed.clear()
+        return tree, result
 
 
 def _apply(tree: Tree, change: Change) -> Any:

@@ -80,6 +80,9 @@ class PythonSignature:
                 problems.append((name, "the function has no such parameter", remedy))
         if problems:
             raise Mismatch(problems)
+        # The parameters that take any string as it is.
+        texts = scalar_adapter(str), scalar_adapter(Any)
+        self._texts = {name for name, adapter in self._adapters.items() if adapter in texts}
 
     @property
     def description(self) -> str:
@@ -119,6 +122,9 @@ class PythonSignature:
             try:
                 if name in sent:
                     value = sent[name]
+                    if type(value) is str and name in self._texts:
+                        values[name] = typed[name] = value
+                        continue
                     typed[name] = converted = self._validate(name, value)
                     if converted is value and type(value) in SCALARS:
                         values[name] = value

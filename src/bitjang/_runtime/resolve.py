@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from posixpath import normpath
 
-# Linux only. It opens nothing: a FIFO does not block, and closing it drops no lock on the file.
-_O_PATH: int | None = getattr(os, "O_PATH", None)
 _MAX_LINKS = 40
 _NOT_A_LINK = frozenset({errno.EINVAL, errno.ENOENT, errno.ENOTDIR})
+# Linux's openat2, which Python does not wrap.
+_OPENAT2, _AT_FDCWD, _RESOLVE_NO_SYMLINKS = 437, -100, 4
+_open_unless_linked: Callable[..., int] | None = None
+if sys.platform == "linux" and os.uname().machine in ("x86_64", "aarch64"):
+    _open_unless_linked = partial(
+        ctypes.CDLL(None).syscall, ctypes.c_long(_OPENAT2), ctypes.c_long(_AT_FDCWD)
+    )
+    # O_PATH opens nothing: a FIFO does not block, and closing it drops no lock on the file.
+    _HOW = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+    _HOW_SIZE = ctypes.c_size_t(ctypes.sizeof(_HOW))
 
 
 def resolve(path: str) -> str:
@@ -16,18 +29,12 @@ def resolve(path: str) -> str:
 
     Raises OSError where the answer is unknown: a loop of links, a folder that may not be searched.
     """
-    if _O_PATH is not None:
-        try:
-            descriptor = os.open(path, _O_PATH)
-            try:
-                found = os.readlink(f"/proc/self/fd/{descriptor}")
-            finally:
-                os.close(descriptor)
-        except OSError:
-            pass  # The walk tells a missing tail, or a missing /proc, from a real failure.
-        else:
-            if found[0] == "/" and not found.endswith(" (deleted)"):
-                return found
+    if _open_unless_linked and path[:1] == "/" != path[1:2] and "\0" not in path:
+        # Most paths exist and hold no link, which the kernel can confirm in one step.
+        descriptor = _open_unless_linked(os.fsencode(path), _HOW, _HOW_SIZE)
+        if descriptor >= 0:
+            os.close(descriptor)
+            return normpath(path)
     return _walk(path)
 
 

@@ -69,7 +69,8 @@ class Services:
         self.grants = {name: frozenset(agent.tools) for name, agent in self.policy.agents.items()}
         self.store_is_remote = is_postgres(self.policy.store)
         self._audited: dict[str, tuple[list[str], frozenset[str]]] = {}
-        self._stops: tuple[float, Mapping[str, Stop]] = -math.inf, {}
+        # When they must be read again, and the kill switches as last read.
+        self.stops: tuple[float, Mapping[str, Stop]] = -math.inf, {}
         self._closed = False
         if self.policy.observe:
             # Not through `warnings` or `logging`, which an application may have silenced.
@@ -122,19 +123,18 @@ class Services:
                 self.workers.close()
             raise
 
-    def stops_are_stale(self) -> bool:
-        return monotonic() - self._stops[0] > _STOPS_LAST
-
-    def stops(self, refresh: bool) -> Mapping[str, Stop]:
+    def known_stops(self) -> Mapping[str, Stop]:
         if self._closed:
             raise Unavailable("the guard has been closed")
-        if refresh:
-            asked = monotonic()
-            stops = self.control.store.stops()
-            if asked > self._stops[0]:
-                self._stops = asked, stops
-            return stops
-        return self._stops[1]
+        return self.stops[1]
+
+    def read_stops(self) -> Mapping[str, Stop]:
+        self.known_stops()
+        expiry = monotonic() + _STOPS_LAST
+        stops = self.control.store.stops()
+        if expiry > self.stops[0]:
+            self.stops = expiry, stops
+        return stops
 
     def audited(self, tool: Tool) -> tuple[list[str], frozenset[str]]:
         """The `$names` that the tool's rules read, and the names whose values are secret."""

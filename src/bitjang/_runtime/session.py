@@ -12,7 +12,6 @@ from typing import Any
 from .._core import budgets, delegation, ending, lifecycle
 from .._core.answers import check_answer
 from .._core.arguments import Invalid, digest, plain
-from .._core.attempt import Attempt
 from .._core.batch import run_batch
 from .._core.binding import Binding, Call, Steps
 from .._core.describe import SYSTEM_NOTICE, describe_tool
@@ -149,7 +148,7 @@ class Session:
     def add_untrusted(self, text: str) -> Steps[str]:
         _need_text(text, "text")
         yield from self.taint("add_untrusted")
-        return wrap(encode(text), source="untrusted", limit=_MAX_UNTRUSTED_BYTES).text
+        return wrap(encode(text), source="untrusted", limit=_MAX_UNTRUSTED_BYTES)[0]
 
     def halt(self) -> Steps[tuple[str, str] | None]:
         """If the run is stopped, the reason and its cause."""
@@ -252,7 +251,7 @@ class Session:
             value = yield from self.answer(answer)
         except (Refusal, Unavailable) as refusal:
             return (yield from life.close(life.refused(refusal)))
-        return (yield from life.close(ending.attempted(tool, Attempt("returned", value), 0)))
+        return (yield from life.close(ending.returned(tool, value)))
 
     def delegation(self, agent: str, work: Callable[[dict[str, Any]], Steps[Any]]) -> Binding:
         """A tool that hands a task to `agent`. `work` gets its checked `task` and `tools`."""

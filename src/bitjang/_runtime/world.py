@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from .._audit import Subject
 from .._core.attempt import Attempt
-from .._core.binding import Binding, Steps
+from .._core.binding import Binding, Call, Steps
 from .._core.errors import Unavailable
 from .._core.policy import Tool
 from .._core.rules.base import Context
@@ -20,7 +20,7 @@ from .._core.world import Observer
 from . import driver, processes, telemetry
 from .deadline import is_async
 from .driver import BLOCKS, Request
-from .ledger import Change, Ledger
+from .ledger import Change, Ledger, ReadStops
 from .resolve import resolve
 from .services import Approver, Services
 
@@ -46,7 +46,7 @@ class LiveWorld:
         self.values: dict[str, Any] = {}
         self.named = name is not None
         self._trail = services.control.trail
-        self.ledger = Ledger(services.control.store, name, self._record_halt)
+        self._ledger = Ledger(services.control.store, name, self._record_halt)
         # Whether a transaction may wait on I/O, or on another that does.
         self._slow = self.named or self._trail.remote
 
@@ -67,28 +67,24 @@ class LiveWorld:
         """With `fresh`, the kill switches are read now, however recently they were."""
         if shared:
             self._slow = True
-        refresh = fresh or (gate and self.services.stops_are_stale())
-        blocks = self._slow or (refresh and self.services.store_is_remote)
-        return self._transact, BLOCKS if blocks else None, (change, gate, refresh, durable, owed)
+        services, blocks = self.services, self._slow
+        stops: ReadStops | None
+        if fresh or (gate and time.monotonic() > services.stops[0]):
+            stops, blocks = services.read_stops, blocks or services.store_is_remote
+        else:
+            stops = services.known_stops if gate else None
+        return self._ledger.apply, BLOCKS if blocks else None, (change, stops, durable, owed)
 
-    def _transact(
-        self, change: Change, gate: bool, refresh: bool, durable: bool, owed: bool
-    ) -> Any:
-        try:
-            stops = self.services.stops(refresh) if gate or refresh else None
-            return self.ledger.apply(change, stops, durable)
-        except Unavailable:
-            if owed:
-                self.ledger.owe(change)
-            raise
-
-    def subject(self, place: Place, head: dict[str, Any], tool: Tool | None, args: Any) -> Subject:
-        head = {**self._head(place), "call": processes.next_call(), **head}
+    def subject(self, place: Place, call: Call, tool: Tool | None, args: Any) -> Subject:
+        head = self._head(place)
+        head["call"], head["tool"], head["call_id"] = processes.next_call(), call.tool, call.id
         if tool is None:
+            head["effect"] = None
             return Subject(head, args)
+        head["effect"] = tool.effect
         names, secret = self.services.audited(tool)
         bind = {name: place.bind[name] for name in names if name in place.bind} if names else None
-        return Subject(head, args, bind=bind, secret_args=secret)
+        return Subject(head, args, bind, secret)
 
     def _head(self, place: Place) -> dict[str, Any]:
         head = {**self.services.control.head, "run": place.id, "agent": place.agent.name}
@@ -97,10 +93,10 @@ class LiveWorld:
         return head
 
     def record(
-        self, subject: Subject, event: str, fields: dict[str, Any], *, durable: bool, keep: bool
+        self, subject: Subject, event: str, fields: dict[str, Any], durable: bool
     ) -> Request:
         blocks = BLOCKS if durable or self._trail.remote else None
-        return self._trail.write, blocks, (subject, event, fields, durable, keep)
+        return self._trail.write, blocks, (subject, event, fields, durable, event == "result")
 
     def note(self, place: Place, event: str, fields: dict[str, Any]) -> Request:
         """Records what has happened to a run. If the trail is down, the record is held."""

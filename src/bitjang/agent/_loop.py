@@ -189,7 +189,7 @@ class Conversation:
         """Ends the turn that the history ends with."""
         turn = yield from self.memory.turn(self.history)
         if turn is None:
-            text = ending.refused(_STRANGE_CALL).outcome("bitjang", 1_000)[0].text
+            text = ending.refused(_STRANGE_CALL).outcome(None)[0].text
             self.history += self.format.answers(calls, [Answer(text, True)] * len(calls))
             yield from self._save(None, [text])
             return

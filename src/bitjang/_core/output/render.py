@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from hashlib import blake2s
-from typing import Any, NamedTuple
+from hashlib import sha256
+from typing import Any
 
 import orjson
 
@@ -44,17 +44,12 @@ class Encoded:
     @property
     def digest(self) -> str:
         """The same in every process, and different if any part of the result is."""
-        return blake2s(self._json).hexdigest()[:32]
+        return sha256(self._json).hexdigest()[:32]
 
     @property
     def data(self) -> Any:
         """A fresh copy of the JSON value, neither sanitised nor cut."""
         return orjson.loads(self._json)
-
-
-class Wrapped(NamedTuple):
-    text: str
-    truncated: bool
 
 
 def encode(value: Any, *, html: bool = False) -> Encoded:
@@ -70,14 +65,17 @@ def encode(value: Any, *, html: bool = False) -> Encoded:
     return Encoded(json, shown, orjson.dumps(shown))
 
 
-def wrap(encoded: Encoded, *, source: str, limit: int, note: str = "") -> Wrapped:
-    """The result between its tags, then `note`: at most `limit` bytes, which is 500 or more."""
+def wrap(encoded: Encoded, source: str, limit: int, note: str = "") -> tuple[str, bool]:
+    """The result between its tags, then `note`, and whether the result was cut.
+
+    The text is at most `limit` bytes, which is 500 or more.
+    """
     opening, tags_size = _opening(source)
     room = limit - tags_size
     if not note:
         body = _as_it_is(encoded._shown_json, room)
         if body is not None:
-            return Wrapped(f"{opening}{body}{_CLOSING}", False)
+            return f"{opening}{body}{_CLOSING}", False
 
     note = f"\n{defuse(sanitise(note))}" if note else ""
     # A long note yields to the result, down to a third of the room.
@@ -89,7 +87,7 @@ def wrap(encoded: Encoded, *, source: str, limit: int, note: str = "") -> Wrappe
         body = serialise(value)
         closing += partial if truncated else ""
     note = _shorten(note, limit - len(f"{opening}{body}{closing}".encode()))
-    return Wrapped(f"{opening}{body}{closing}{note}", truncated)
+    return f"{opening}{body}{closing}{note}", truncated
 
 
 def fit(encoded: Encoded, limit: int) -> tuple[Any, bool]:
