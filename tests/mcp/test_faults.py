@@ -83,6 +83,68 @@ def test_a_bad_answer_from_the_server_gives_a_protocol_error(wire):
     assert len({each["pid"] for each in proxy.received()}) == 1
 
 
+def test_a_bad_message_that_is_no_answer_fails_no_call(wire):
+    proxy = wire({"act": entry("write")})
+    progress = '{"jsonrpc":"2.0","method":"notifications/progress","params":%s}'
+    for line in (
+        progress % "[]",
+        progress % '{"progress":NaN}',
+        'Received: {"jsonrpc":"2.0","id":$ID,"method":"tools/call"}',
+    ):
+        assert proxy.do(["raw", line], ["result", text("done")])["result"] == text("done")
+    assert proxy.others == []
+
+
+def test_an_oversized_message_fails_only_its_own_request(wire, tmp_path):
+    proxy = wire()
+    padding = "x" * MAX_MESSAGE_BYTES
+    params = {"id": 0, "padding": padding}
+    # The Python SDK writes the id first, and the TypeScript SDK last.
+    proxy.send(id="first", method="ping", params=params)
+    proxy.send(method="ping", params=params, id=7)
+    assert [proxy.next()["id"] for _ in range(2)] == ["first", 7]
+
+    waiting = proxy.begin("tools/call", name="act", arguments={"steps": []})
+    (tmp_path / "big.json").write_text(json.dumps(padding))
+    assert "32,000,000 bytes" in proxy.do(["file", "big.json"])["error"]["message"]
+    late = {"id": proxy.received("tools/call")[0]["id"], "result": text("late")}
+    assert proxy.others == []
+    proxy.begin("tools/call", name="act", arguments={"steps": [["send", late]]})
+    assert proxy.reply_to(waiting)["result"] == text("late")
+
+
+def test_an_unreadable_answer_to_an_approval_leaves_the_call_pending(wire):
+    proxy = wire({"act": entry("destroy")}, capabilities={"elicitation": {}})
+    id = proxy.begin("tools/call", name="act")
+    question = proxy.next()
+    proxy.write(b'{"jsonrpc":"2.0","id":"%s","result":{"action":\n' % question["id"].encode())
+    assert status(proxy.reply_to(id)) == ("pending", "no")
+
+
+def test_a_write_may_have_run_if_its_server_is_gone_by_the_second_round(wire, tmp_path):
+    program = tmp_path / "python"
+    program.symlink_to(PUPPET[0])
+    servers = {"s": {"command": [str(program), *PUPPET[1:]]}}
+    proxy = wire({"act": entry("write")}, stateless=True, top={"servers": servers})
+    steps = [["result", {"resultType": "input_required", "requestState": "half done"}], ["exit", 1]]
+    params = {"name": "act", "arguments": {"steps": steps}}
+    state = proxy.request("tools/call", **params)["result"]["requestState"]
+    eventually(lambda: "lost the server" in proxy.log)
+    program.unlink()
+    assert status(proxy.request("tools/call", **params, requestState=state)) == ("error", "maybe")
+
+
+def test_a_write_that_a_killed_proxy_began_is_not_repeated_in_its_run(tmp_path, attach):
+    stage(tmp_path, {"act": entry("write")})
+    killed = attach("--run", "day")
+    killed.begin("tools/call", name="act", arguments={"steps": []})
+    eventually(lambda: killed.received("tools/call"))
+    killed.process.kill()
+    killed.process.wait()
+    assert status(attach("--run", "day").call(steps=[])) == ("pending", "no")
+    assert len(killed.received("tools/call")) == 1
+
+
 def test_a_malformed_tool_does_not_take_the_list_with_it(wire):
     broken = [7, {}, listed("a", inputSchema=7), listed("b", inputSchema={"type": 7})]
     proxy = wire(dict.fromkeys(("a", "b", "gone", "act"), entry()), pages=[[*broken, listed()]])

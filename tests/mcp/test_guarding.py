@@ -75,7 +75,23 @@ def test_reading_a_resource_needs_approval_once_a_secret_was_read(wire):
     proxy.call()
     held = proxy.request("resources/read", uri="a:the-secret")["error"]
     assert held["data"]["bitjang/outcome"]["status"] == "pending"
+    assert held["data"]["bitjang/outcome"]["approvalId"] in held["message"]
     assert len(proxy.received("resources/read")) == 1
+
+
+def test_a_stateless_client_is_asked_about_a_resource_too(wire):
+    proxy = wire(
+        {"act": entry(result={"secret": True})},
+        agent={"resources": ["s"]},
+        results={"resources/read": {"contents": []}},
+        capabilities=FORMS,
+        stateless=True,
+    )
+    proxy.call()
+    state = proxy.request("resources/read", uri="a:b")["result"]["requestState"]
+    assert proxy.received("resources/read") == []
+    again = {"requestState": state, "inputResponses": {"bitjang_approval": YES}}
+    assert proxy.request("resources/read", uri="a:b", **again)["result"] == {"contents": []}
 
 
 def test_an_error_key_is_found_in_a_structured_result_or_in_json_text(wire):

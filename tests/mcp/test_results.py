@@ -78,6 +78,13 @@ def test_a_structure_that_cannot_be_cut_to_fit_its_schema_is_left_out():
     assert "The call succeeded" in sent["content"][-1]["text"]
 
 
+def test_a_row_that_sanitising_spoils_is_not_lost_in_silence():
+    schema = obj(rows={"type": "array", "items": {"type": "string", "minLength": 1}})
+    sent = relayed({"content": [], "structuredContent": {"rows": ["a", "\x00"]}}, schema)
+    assert sent["structuredContent"] == {"rows": ["a"]}
+    assert "Partial" in sent["content"][-1]["text"]
+
+
 def test_an_image_is_whole_or_left_out():
     assert relayed({"content": [image(270_000)]}) == {"content": [image(270_000)]}
     kept, gone, text, _ = relayed(

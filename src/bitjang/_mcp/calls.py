@@ -64,8 +64,12 @@ class Calls:
         if params.get("requestState") is not None:
             return await self._rounds.resume(request)
         self._remote.connection.note_revision(request)
+        return await self._begin(request, may_ask=request["method"] != "completion/complete")
+
+    async def _begin(self, request: Message, *, may_ask: bool) -> Message:
         work = self._call_tool if request["method"] == "tools/call" else self._read
-        return await Exchange(self._rounds, self._client, request).run(work)
+        exchange = Exchange(self._rounds, self._client, request)
+        return await exchange.run(partial(work, may_ask=may_ask))
 
     async def _guard(self, call: Call) -> Outcome:
         outcome = await adrive(self._session.call(call))
@@ -73,7 +77,7 @@ class Calls:
             log(f"bitjang: {outcome.status}: {outcome.reason}")
         return outcome
 
-    async def _call_tool(self, exchange: Exchange, may_ask: bool = True) -> Message:
+    async def _call_tool(self, exchange: Exchange, may_ask: bool) -> Message:
         request, stateless = exchange.request, is_stateless(exchange.request)
         name, args = request["params"].get("name"), request["params"].get("arguments")
         forwarding = Forwarding(self._remote.connection, exchange)
@@ -97,8 +101,7 @@ class Calls:
                 return {"error": replies.server_error(forwarding.error, tool.max_output)}
             if isinstance(forwarding.lost, Garbled):
                 return {"error": replies.own_error(outcome, str(forwarding.lost))}
-        pending = outcome.approval_id if outcome.status is Status.PENDING else None
-        if pending and may_ask and (reply := await self._ask(request, pending)):
+        if may_ask and (reply := await self._ask(request, outcome)):
             return reply
         said = str(forwarding.lost) if forwarding.lost and outcome._has_output else None
         result = replies.own_result(outcome, tool, schema, said)
@@ -117,22 +120,21 @@ class Calls:
 
         return Binding(tool, signature, function, is_async=True)
 
-    async def _ask(self, request: Message, approval: str) -> Message | None:
-        """The reply that puts a stored request to the user, if the client can show it."""
-        meta = request["params"].get("_meta")
-        if not shows_forms(member(meta, CAPABILITIES)):
+    async def _ask(self, request: Message, outcome: Outcome) -> Message | None:
+        """The reply that puts a pending call to the user, if the client can show it."""
+        meta, approval = request["params"].get("_meta"), outcome.approval_id or ""
+        if outcome.status is not Status.PENDING or not shows_forms(member(meta, CAPABILITIES)):
             return None
 
         async def resume(again: Message) -> Message:
             responses, by = again["params"].get("inputResponses"), member(meta, CLIENT)
             await approvals.settle(self._approvals, approval, responses, approvals.user_of(by))
-            exchange = Exchange(self._rounds, self._client, again)
-            return await exchange.run(partial(self._call_tool, may_ask=False))
+            return await self._begin(again, may_ask=False)
 
         result = await approvals.input_required(self._approvals, approval)
         return None if result is None else self._rounds.ask(request, result, resume)
 
-    async def _read(self, exchange: Exchange) -> Message:
+    async def _read(self, exchange: Exchange, may_ask: bool) -> Message:
         method, params = exchange.request["method"], exchange.request["params"]
         names, key = READS[method]
         forwarding = Forwarding(self._remote.connection, exchange)
@@ -154,6 +156,8 @@ class Calls:
             return {"result": replies.read_result(outcome, key, tool.max_output)}
         if forwarding.error is not None and outcome._has_output:
             return {"error": replies.server_error(forwarding.error, tool.max_output)}
+        if may_ask and (reply := await self._ask(exchange.request, outcome)):
+            return reply
         said = str(forwarding.lost) if forwarding.lost and outcome._has_output else None
         return {"error": replies.own_error(outcome, said)}
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._core.output.cap import serialise
 from .._core.output.render import encode, fit
+from .._core.output.sanitise import sanitise
 from .._upstream.messages import Message, member
 from .._upstream.results import container_in
 
@@ -20,11 +21,31 @@ _LEAST_TEXT = 100
 
 
 def clean(value: Any, limit: int) -> Any:
-    return fit(encode(value), limit)[0]
+    """A part of a message, sanitised and capped."""
+    if _is_plain(value, limit):
+        return value
+    value = _sanitised(value)
+    return value if size_of(value) <= limit else fit(encode(value), limit)[0]
+
+
+def _sanitised(value: Any) -> Any:
+    """Unlike `fit`, this keeps an integer of any size, and renames no member.
+
+    A name with a hidden character in it could turn into one that was checked, so its member goes.
+    """
+    if isinstance(value, dict):
+        return {name: _sanitised(each) for name, each in value.items() if sanitise(name) == name}
+    if isinstance(value, list):
+        return list(map(_sanitised, value))
+    return sanitise(value) if isinstance(value, str) else value
 
 
 def needs_nothing(value: Any, limit: int) -> bool:
     """Whether all of it fits, with nothing to sanitise. Most results do."""
+    return _is_plain(value, limit) or (size_of(value) <= limit and _sanitised(value) == value)
+
+
+def _is_plain(value: Any, limit: int) -> bool:
     encoded = encode(value)
     return encoded.size <= limit and fit(encoded, limit) == (value, False)
 
@@ -63,8 +84,9 @@ def _take_media(items: list[Any]) -> tuple[dict[int, tuple[str, str]], bool]:
     kept, room, cut = {}, MAX_MEDIA_BYTES, False
     for index, item in enumerate(items):
         body = _body(item)
-        key = "data" if member(body, "type") in ("image", "audio") else "blob"
-        if type(data := member(body, key)) is not str:
+        kind = member(body, "type")
+        key = "blob" if kind is None else "data"
+        if kind not in (None, "image", "audio") or type(data := member(body, key)) is not str:
             continue
         if len(data) <= room and _BASE64.fullmatch(data):
             kept[index], body[key] = (key, data), ""

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from .._core.attempt import Attempt
 from .._core.binding import Shaped
 from .._upstream.connection import Connection
-from .._upstream.messages import Garbled, Lost, Message, is_stateless, member
+from .._upstream.messages import Garbled, Lost, Message, Unreachable, is_stateless, member
 from .._upstream.results import failed_attempt
 from .content import clean
+from .replies import OUTCOME
 from .rounds import Exchange
 
 # What a server may ask of the client.
@@ -17,6 +18,8 @@ SERVER_QUESTIONS = ("elicitation/create", "roots/list")
 MAX_QUESTION_BYTES = 100_000
 CONTINUATION = ("inputResponses", "requestState")
 _MAX_ROUNDS = 10
+# Anything else in such a result could be output that the guard has not seen.
+_IN_A_QUESTION = ("inputRequests", "_meta")
 
 
 class Forwarding:
@@ -32,6 +35,9 @@ class Forwarding:
         self.error = self.lost = None
         try:
             reply = await self._rounds(checked)
+            for holder in (member(reply, "result", "_meta"), member(reply, "error", "data")):
+                if isinstance(holder, dict):
+                    holder.pop(OUTCOME, None)
             if "result" in reply:
                 return read(reply["result"])
         except Lost as lost:
@@ -42,21 +48,26 @@ class Forwarding:
 
     async def _rounds(self, checked: Message) -> Message:
         continuation: Message = {}
-        for _ in range(_MAX_ROUNDS):
+        for done in range(_MAX_ROUNDS):
             request = self._exchange.request
             params = {k: v for k, v in request["params"].items() if k not in CONTINUATION}
-            reply = await self._connection.request(
-                {**request, "params": params | checked | continuation}
-            )
+            try:
+                reply = await self._connection.request(
+                    {**request, "params": params | checked | continuation}
+                )
+            except Unreachable as error:
+                # It says that nothing was sent, but an earlier round may have had an effect.
+                raise Lost(str(error)) if done else error from None
             result = reply.get("result", {})
             if result.get("resultType") != "input_required" or not is_stateless(request):
                 return reply
-            state, questions = result.pop("requestState", None), result.get("inputRequests") or {}
+            state, questions = result.get("requestState"), result.get("inputRequests") or {}
             if not isinstance(questions, dict) or any(
                 member(each, "method") not in SERVER_QUESTIONS for each in questions.values()
             ):
                 raise Garbled("the server asked the client for something that is not relayed")
-            answers = await self._exchange.ask(clean(result, MAX_QUESTION_BYTES))
+            asked = {key: result[key] for key in _IN_A_QUESTION if key in result}
+            answers = await self._exchange.ask(clean(asked, MAX_QUESTION_BYTES))
             given = zip(CONTINUATION, (answers, state), strict=True)
             continuation = {key: value for key, value in given if value is not None}
         raise Garbled(f"the server asked for input more than {_MAX_ROUNDS} times")

@@ -11,7 +11,7 @@ from .._upstream.messages import INTERNAL_ERROR, INVALID_PARAMS, Message
 from .content import as_text, clean, fit_items, needs_nothing, size_of, text_block
 from .structured import NONE, fit_structured, rehearsal
 
-# In the `_meta` of a result that Bitjang wrote itself.
+# In the `_meta` of a result that Bitjang wrote itself. A server's own is removed.
 OUTCOME = "bitjang/outcome"
 _NOTE_BYTES = 4_000
 _PARTIAL = "Partial result: it was cut to fit the policy's max_output."
@@ -50,9 +50,7 @@ def tool_result(outcome: Outcome, tool: Tool, schema: Any) -> Message:
 
 def own_result(outcome: Outcome, tool: Tool | None, schema: Any, said: str | None) -> Message:
     """Where the server gave no result. `said` is what went wrong with it, if anything did."""
-    note = clean(outcome._note, _NOTE_BYTES)
-    if outcome.approval_id is not None and outcome.status is Status.PENDING:
-        note += f" The request's id is {outcome.approval_id}."
+    note = _note(outcome)
     texts = [note] if said is None else [clean(said, _NOTE_BYTES), note]
     result: Message = {"isError": outcome.is_error, "_meta": {OUTCOME: _summary(outcome)}}
     if outcome.status is Status.DRY_RUN and tool is not None:
@@ -77,7 +75,7 @@ def own_error(outcome: Outcome, said: str | None = None) -> Message:
     refused = outcome.status in (Status.INVALID, Status.DENIED)
     return {
         "code": INVALID_PARAMS if refused else INTERNAL_ERROR,
-        "message": clean(f"{said}. {outcome._note}" if said else outcome._note, _NOTE_BYTES),
+        "message": f"{clean(said, _NOTE_BYTES)}. {_note(outcome)}" if said else _note(outcome),
         "data": {OUTCOME: _summary(outcome)},
     }
 
@@ -95,6 +93,12 @@ def _extras(fields: Message, limit: int) -> Message:
         if (limit := limit - size) >= 0:
             kept[name] = fields[name]
     return clean(kept, 2 * size_of(kept) + 100) if kept else {}
+
+
+def _note(outcome: Outcome) -> str:
+    note: str = clean(outcome._note, _NOTE_BYTES)
+    waits = outcome.approval_id is not None and outcome.status is Status.PENDING
+    return f"{note} The request's id is {outcome.approval_id}." if waits else note
 
 
 def _summary(outcome: Outcome) -> Message:

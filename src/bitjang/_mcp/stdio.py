@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import signal
 import sys
@@ -16,13 +17,13 @@ from .._runtime.remote import Remote, setup_problems
 from .._runtime.services import Services
 from .._runtime.session import Session
 from .._upstream.messages import (
-    INVALID_REQUEST,
     MAX_MESSAGE_BYTES,
     Garbled,
     Lost,
     Malformed,
     Message,
     Unreachable,
+    log,
     parse,
     serialise,
 )
@@ -39,6 +40,7 @@ def serve(policy: str, agent: str, server: str, run: str | None) -> None:
     sys.stdout.flush()
     stdin, stdout = os.dup(0), os.dup(1)
     os.dup2(2, 1)
+    logging.getLogger("mcp").addHandler(_OneLine(logging.WARNING))
     with closing(Services(policy, hosted=True)) as services:
         if problems := list(_problems(services.policy, agent, server)):
             raise PolicyError(problems)
@@ -51,6 +53,13 @@ def serve(policy: str, agent: str, server: str, run: str | None) -> None:
             asyncio.run(_serve(session, server, stdin, stdout))
         finally:
             drive(session.detach())
+
+
+class _OneLine(logging.Handler):
+    """The SDK's HTTP transport would print tracebacks, and a server's words unescaped."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log(f"bitjang: {record.getMessage()}")
 
 
 def _problems(policy: Policy, agent: str, server: str) -> Iterator[Problem]:
@@ -87,16 +96,14 @@ async def _serve(session: Session, name: str, stdin: int, stdout: int) -> None:
 
     client = Relay(session, remote, send).client
 
-    def on_line(line: bytes | None) -> None:
+    def on_line(line: bytes) -> None:
         try:
-            if line is None:
-                raise Malformed(INVALID_REQUEST, f"a message is over {MAX_MESSAGE_BYTES:,} bytes")
             client.receive(parse(line))
         except Malformed as error:
-            if error.id in client.sent:
+            if error.id not in client.sent:
+                client.refuse(error.id, error.code, f"a malformed message: {error}")
+            if error.id in client.sent or (error.id is None and error.may_answer):
                 client.fail(Garbled(f"the client sent a malformed reply: {error}"), error.id)
-            else:
-                client.refuse(error.id, error.code, str(error))
 
     async def finish() -> None:
         await said_all

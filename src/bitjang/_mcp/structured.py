@@ -8,6 +8,7 @@ from jsonschema_rs import validator_for
 
 from .._core.describe import follow
 from .._core.output.render import encode, fit
+from .content import needs_nothing
 
 # There is no value that the client would accept.
 NONE = object()
@@ -18,19 +19,21 @@ _EMPTY: dict[str, Any] = {"array": [], "boolean": False, "integer": 0, "number":
 
 def fit_structured(value: Any, schema: Any, limit: int, *, html: bool) -> tuple[Any, bool]:
     """The value sanitised and capped, or `NONE`; and whether it was cut."""
+    if not html and needs_nothing(value, limit):
+        return value, False
     fitted, cut = fit(encode(value, html=html), limit)
     if schema is None or (not cut and fitted == value):
         return fitted, cut
     try:
-        return _repaired(fitted, validator_for(schema, offline=True)), cut
+        validator = validator_for(schema, offline=True)
+        return (fitted, cut) if validator.is_valid(fitted) else (_repaired(fitted, validator), True)
     except ValueError:
         return NONE, cut
 
 
 def _repaired(value: Any, validator: Any) -> Any:
     """Takes out the notes of what was omitted, and the cut rows, that the schema does not allow."""
-    if not validator.is_valid(value):
-        _drop_notes(value)
+    _drop_notes(value)
     for _ in range(_MAX_REPAIRS):
         paths = [error.instance_path for error in validator.iter_errors(value)]
         if not paths:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from .._core.policy import Server
 from .link import Listener, expanded
-from .messages import INVALID_REQUEST, MAX_MESSAGE_BYTES, Malformed, Message, log, parse, serialise
+from .messages import Malformed, Message, log, parse, serialise
 from .pipes import LineReader, Writer
 
 # A server gets these, and what its entry names: the rest of our environment may hold secrets.
@@ -81,10 +81,8 @@ class CommandLink:
     def send(self, message: Message) -> None:
         self._writer.write(serialise(message))
 
-    def _on_line(self, line: bytes | None) -> None:
+    def _on_line(self, line: bytes) -> None:
         try:
-            if line is None:
-                raise Malformed(INVALID_REQUEST, f"it is over {MAX_MESSAGE_BYTES:,} bytes")
             message = parse(line)
         except Malformed as error:
             if not error.attempted:  # Many servers print a banner, or a stray line.
@@ -93,9 +91,8 @@ class CommandLink:
         else:
             self._listener.received(message)
 
-    def _on_log(self, line: bytes | None) -> None:
-        if line is not None:
-            log(f"{self._name}: {line[:2000].decode(errors='replace').rstrip()}")
+    def _on_log(self, line: bytes) -> None:
+        log(f"{self._name}: {line[:2000].decode(errors='replace').rstrip()}")
 
     async def close(self, *, gently: bool) -> None:
         self._writer.close()

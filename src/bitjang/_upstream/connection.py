@@ -78,9 +78,15 @@ class Connection:
         return reply
 
     async def request_within(self, seconds: float, message: Message) -> Message:
+        """For a request that has no effect, and so can be sent again."""
         try:
             async with asyncio.timeout(seconds):
-                return await self.request(message)
+                try:
+                    return await self.request(message)
+                except (Garbled, Unreachable):
+                    raise
+                except Lost:  # Only a request finds out that an idle HTTP session has expired.
+                    return await self.request(message)
         except TimeoutError:
             self.check()
             why = f"did not answer {message['method']} within {seconds:g} s"
@@ -206,10 +212,10 @@ class _Instance:
             self.peer.fail(garbled, error.id)
         elif error.attempted:
             log(f"bitjang: {garbled}")
-            if error.id is None:  # It may have been the answer to any of them.
-                self.peer.fail(garbled)
-            else:
+            if error.id is not None:
                 self.peer.refuse(error.id, error.code, str(error))
+            elif error.may_answer:  # To any of them.
+                self.peer.fail(garbled)
 
     def ended(self, why: str) -> None:
         self._connection.drop(self, why)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from .messages import MAX_MESSAGE_BYTES, PARSE_ERROR, VERSION, Malformed, Messag
 
 _CONNECT_TIMEOUT = 30.0
 _CLOSE_TIMEOUT = 1.0
+_EVENTS = "text/event-stream"
 
 
 class HttpLink:
@@ -81,7 +83,7 @@ class HttpLink:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             # Other messages may quote a header.
-            told = isinstance(error, httpx2.NetworkError | _TooLong)
+            told = isinstance(error, httpx2.NetworkError | BadReply)
             why = f"{type(error).__name__}: {error}" if told else type(error).__name__
         self._listener.ended(why)
 
@@ -106,7 +108,15 @@ class HttpLink:
     async def _inspect(self, response: httpx2.Response) -> None:
         if response.status_code in (401, 403):
             log(f"{self._server.name}: HTTP {response.status_code}; check its `headers`")
-        if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        kind = response.headers.get("content-type", "").lower()
+        accepted = response.status_code == 202
+        unreadable = accepted or not kind.startswith((_EVENTS, "application/json"))
+        # The SDK would make up a final error, though the server may be acting on the request.
+        if response.is_success and unreadable and _is_request(response.request):
+            raise BadReply(f"it answered a request with HTTP {response.status_code} and no message")
+        if not kind.startswith(_EVENTS):
+            if response.headers.get("content-encoding", "identity").lower() != "identity":
+                raise BadReply("a reply is compressed, so its size cannot be bounded")
             response.stream = _Bounded(response.stream)
 
     async def close(self, *, gently: bool) -> None:
@@ -115,8 +125,12 @@ class HttpLink:
         self._task.cancel()
 
 
-class _TooLong(Exception):
-    pass
+def _is_request(request: httpx2.Request) -> bool:
+    return request.method == "POST" and {"id", "method"} <= json.loads(request.read()).keys()
+
+
+class BadReply(Exception):
+    """It ends the session, and its name and text say why."""
 
 
 class _Bounded(httpx2.AsyncByteStream):
@@ -130,7 +144,7 @@ class _Bounded(httpx2.AsyncByteStream):
         async for chunk in self._stream:
             size += len(chunk)
             if size > MAX_MESSAGE_BYTES:
-                raise _TooLong(f"a reply is over {MAX_MESSAGE_BYTES:,} bytes")
+                raise BadReply(f"a reply is over {MAX_MESSAGE_BYTES:,} bytes")
             yield chunk
 
     async def aclose(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import sys
 from codecs import BOM_UTF8
 from collections.abc import Set
@@ -27,14 +28,29 @@ CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 CLIENT = "io.modelcontextprotocol/clientInfo"
 
 _MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
+# An `id` that is among a message's first members, or its last.
+_ID = rb'"id"\s*:\s*(0|-?[1-9]\d{0,19}|"[ !#-\[\]-~]*")\s*'
+_LABEL = rb'"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*'
+_ID_AT_AN_END = re.compile(
+    rb"\A\s*\{\s*(?:%b,\s*)*%b,|,\s*%b(?:,\s*%b)*\}\s*\Z" % (_LABEL, _ID, _ID, _LABEL)
+)
+
+
+class Overlong(bytes):
+    """The two ends of a line that was too long to keep."""
 
 
 class Malformed(Exception):
-    """`id` is the message's, if it has a usable one. `attempted`: it was meant as JSON-RPC."""
+    """`id` is the message's, if it has a usable one, and `names` are the members it seems to have.
 
-    def __init__(self, code: int, why: str, id: Any = None, attempted: bool = True) -> None:
+    `attempted`: it was meant as JSON-RPC. `may_answer`: it may have been meant as a reply.
+    """
+
+    def __init__(self, code: int, why: str, id: Any = None, names: Set[str] = _MEMBERS) -> None:
         super().__init__(why)
-        self.code, self.id, self.attempted = code, id, attempted
+        self.code, self.id, self.attempted = code, id, "jsonrpc" in names
+        asks = names & {"method", "result", "error"} == {"method"}
+        self.may_answer = self.attempted and not asks
 
 
 class Lost(Exception):
@@ -67,18 +83,28 @@ def serialise(message: Message) -> bytes:
 
 def parse(line: bytes) -> Message:
     """Raises `Malformed`."""
+    if isinstance(line, Overlong):
+        # Without its id, the sender of a request would wait for ever.
+        found = _ID_AT_AN_END.search(line)
+        id = json.loads(found[1] or found[2]) if found else None
+        why = f"it is over {MAX_MESSAGE_BYTES:,} bytes"
+        raise Malformed(INVALID_REQUEST, why, id, _names_in(line) | {"jsonrpc"})
     try:
         message = from_json(line.removeprefix(BOM_UTF8).decode())
     except (ValueError, RecursionError) as error:
         why = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]
-        raise Malformed(PARSE_ERROR, f"not JSON: {why}", None, b'"jsonrpc"' in line) from None
+        raise Malformed(PARSE_ERROR, f"not JSON: {why}", None, _names_in(line)) from None
     if type(message) is not dict:
         why = "a message must be one JSON object; batches are not supported"
-        raise Malformed(INVALID_REQUEST, why, None, b'"jsonrpc"' in line)
+        raise Malformed(INVALID_REQUEST, why, None, _names_in(line))
     if fault := _fault(message):
         id = message["id"] if is_id(message.get("id")) else None
-        raise Malformed(INVALID_REQUEST, fault, id, "jsonrpc" in message)
+        raise Malformed(INVALID_REQUEST, fault, id, message.keys())
     return message
+
+
+def _names_in(line: bytes) -> set[str]:
+    return {name for name in _MEMBERS if f'"{name}"'.encode() in line}
 
 
 def _fault(message: Message) -> str | None:

@@ -6,22 +6,23 @@ import asyncio
 import os
 from collections.abc import Callable
 
-from .messages import MAX_MESSAGE_BYTES
+from .messages import MAX_MESSAGE_BYTES, Overlong
 
 _CHUNK = 1 << 16
+_END = 300
 _MAX_BACKLOG = 4 * MAX_MESSAGE_BYTES
 
 
 class LineReader:
-    """Calls `on_line` with each line that is not blank, or with None for one that is too long."""
+    """Calls `on_line` with each line that is not blank; one that is too long is an `Overlong`."""
 
     def __init__(
-        self, fd: int, on_line: Callable[[bytes | None], None], on_end: Callable[[], None]
+        self, fd: int, on_line: Callable[[bytes], None], on_end: Callable[[], None]
     ) -> None:
         self._fd, self._on_line, self._on_end = fd, on_line, on_end
         self._loop = asyncio.get_running_loop()
         self._partial = bytearray()
-        self._skipping = self._closed = False
+        self._cut = self._closed = False
         try:
             self._loop.add_reader(fd, self._read)
         except OSError:  # A file cannot be waited for, and is always ready.
@@ -42,9 +43,9 @@ class LineReader:
         *ends, rest = (data or b"\n").split(b"\n")
         for end in ends:
             line = end
-            if self._partial or self._skipping:
+            if self._partial:
                 self._add(end)
-                line, self._skipping = bytes(self._partial), False
+                line, self._cut = (Overlong if self._cut else bytes)(self._partial), False
                 self._partial.clear()
             if line and not line.isspace() and not self._closed:
                 self._on_line(line)
@@ -54,12 +55,10 @@ class LineReader:
             self._on_end()
 
     def _add(self, piece: bytes) -> None:
-        if not self._skipping:
-            self._partial += piece
-            if len(self._partial) > MAX_MESSAGE_BYTES:
-                self._partial.clear()
-                self._skipping = True
-                self._on_line(None)
+        self._partial += piece
+        if self._cut or len(self._partial) > MAX_MESSAGE_BYTES:
+            del self._partial[_END:-_END]
+            self._cut = True
 
     def close(self) -> None:
         if not self._closed:
