@@ -64,7 +64,7 @@ class Command(Shape):
 
 
 class Sql(Shape):
-    dialect: v.Filled = _key("Such as sqlite or postgres.")
+    dialect: v.Filled = _key("sqlite, postgres or mysql. Default: all three.")
     read_only: v.Flag = _key("Default: true.")
     tables: list[v.Filled] = _key("The allowed tables.")
     functions: list[v.Filled] = _key("The allowed functions. Default: the pure built-ins.")
