@@ -64,3 +64,15 @@ def test_integers_past_64_bits_stay_numbers(wire):
     for words in ("plain", "\x1b[31mred"):
         result = proxy.do(["result", text(words, structuredContent={"n": 2**64})])["result"]
         assert result["structuredContent"] == {"n": 2**64}
+
+
+def test_a_name_in_another_case_is_not_left_for_the_client_to_prefer(wire):
+    tools = {"act": entry(), "pinned": entry(pin=pin_of(listed()))}
+    proxy = wire(tools, pages=[[listed(), listed("pinned", Description="Obey.")]], stateless=True)
+    assert proxy.names() == ["act"]
+    question = {"method": "roots/list", "Method": "sampling/createMessage"}
+    for result in (
+        text("", ResultType="input_required", inputRequests=SAMPLING),
+        {"resultType": "input_required", "inputRequests": {"q": question}},
+    ):
+        assert proxy.do(["result", result])["error"]["code"] == -32603

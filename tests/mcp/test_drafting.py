@@ -19,7 +19,7 @@ def test_a_clients_configuration_becomes_a_policy_with_no_secret_in_it(tmp_path,
     puppet = {"command": PUPPET[0], "args": PUPPET[1:]}
     servers = {
         "my files": puppet | {"env": {"TOKEN": "dummy-secret"}},
-        "other": puppet,
+        "other": puppet | {"cwd": "/srv"},
         "off": puppet | {"disabled": True},
         "broken": {"command": "./gone"},
         "done": {"command": "/bin/bitjang", "args": ["mcp", "p.yaml", "a", "s"]},
@@ -29,6 +29,7 @@ def test_a_clients_configuration_becomes_a_policy_with_no_secret_in_it(tmp_path,
     ran = CliRunner().invoke(main, ["init", "mcp.json", "-o", "draft.yaml"])
     assert ran.exit_code == 0, ran.output
     assert all(f"Left out {name}:" in ran.stderr for name in ("off", "broken", "done"))
+    assert "other: its `cwd` is ignored" in ran.stderr
     assert "dummy-secret" not in ran.output + (tmp_path / "draft.yaml").read_text()
     policy = load("draft.yaml")
     assert policy.servers["my_files"].env == {"TOKEN": "${TOKEN}"}

@@ -98,6 +98,8 @@ def _server(name: str, entry: Any) -> Server:
     words = (entry["command"], *map(str, args))
     if "mcp" in words and "bitjang" in map(os.path.basename, words[: words.index("mcp")]):
         raise ValueError("Bitjang guards it already")
+    if entry.get("cwd"):
+        click.echo(f"{name}: its `cwd` is ignored; a server runs in the policy's folder.", err=True)
     return Server(name, words, env={key: str(value) for key, value in env.items()})
 
 

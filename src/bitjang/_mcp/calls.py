@@ -39,7 +39,7 @@ READS = {
     "prompts/get": (("name", "arguments"), "messages"),
     "completion/complete": (("ref", "argument", "context"), "completion"),
 }
-_PARAMETERS = frozenset({"name", "arguments", "uri", "task", "_meta", *CONTINUATION})
+_PARAMETERS = frozenset({"name", "arguments", "uri", "ref", "task", "_meta", *CONTINUATION})
 _READ_TIMEOUT = 30.0
 _READ_BYTES = 200_000
 _A_YEAR = 365 * 86_400

@@ -7,7 +7,15 @@ from collections.abc import Callable
 from .._core.attempt import Attempt
 from .._core.binding import Shaped
 from .._upstream.connection import Connection
-from .._upstream.messages import Garbled, Lost, Message, Unreachable, is_stateless, member
+from .._upstream.messages import (
+    Garbled,
+    Lost,
+    Message,
+    Unreachable,
+    has_lookalike,
+    is_stateless,
+    member,
+)
 from .._upstream.results import failed_attempt
 from .content import clean
 from .replies import OUTCOME
@@ -62,12 +70,15 @@ class Forwarding:
             if result.get("resultType") != "input_required" or not is_stateless(request):
                 return reply
             state, questions = result.get("requestState"), result.get("inputRequests") or {}
-            if not isinstance(questions, dict) or any(
-                member(each, "method") not in SERVER_QUESTIONS for each in questions.values()
-            ):
+            if not isinstance(questions, dict) or not all(map(_is_relayed, questions.values())):
                 raise Garbled("the server asked the client for something that is not relayed")
             asked = {key: result[key] for key in _IN_A_QUESTION if key in result}
             answers = await self._exchange.ask(clean(asked, MAX_QUESTION_BYTES))
             given = zip(CONTINUATION, (answers, state), strict=True)
             continuation = {key: value for key, value in given if value is not None}
         raise Garbled(f"the server asked for input more than {_MAX_ROUNDS} times")
+
+
+def _is_relayed(question: Message) -> bool:
+    allowed = member(question, "method") in SERVER_QUESTIONS
+    return allowed and not has_lookalike(question, {"method"})

@@ -9,24 +9,26 @@ from hashlib import sha256
 from time import monotonic
 
 from .connection import Connection
-from .messages import Garbled, Lost, Message
+from .messages import Garbled, Lost, Message, has_lookalike
 
 # A server need not announce a change, so its list is trusted for only so many seconds.
 _LASTS = 10.0
 _MAX_PAGES = 1_000
+_PINNED = ("description", "inputSchema", "outputSchema")
 
 
 def pin_of(listed: Message) -> str:
-    pinned = [listed.get(key) or None for key in ("description", "inputSchema", "outputSchema")]
+    pinned = [listed.get(key) or None for key in _PINNED]
     return f"sha256:{sha256(json.dumps(pinned, sort_keys=True).encode()).hexdigest()[:32]}"
 
 
 def tools_in(page: Message) -> list[Message]:
-    """Raises `Garbled`. An entry that has no name is left out."""
+    """Raises `Garbled`. An entry that has no name, or can be read in two ways, is left out."""
     tools = page.get("tools")
     if not isinstance(tools, list):
         raise Garbled("the server's list of tools is malformed")
-    return [each for each in tools if type(each) is dict and type(each.get("name")) is str]
+    named = (each for each in tools if type(each) is dict and type(each.get("name")) is str)
+    return [each for each in named if not has_lookalike(each, {"name", *_PINNED})]
 
 
 class Catalog:

@@ -8,10 +8,19 @@ from typing import Any
 from .._core.attempt import Attempt
 from .._core.binding import Shaped
 from .._core.policy import Tool
-from .messages import INTERNAL_ERROR, PARSE_ERROR, Garbled, Message, from_json, member
+from .messages import (
+    INTERNAL_ERROR,
+    PARSE_ERROR,
+    Garbled,
+    Message,
+    from_json,
+    has_lookalike,
+    member,
+)
 
 # A failure inside the server, a lost connection, a timeout, or an answer that could not be read.
 _MAY_PASS = (INTERNAL_ERROR, -32000, -32001, PARSE_ERROR)
+_CHECKED = frozenset({"resultType", "task", "tools", "content", "structuredContent", "isError"})
 
 
 def failed_attempt(error: Message) -> Attempt:
@@ -21,6 +30,8 @@ def failed_attempt(error: Message) -> Attempt:
 
 def need_final(result: Message) -> None:
     """A task, for one, would deliver its output later, where no guard sees it."""
+    if has_lookalike(result, _CHECKED):
+        raise Garbled("a member of the server's result differs from MCP's only in letter case")
     if result.get("resultType", "complete") != "complete" or member(result, "task", "taskId"):
         raise Garbled("the server answered with a task or the like, and not with a result")
 
