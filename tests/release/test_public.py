@@ -76,7 +76,7 @@ def policy_keys(path, schema):
             yield from policy_keys(path, each)
     elif isinstance(schema, dict):
         if True not in (words := schema.get("enum", ())):
-            yield from (f"{path}: {word.lower()}" for word in words)
+            yield from (f"{path}: {str(word).lower()}" for word in words)
         for key, value in schema.items():
             if key not in ("properties", "definitions"):
                 yield from policy_keys(path, value)
