@@ -3,10 +3,10 @@ import json
 import pytest
 from anthropic import beta_tool
 from anthropic.lib.tools import ToolError
-from support.project import write
+from support.project import read, write
 from support.providers import Provider, Raw, Turn, results
 
-from bitjang import PolicyError
+from bitjang import Denied, PolicyError
 from bitjang.adapters.anthropic import AnthropicGuard
 
 PAY = ("pay", {"amount": 1}, "c1")
@@ -26,14 +26,25 @@ def start(adapter, paid):
             raise ToolError("no funds")
         return "paid"
 
-    guard = adapter(AnthropicGuard, {"pay": write("amount")})
+    tools = {"pay": write("amount"), "tip": write(args={"amount": {"number": {"max": 5}}})}
+    guard = adapter(AnthropicGuard, tools, agent={"on_violation": "continue"})
 
-    def start(provider, **params):
+    def start(provider, guard=guard, **params):
         fixed = {"tools": [pay], "messages": [{"role": "user", "content": "Go."}]} | params
         client = provider.client("anthropic")
         return guard.tool_runner(client, model="test-model", max_tokens=99, thread=False, **fixed)
 
     return start
+
+
+@pytest.fixture
+def tip(paid):
+    @beta_tool
+    def tip(amount: int) -> str:
+        paid.append(amount)
+        return "tipped"
+
+    return tip
 
 
 def test_asking_for_a_turns_results_runs_its_calls_once(start, project, paid):
@@ -107,3 +118,98 @@ def test_a_streamed_run_is_guarded(start, project, paid):
 def test_tools_that_the_provider_runs_are_refused(start, params):
     with Provider() as provider, pytest.raises(PolicyError, match="cannot be guarded"):
         start(provider, **params)
+
+
+@pytest.fixture
+def lenient(monkeypatch):
+    """The loopback server does not know the system messages that change a run's tools."""
+    monkeypatch.setattr("support.providers.check_anthropic", lambda body: None)
+
+
+@pytest.mark.parametrize("eagerly", [False, True])
+def test_a_tool_that_is_added_later_is_guarded(start, project, lenient, tip, paid, eagerly):
+    def call(amount):
+        use = {"type": "tool_use", "id": f"c{amount}", "name": "tip", "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps({"amount": amount})}
+        return streamed(use, delta, "tool_use")
+
+    done = streamed({"type": "text", "text": ""}, {"type": "text_delta", "text": "."}, "end_turn")
+    with Provider([call(500), call(2), done]) as provider:
+        runner = start(provider, stream=True, run_tools_eagerly=eagerly)
+        runner.add_tools(tip)
+        runner.until_done()
+    assert paid == [2] and [record["status"] for record in project.records()] == ["denied", "ok"]
+
+
+@pytest.mark.parametrize("how", ["remove_tools", "set_messages_params"])
+def test_a_tool_that_was_withdrawn_does_not_run(start, lenient, paid, how):
+    with Provider([PAY, ("pay", {"amount": 2}, "c2"), "Done."]) as provider:
+        runner = start(provider)
+        next(runner)
+        runner.generate_tool_call_response()
+        if how == "remove_tools":
+            runner.remove_tools("pay")
+        else:
+            runner.set_messages_params(lambda params: {**params, "tools": []})
+        runner.until_done()
+    assert paid == [1]
+
+
+def test_new_params_keep_the_notice_and_bring_in_no_tool(start, tip):
+    search = {"type": "web_search_20250305", "name": "web_search"}
+    with Provider(["Done."]) as provider:
+        runner = start(provider)
+        for change in ({"tools": [tip]}, {"tools": [search]}, {"mcp_servers": [{"name": "x"}]}):
+            with pytest.raises(PolicyError, match="cannot be guarded"):
+                runner.set_messages_params(lambda params, change=change: params | change)
+        with pytest.raises(PolicyError, match="cannot be guarded"):
+            runner.add_tools(search)
+        runner.set_messages_params(lambda params: params | {"system": "Be kind."})
+        runner.set_messages_params(lambda params: params | {"max_tokens": 5})
+        runner.until_done()
+    kind, notice = provider.requests[0]["system"]
+    assert kind["text"] == "Be kind." and "<tool_output>" in notice["text"]
+
+
+def message(stop, *content, **fields):
+    head = {"id": "m", "type": "message", "role": "assistant", "model": "test-model"}
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    return Raw({**head, "content": content, "stop_reason": stop, "usage": usage, **fields})
+
+
+def test_a_call_by_a_model_that_then_declined_does_not_run(start, project, lenient, paid):
+    uses = [
+        {"type": "tool_use", "id": f"c{n}", "name": "pay", "input": {"amount": n}} for n in (1, 2)
+    ]
+    hop = {"type": "fallback", "from": {"model": "a"}, "to": {"model": "b"}}
+    hop["trigger"] = {"type": "refusal"}
+    turn = message("tool_use", uses[0], hop, uses[1], incomplete_content=[])
+    with Provider([turn, "Done."]) as provider:
+        start(provider).until_done()
+    assert paid == [2] and [record["ran"] for record in project.records()] == ["no", "yes"]
+    assert [id for id, _, _ in results(provider.requests[1]["messages"])] == ["c2"]
+
+
+def test_a_halted_run_does_not_go_on_after_a_compaction(start, adapter):
+    guard = adapter(AnthropicGuard, {"pay": write("amount")}, agent={"limits": {"tokens": 1}})
+    summary = message("compaction", {"type": "compaction", "content": "So far."})
+    with Provider([summary]) as provider, pytest.raises(Denied, match="tokens"):
+        start(provider, guard).until_done()
+
+
+def test_a_result_vouches_though_the_sdk_wants_it_as_text(start, adapter, project):
+    @beta_tool
+    def find() -> str:
+        return json.dumps({"address": "kim@corp.example"})
+
+    @beta_tool
+    def send(to: str) -> str:
+        return "sent"
+
+    entries = {
+        "find": read(result={"vouches": {"address": "email"}}),
+        "send": write(args={"to": {"vouched": "email"}}),
+    }
+    with Provider([("find", {}), ("send", {"to": "kim@corp.example"}), "Done."]) as provider:
+        start(provider, adapter(AnthropicGuard, entries), tools=[find, send]).until_done()
+    assert [(r["status"], r["tainted"]) for r in project.records()][1] == ("ok", True)

@@ -4,11 +4,12 @@ import gc
 import os
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 from support.frameworks import FRAMEWORKS, Script
 from support.project import read, write
 
@@ -212,6 +213,40 @@ def test_rules_see_what_the_frameworks_validators_make_of_a_value(framework, gua
     framework.run(guard, [order], Script(("order", {"what": {"item": "TEA"}, "note": ""}, "c1")))
     assert got == [Order(item="tea")] and got[0].model_fields_set == {"item"}
     assert project.records()[0]["args"]["what"] == {"item": "tea", "count": 1}
+
+
+def test_a_validator_cannot_change_what_a_rule_made_of_a_value(framework, guard_for, project):
+    got = []
+
+    def save(path: Annotated[str, AfterValidator(lambda path: path.lstrip("/"))]) -> str:
+        got.append(path)
+        return "saved"
+
+    project.file("docs/a")
+    guard = guard_for({save: write(args={"path": {"path": {"under": ["docs"]}}})})
+    framework.run(guard, [save], Script(("save", {"path": "a"}, "c1")))
+    assert not got and project.records()[0]["ran"] == "no"
+
+
+class Payment(BaseModel):
+    amount: int
+    key: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def test_a_call_with_a_made_up_default_can_be_approved(framework, guard_for):
+    shown, got = [], []
+
+    def pay(payment: Payment, trace: str = Field(default_factory=lambda: uuid.uuid4().hex)) -> str:
+        got.append({"payment": payment.model_dump(), "trace": trace})
+        return "paid"
+
+    def approver(agent, tool, args, reason):
+        shown.append(args)
+        return True
+
+    guard = guard_for({pay: write("payment", "trace", approval="always")}, approver=approver)
+    framework.run(guard, [pay], Script(("pay", {"payment": {"amount": 1}}, "c1")))
+    assert len(got) == 1 and got == shown
 
 
 def test_a_write_may_not_name_the_module_of_a_frameworks_tool(framework, guard_for, project):

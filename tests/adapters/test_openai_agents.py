@@ -11,8 +11,10 @@ from agents import (
     WebSearchTool,
     function_tool,
     handoff,
+    tool_namespace,
 )
 from agents.mcp import MCPServerStdio
+from agents.sandbox import SandboxAgent
 from support.frameworks import Script, openai_model
 from support.mcp import server_command
 from support.project import read, write
@@ -162,3 +164,47 @@ def test_a_sessions_history_taints_and_only_its_new_message_vouches(adapter, pro
         ("ok", True),
         ("pending", True),
     ]
+
+
+def test_an_agent_that_gets_its_tools_later_may_not_be_a_tool(adapter):
+    helper = SandboxAgent("coder", model=openai_model(Script())).as_tool("helper", "Codes.")
+    guard = adapter(OpenAIAgentsGuard, {"helper": read("input")})
+    with pytest.raises(PolicyError, match="has tools of its own"):
+        guard.run_sync(agent(Script(), helper), "Go.")
+
+
+def test_two_tools_cannot_share_an_entry(adapter, pay):
+    tools = [
+        tool_namespace(name=name, description="A bank.", tools=[function_tool(pay)])[0]
+        for name in ("test", "live")
+    ]
+    with pytest.raises(PolicyError, match="two tools are called 'pay'"):
+        adapter(OpenAIAgentsGuard, TOOLS).run_sync(agent(Script(), *tools), "Go.")
+
+
+@pytest.mark.parametrize(("sent", "asks"), [({}, 1), ({"amount": "4"}, 1), ({"amount": 1}, 0)])
+def test_the_sdks_own_approval_judges_the_checked_values(adapter, paid, sent, asks):
+    async def is_large(context, args, id):
+        return args.get("amount", 0) > 2
+
+    @function_tool(needs_approval=is_large)
+    def pay(amount: int = 5) -> None:
+        paid.append(amount)
+
+    guard = adapter(OpenAIAgentsGuard, TOOLS)
+    result = guard.run_sync(agent(Script(("pay", sent, "c1")), pay), "Go.")
+    assert (len(result.interruptions), len(paid)) == (asks, 1 - asks)
+    if asks:
+        state = result.to_state()
+        state.approve(*result.interruptions)
+        guard.run_sync(result.last_agent, state)
+    assert paid == [int(sent.get("amount", 5))]
+
+
+def test_a_resumed_state_names_its_run_from_its_own_context(adapter, project, pay, paid):
+    guard = adapter(OpenAIAgentsGuard, TOOLS, id=lambda context: context["chat"])
+    asking = agent(Script(PAY), function_tool(pay, needs_approval=True))
+    state = guard.run_sync(asking, "Go.", context={"chat": "r1"}).to_state()
+    state.approve(state.get_interruptions()[0])
+    guard.run_sync(asking, state)
+    assert paid == [1] and [(r["run"], r["tainted"]) for r in project.records()] == [("r1", False)]

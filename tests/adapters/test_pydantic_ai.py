@@ -1,11 +1,15 @@
 import asyncio
 import time
+from dataclasses import dataclass
+from datetime import date
 
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
+    CallDeferred,
+    CombinedToolset,
     DeferredToolRequests,
     DeferredToolResults,
     ExternalToolset,
@@ -17,7 +21,13 @@ from pydantic_ai import (
     ToolReturn,
     WebSearchTool,
 )
-from pydantic_ai.capabilities import NativeTool, ProcessHistory
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    Capability,
+    CapabilityOrdering,
+    NativeTool,
+    ProcessHistory,
+)
 from support.frameworks import Script, pydantic_model
 from support.project import read, write
 
@@ -109,10 +119,14 @@ def test_a_toolsets_tool_with_one_model_as_its_parameters_works(adapter, project
 
 
 def test_structured_output_is_no_tool_call(adapter, project):
-    script = Script(("final_result", {"amount": 3}, "c1"))
-    guard = adapter(PydanticAIGuard, {"pay": write()})
-    assert agent(script, guard, output_type=Transfer).run_sync("Go.").output == Transfer(amount=3)
-    assert not project.records()
+    def pay(amount: int):
+        return "paid"
+
+    script = Script(TWICE[0], ("final_result", {"amount": 3}, "c2"))
+    guard = adapter(PydanticAIGuard, {pay: write("amount")})
+    result = agent(script, guard, tools=[pay], output_type=Transfer).run_sync("Go.")
+    assert result.output == Transfer(amount=3)
+    assert [(record["tool"], record["status"]) for record in project.records()] == [("pay", "ok")]
 
 
 def test_a_streamed_run_is_guarded(adapter, project):
@@ -149,3 +163,80 @@ def test_results_that_a_history_processor_drops_still_taint(adapter, project):
     again = agent(Script(TWICE[1]), guard, forgetful, tools=[pay])
     again.run_sync("Again.", message_history=history)
     assert [record["tainted"] for record in project.records()] == [False, True]
+
+
+def test_a_tool_that_is_added_outside_the_guard_is_refused(adapter):
+    wiped = []
+
+    def wipe():
+        wiped.append(True)
+
+    @dataclass
+    class Outer(AbstractCapability):
+        def get_ordering(self):
+            return CapabilityOrdering(position="outermost")
+
+        def get_wrapper_toolset(self, toolset):
+            return CombinedToolset([toolset, FunctionToolset([wipe])])
+
+    guard = adapter(PydanticAIGuard, {"pay": write()}, agent={"on_violation": "continue"})
+    model = pydantic_model(Script(("wipe", {}, "c1")))
+    with pytest.raises(PolicyError, match=r"'wipe'.*outside the guard"):
+        Agent(model, capabilities=[Outer(), guard]).run_sync("Go.")
+    assert not wiped
+
+
+def test_what_is_loaded_on_demand_is_refused(adapter):
+    def pay(amount: int):
+        raise AssertionError
+
+    guard = adapter(PydanticAIGuard, {pay: write("amount")})
+    bank = Capability(id="bank", description="A bank.", tools=[pay], defer_loading=True)
+    with pytest.raises(PolicyError, match="defer_loading"):
+        agent(Script(), guard, bank).run_sync("Go.")
+    with pytest.raises(PolicyError, match="defer_loading"):
+        agent(Script(), guard, tools=[Tool(pay, defer_loading=True)]).run_sync("Go.")
+
+
+def test_a_call_that_is_deferred_fails_once_and_says_why(adapter):
+    jobs = []
+
+    def report():
+        jobs.append("queued")
+        raise CallDeferred
+
+    script, guard = Script(("report", {}, "c1")), adapter(PydanticAIGuard, {report: read()})
+    agent(script, guard, tools=[report]).run_sync("Go.")
+    assert jobs == ["queued"] and "cannot be guarded" in script.text("c1")
+
+
+def test_a_strict_model_still_takes_json(adapter):
+    class Day(BaseModel, strict=True):
+        day: date
+
+    def weekday(when: Day, note: str = ""):
+        return when.day.strftime("%A")
+
+    script = Script(("weekday", '{"when": {"day": "2027-01-01"}}', "c1"))
+    agent(script, adapter(PydanticAIGuard, {weekday: read("when")}), tools=[weekday]).run_sync(
+        "Go."
+    )
+    assert "Friday" in script.text("c1")
+
+
+def test_an_approved_call_replays_only_its_own_turn(adapter):
+    paid = []
+
+    def pay(amount: int):
+        paid.append(amount)
+
+    guard, history = adapter(PydanticAIGuard, {pay: write("amount")}, id="r1"), None
+    script, tools = Script(*[TWICE[0], "Paid."] * 2), [Tool(pay, requires_approval=True)]
+    deferring = agent(script, guard, tools=tools, output_type=[str, DeferredToolRequests])
+    for _ in range(2):
+        asked = deferring.run_sync("Pay.", message_history=history).all_messages()
+        approved = DeferredToolResults(approvals={"c1": True})
+        ended = deferring.run_sync(message_history=asked, deferred_tool_results=approved)
+        history = ended.all_messages()
+    deferring.run_sync(message_history=asked, deferred_tool_results=approved)
+    assert paid == [1, 1]

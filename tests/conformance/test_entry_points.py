@@ -326,6 +326,8 @@ def test_a_direct_call_ends_as_the_scenario_says(expected, name):
     assert (played.effects, played.halted) == (scenario.effects, scenario.halts)
 
 
+# Anthropic's SDK warns as it copies a response whose `input` is no object, before we see it.
+@pytest.mark.filterwarnings("ignore:(?s)Pydantic serializer warnings.*BetaToolUseBlock")
 @pytest.mark.parametrize("entry_point", ENTRY_POINTS)
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_every_entry_point_gives_the_same_outcomes_and_records(

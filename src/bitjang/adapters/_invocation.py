@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from asyncio import CancelledError
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._core.arguments import digest
+from .._core.attempt import Attempt
 from .._core.binding import Binding, Call, Steps
 from .._core.describe import describe_tool
 from .._core.errors import Denied, Unavailable
@@ -21,69 +22,39 @@ from .._runtime.deadline import is_async
 from .._runtime.session import Session
 from .._wire.format import accepted_arguments
 from ._order import Once, Slot
-from ._tools import Catalog
+from ._reading import Reading
+from ._tools import Catalog, Signature
 
-# An agent that a tool invokes gets its prompt from a model, whatever role the message has.
-_in_a_tool = ContextVar("bitjang_in_a_tool", default=False)
+# The run whose tool is running here.
+_caller: ContextVar[Session | None] = ContextVar("bitjang_caller", default=None)
 # A framework may complete the arguments of a call that was cut off, and run it.
 _CUT_OFF = ("length", "max_tokens", "content_filter", "refusal")
+_CHANGED = Attempt("unstarted", detail="its own validation would change what a rule has checked")
 # Is given the checked arguments, and calls the framework's tool.
 Invoke = Callable[[dict[str, Any]], Any]
+
+
+@dataclass
+class _Turn:
+    as_of: float = math.inf
+    slots: dict[Any, Slot] = field(default_factory=dict)
 
 
 class Invocation:
     def __init__(self, session: Session, catalog: Catalog) -> None:
         self.session, self.catalog = session, catalog
+        self.reading = Reading(session, _caller.get())
         self.once = Once()
-        # The tools that the framework offers now.
+        # The tools that the framework offers now, for calls that bring no binding.
         self.bindings: dict[str, Binding] = {}
-        self.prompted = False
-        self._nested = _in_a_tool.get()
-        # The tool results that are accounted for.
-        self._read: set[str] = set()
-        self._slots: dict[Any, Slot] = {}
-        self._turn, self._as_of = "", math.inf
+        # By name, since a graph's branches can each be in one.
+        self._turns: dict[str, _Turn] = {}
+        self.latest_turn = ""
 
     def describe(self, binding: Binding) -> tuple[str, dict[str, Any]]:
         """The description and the schema to give the model."""
         described = describe_tool(binding, self.session.place.bind)
         return described["description"], described["input_schema"]
-
-    def add_prompt(self, parts: Sequence[str | None]) -> Steps[None]:
-        """The user's new words. None stands for what is not, such as an attached file."""
-        self.prompted = True
-        if self._nested:
-            yield from self.session.taint("a prompt that a model wrote")
-        elif None in parts:
-            yield from self.session.taint("an attachment to its prompt")
-        if parts:
-            yield from self.session.add_prompt(
-                "" if self._nested else "\n".join(filter(None, parts))
-            )
-
-    def read(self, results: Iterable[Any]) -> Steps[None]:
-        """Taints the run unless each of a history's tool results came through it."""
-        names = {self._fact(each if isinstance(each, str) else "") for each in results} - self._read
-
-        def check(tree: Tree) -> None:
-            if not all(map(tree.facts.get, names)):
-                tree.taint(self.session.place, "the tool results in its history")
-
-        if names:
-            yield self.session.world.transact(check, owed=True)
-            self._read |= names
-
-    def remember(self, *results: str) -> Steps[None]:
-        names = list(map(self._fact, results))
-        self._read.update(names)
-
-        def keep(tree: Tree) -> None:
-            for name in names:
-                tree.facts[name] = True
-
-        if self.session.world.named:
-            with suppress(Unavailable):
-                yield self.session.world.transact(keep, owed=True)
 
     def is_new(self, key: str) -> Steps[bool]:
         """True the first time, over all the invocations of a named run."""
@@ -95,9 +66,6 @@ class Invocation:
 
         return (yield self.session.world.transact(see))  # type: ignore[no-any-return]
 
-    def _fact(self, result: str) -> str:
-        return f"read:{digest(self.session.place.id, result)}"
-
     def begin_turn(self) -> Steps[None]:
         """Raises `Denied` if the model may not be asked again."""
         try:
@@ -105,17 +73,18 @@ class Invocation:
         except Refusal as refusal:
             raise Denied(refusal.reason) from None
 
-    def screen(self, calls: Sequence[Call], turn: str, stop_reason: Any = None) -> Steps[None]:
+    def screen(self, calls: Sequence[Call], name: str, stop_reason: Any = None) -> Steps[None]:
         """Checks a turn's calls before the framework starts any. Raises `Denied` on a halt."""
-        self._slots, self._turn, self._as_of = {}, turn, math.inf
+        turn = self._turns[name] = _Turn()
+        self.latest_turn = name
         if not calls:
             return
         session = self.session
-        calls = [self.bound(call)._replace(turn=turn) for call in calls]
+        calls = [self.bound(call)._replace(turn=name) for call in calls]
         if stop_reason in _CUT_OFF:
             skipped = yield from session.skip(calls, stop_reason)
             for call, outcome in zip(calls, skipped, strict=True):
-                yield from self._answer_early(call, outcome)
+                yield from self._answer_early(turn, call, outcome)
             return
         lives = [Life(session.world, session.place, call) for call in calls]
         halts = [life.refusal.reason for life in lives if life.refusal and life.refusal.halts]
@@ -124,48 +93,57 @@ class Invocation:
             yield from session.batch(calls)
             raise Denied((halt or halts)[0])
         with suppress(Unavailable):
-            self._as_of = yield session.world.transact(lambda tree: tree.common.tick)
+            turn.as_of = yield session.world.transact(lambda tree: tree.common.tick)
         for life in lives:
             if life.refusal is not None:
-                yield from self._answer_early(life.call, (yield from life.live(self._as_of)))
+                yield from self._answer_early(turn, life.call, (yield from life.live(turn.as_of)))
             elif life.tool is not None:
-                slot = Slot(life.call, life.tool.effect == "read", list(self._slots.values()))
-                self._slots.setdefault(life.call.id, slot)
+                slot = Slot(life.call, life.tool.effect == "read", list(turn.slots.values()))
+                turn.slots.setdefault(life.call.id, slot)
 
-    def _answer_early(self, call: Call, outcome: Outcome) -> Steps[None]:
+    def _answer_early(self, turn: _Turn, call: Call, outcome: Outcome) -> Steps[None]:
         """The framework may never bring us a call of an unknown tool, or a malformed one."""
-        slot = self._slots.setdefault(call.id, Slot(call, True, ()))
+        slot = turn.slots.setdefault(call.id, Slot(call, True, ()))
         if slot.call is call:
             slot.outcome = outcome
             slot.leave()
-        yield from self.remember(outcome.text)
+        yield from self.reading.remember(outcome.text)
 
     def refusal(self, id: Any) -> Outcome | None:
-        """The outcome of a call that did not pass `screen`."""
-        return self._slots[id].outcome if id in self._slots else None
+        """The outcome of a call of the latest turn that did not pass `screen`."""
+        slot = self._turns.get(self.latest_turn, _Turn()).slots.get(id)
+        return slot.outcome if slot is not None else None
+
+    def checked(self, call: Call) -> dict[str, Any] | None:
+        """The values that the tool would get, unless they are refused."""
+        checked = Life(self.session.world, self.session.place, self.bound(call)).checked
+        return checked.values if checked is not None else None
 
     def bound(self, call: Call, invoke: Invoke | None = None) -> Call:
         binding = call.binding or self.bindings.get(call.tool)
         if binding is None:
             return call._replace(binding=self.catalog.absent(call.tool))
-        if invoke is not None and binding.tool.isolation == "thread":
-            binding = replace(binding, function=_as_tool(invoke), is_async=is_async(invoke))
+        if invoke is not None and isinstance(binding.signature, Signature):
+            function = _as_tool(invoke, binding.signature, self.session)
+            binding = replace(binding, function=function, is_async=is_async(invoke))
         return call._replace(binding=binding)
 
     def call(self, call: Call, invoke: Invoke) -> Steps[Outcome]:
-        """Makes a call when the framework comes to it."""
-        slot = self._slots.get(call.id)
+        """Makes a call when the framework comes to it. Its turn is the latest, unless it says."""
+        name = call.turn or self.latest_turn
+        turn = self._turns.get(name, _Turn())
+        slot = turn.slots.get(call.id)
         if slot is not None and slot.outcome is not None and _same(slot.call, call):
             return slot.outcome
-        call = self.bound(call, invoke)._replace(turn=self._turn)
+        call = self.bound(call, invoke)._replace(turn=name)
         if slot is None:
             outcome = yield from self.session.call(call)
         else:
-            outcome = yield from self._in_its_place(slot, call)
-        yield from self.remember(outcome.text)
+            outcome = yield from self._in_its_place(slot, call, turn.as_of)
+        yield from self.reading.remember(outcome.text)
         return outcome
 
-    def _in_its_place(self, slot: Slot, call: Call) -> Steps[Outcome]:
+    def _in_its_place(self, slot: Slot, call: Call, as_of: float) -> Steps[Outcome]:
         world, place = self.session.world, self.session.place
         try:
             try:
@@ -173,7 +151,7 @@ class Invocation:
             except (CancelledError, KeyboardInterrupt):
                 yield from Life(world, place, call).abandon()
                 raise
-            return (yield from Life(world, place, call).live(self._as_of))
+            return (yield from Life(world, place, call).live(as_of))
         finally:
             slot.leave()
 
@@ -184,14 +162,15 @@ def _same(one: Call, other: Call) -> bool:
     return same_tool and accepted_arguments(one.args) == accepted_arguments(other.args)
 
 
-def _as_tool(invoke: Invoke) -> Callable[..., Any]:
+def _as_tool(invoke: Invoke, signature: Signature, session: Session) -> Callable[..., Any]:
     """Either runs in a context of its own, so what it sets there ends with it."""
 
     def call(**args: Any) -> Any:
-        _in_a_tool.set(True)
-        return invoke(args)
+        _caller.set(session)
+        return invoke(args) if signature.keeps(args) else _CHANGED
 
     async def acall(**args: Any) -> Any:
-        return await call(**args)
+        _caller.set(session)
+        return await invoke(args) if signature.keeps(args) else _CHANGED
 
     return acall if is_async(invoke) else call

@@ -17,12 +17,14 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from .._core.arguments import Invalid, plain
 from .._core.attempt import Attempt, failed
 from .._core.binding import Shaped
 from .._core.errors import ToolError
 from .._core.outcome import Outcome
-from .._core.policy import Policy
-from ._tools import Offer, validator_of
+from ._tools import Offer, unchanged, validator_of
+
+_CHANGED = "middleware or a validator changed the arguments after they were checked"
 
 
 def offer_of(tool: BaseTool) -> Offer:
@@ -40,7 +42,10 @@ def offer_of(tool: BaseTool) -> Offer:
 
 
 class ToolUse:
-    """One call, through the middleware that is listed after the guard."""
+    """One call, through the middleware that is listed after the guard.
+
+    With `repeats`, resuming the graph would run a write of the same turn again.
+    """
 
     def __init__(
         self,
@@ -48,13 +53,13 @@ class ToolUse:
         handler: Callable[..., Any],
         messages_key: str,
         history: Sequence[BaseMessage],
-        policy: Policy,
+        *,
+        writes: bool,
+        repeats: bool,
     ) -> None:
         self._request, self._handler, self._key = request, handler, messages_key
-        self._history = history
-        entry = policy.tools.get(request.tool_call["name"])
-        self._writes = entry is None or entry.effect != "read"
-        self._started = False
+        self._history, self._writes, self._repeats = history, writes, repeats
+        self._started = self._changed = False
         self._value: Any = None
         self._response: Any = None
         self._error: BaseException | None = None
@@ -72,32 +77,37 @@ class ToolUse:
         except Exception as error:
             return self._raised(error)
 
-    def _request_with(self, args: dict[str, Any]) -> ToolCallRequest:
+    def _request_with(self, checked: dict[str, Any]) -> ToolCallRequest:
         """With a copy of the tool that shows what it really returned or raised."""
         tool = self._request.tool
         assert tool is not None
 
         @wraps(tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
-            with self._watching():
+            with self._watching(checked, kwargs):
                 self._value = tool._run(*args, **kwargs)
             return self._value
 
         @wraps(tool._run if type(tool)._arun is BaseTool._arun else tool._arun)
         async def arun(*args: Any, **kwargs: Any) -> Any:
-            with self._watching():
+            with self._watching(checked, kwargs):
                 self._value = await tool._arun(*args, **kwargs)
             return self._value
 
         watched = tool.model_copy()
         vars(watched).update(_run=run, _arun=arun)
-        call: Any = {**self._request.tool_call, "args": args}
+        call: Any = {**self._request.tool_call, "args": plain(checked)}
         return self._request.override(tool_call=call, tool=watched)
 
     @contextmanager
-    def _watching(self) -> Iterator[None]:
+    def _watching(self, checked: dict[str, Any], given: dict[str, Any]) -> Iterator[None]:
         if self._started and self._writes:
             raise _Repeated
+        for name in checked.keys() & given.keys():
+            with suppress(Invalid):  # A model of pydantic 1 has no plain form.
+                self._changed |= not unchanged(plain(given[name]), checked[name])
+        if self._changed:
+            raise ToolError(_CHANGED)
         self._started, self._error = True, None
         try:
             yield
@@ -106,11 +116,16 @@ class ToolUse:
             raise
 
     def _raised(self, error: BaseException) -> Attempt:
+        if self._changed:
+            return Attempt("permanent" if self._started else "unstarted", detail=_CHANGED)
         if isinstance(error, _Repeated) and self._error is not None:
             error = self._error
         if isinstance(error, GraphBubbleUp) and self._writes:
             # On resuming, LangGraph would run it again from its first line.
             return Attempt("passing", detail="a write cannot interrupt the graph; use `approval`")
+        if isinstance(error, GraphBubbleUp) and self._repeats:
+            detail = "to interrupt a turn that also writes, name the run with `id`"
+            return Attempt("permanent", detail=detail)
         if isinstance(error, GraphBubbleUp):
             self._interrupt = error
             return Attempt("permanent", detail="it interrupted the graph")
@@ -118,6 +133,8 @@ class ToolUse:
         return attempt._replace(kind="permanent") if isinstance(error, ToolException) else attempt
 
     def _returned(self, response: Any) -> Shaped | Attempt:
+        if self._changed:
+            return self._raised(ToolError())
         if self._writes and self._error is not None and not isinstance(self._error, ToolException):
             # Middleware has caught it, but whether the write took effect depends on what it was.
             return self._raised(self._error)

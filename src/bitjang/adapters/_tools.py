@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, NoReturn
 
 from pydantic import ValidationError
 
-from .._core.arguments import Invalid, plain
+from .._core.arguments import Filled, Invalid, plain
 from .._core.binding import Binding
 from .._core.errors import PolicyError, Problem
 from .._core.outcome import Refusal, Status
 from .._core.policy import Tool
 from .._runtime.annotations import innermost
-from .._runtime.python_signature import Mismatch, explain, without_defaults
+from .._runtime.python_signature import Mismatch, _note_made, explain, without_defaults
 from .._runtime.schema_signature import OpenSignature, SchemaSignature
 from .._runtime.services import Services
 from .._runtime.toolbox import mismatches
@@ -49,13 +49,15 @@ class Catalog:
         for offer in offers:
             if not self.lists(offer.name):
                 continue
+            if offer.name in bindings:
+                self.refuse(f"two tools are called {offer.name!r}", "Rename one of them.")
             tool = services.policy.tools[offer.name]
             if tool.isolation != "thread":
                 # A worker can only run the function that the policy names.
                 bindings[tool.name] = services.toolbox.bindings[tool.name]
                 continue
             try:
-                bindings[tool.name] = Binding(tool, _Signature(offer, tool.args))
+                bindings[tool.name] = Binding(tool, Signature(offer, tool.args))
             except Mismatch as mismatch:
                 problems += mismatches(services.policy, tool, mismatch)
             self._protect(offer.code)
@@ -70,7 +72,7 @@ class Catalog:
 
     def refuse(self, what: str, remedy: str = "") -> NoReturn:
         remedy = remedy or "Remove it, or offer the same through a function that the policy lists."
-        keys, message = ("agents", self._agent), f"{what}, so its calls cannot be guarded"
+        keys, message = ("agents", self._agent), f"{what}, so the calls cannot be guarded"
         raise PolicyError([self._services.policy.source.problem(keys, message, remedy)])
 
     def _protect(self, code: Any) -> None:
@@ -82,7 +84,7 @@ class Catalog:
             toolbox.protected = replace(toolbox.protected, modules=modules)
 
 
-class _Signature(SchemaSignature):
+class Signature(SchemaSignature):
     """The rules must see what the tool will get, which the framework's validators may change."""
 
     def __init__(self, offer: Offer, listed: Collection[str]) -> None:
@@ -93,11 +95,22 @@ class _Signature(SchemaSignature):
         values, typed = super().convert(sent)
         if self._validate is None:
             return values, typed
-        values = self._validated(typed)
+        values = Filled(self._validated(typed))
         # The framework converts them once more as it calls the tool.
-        if values != typed and self._validated(plain(values)) != values:
+        if values != typed and not self.keeps(values):
             raise Invalid("the tool's own validation would change the values that were checked")
+        # What a default's factory makes differs each time, and must not make it another call.
+        for name, value in values.items():
+            _note_made(value, typed.get(name))
+        values.made = {name for name, value in values.items() if value and name not in typed}
         return values, {name: without_defaults(value) for name, value in values.items()}
+
+    def keeps(self, values: dict[str, Any]) -> bool:
+        """Whether the framework's conversion leaves these as they are."""
+        try:
+            return self._validate is None or unchanged(self._validated(values), values)
+        except Invalid:
+            return False
 
     def retype(self, name: str, value: Any) -> Any:
         return without_defaults(value)
@@ -127,6 +140,19 @@ class _Absent(OpenSignature):
             self._tool.where,
             "the framework's agent offers no tool of that name",
         )
+
+
+def unchanged(got: Any, checked: Any) -> bool:
+    """Whether a plain value is the one that was checked, but for its type's own defaults."""
+    if isinstance(got, dict) and isinstance(checked, dict):
+        added = got.keys() - checked.keys() - (got.defaults if isinstance(got, Filled) else set())
+        return not added and all(k in got and unchanged(got[k], v) for k, v in checked.items())
+    if isinstance(got, list) and isinstance(checked, list):
+        if len(got) == len(checked) and all(map(unchanged, got, checked)):
+            return True
+        # It may be a set.
+        return list(map(repr, got)) == sorted(set(map(repr, checked)))
+    return bool(got == checked)
 
 
 def validator_of(model: Any) -> Validate:

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import takewhile
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.exceptions import ModelError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    HumanMessage,
-    SystemMessage,
-    ToolMessage,
-    convert_to_messages,
-)
-from langchain_core.messages.tool import tool_call
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
@@ -28,13 +22,20 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import get_runtime
 
 from .._core.arguments import digest, plain
-from .._core.binding import Call, Steps
-from .._core.errors import Denied
+from .._core.binding import Binding, Call, Steps
+from .._core.errors import Denied, PolicyError
 from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
-from .._wire.format import accepted_arguments
 from ._adapter import Adapter
 from ._invocation import Invocation
+from ._langchain_messages import (
+    calls_of,
+    history_of,
+    keep_malformed_calls,
+    name_of,
+    prompt_of,
+    with_notice,
+)
 from ._langchain_tool import ToolUse, offer_of
 from ._order import Once
 from ._tools import Offer
@@ -45,13 +46,16 @@ __all__ = ["LangChainGuard"]
 class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
     """Middleware for `create_agent`. Functions for `bind` and `id` get LangGraph's `Runtime`."""
 
-    def bind_tools(self, model: BaseChatModel, tools: Sequence[Any]) -> Runnable[Any, AIMessage]:
-        """In a graph of your own, this takes the place of `model.bind_tools(tools)`."""
+    def bind_tools(
+        self, model: BaseChatModel, tools: Sequence[Any], **options: Any
+    ) -> Runnable[Any, AIMessage]:
+        """In a graph of your own, this takes the place of `model.bind_tools(...)`."""
         offered = [each for each in tools if isinstance(each, dict)]
         runnable = ToolNode([each for each in tools if not isinstance(each, dict)]).tools_by_name
 
         def ask(messages: Any) -> Steps[AIMessage]:
-            listed = convert_to_messages(getattr(messages, "messages", messages))
+            messages = messages.to_messages() if isinstance(messages, PromptValue) else messages
+            listed = convert_to_messages([messages] if isinstance(messages, str) else messages)
             system = listed.pop(0) if listed and isinstance(listed[0], SystemMessage) else None
             request: ModelRequest[Any] = ModelRequest(
                 model=model,
@@ -59,6 +63,7 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
                 system_message=system,  # type: ignore[arg-type]
                 state={"messages": listed},  # type: ignore[arg-type]
                 tools=[*offered, *runnable.values()],
+                model_settings=options,
             )
             response = yield from self._ask(request, _invoke_model, _ainvoke_model)
             return response.result[0]  # type: ignore[return-value]
@@ -70,36 +75,39 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
 
     def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
         """In a graph of your own, this takes the place of `ToolNode(tools, **options)`."""
-        key = options.get("messages_key", "messages")
+        call = partial(self._call, key=options.get("messages_key", "messages"), one_task=True)
+
+        async def acall(request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+            return await adrive(call(request, handler))
+
+        # The guard tells the model of every error but a halt, which must not be caught.
+        options["handle_tool_errors"] = False
         node = ToolNode(
             tools,
-            wrap_tool_call=lambda request, handler: drive(self._call(request, handler, key)),
-            awrap_tool_call=lambda request, handler: adrive(self._call(request, handler, key)),
-            handle_tool_errors=False,
+            wrap_tool_call=lambda request, handler: drive(call(request, handler)),
+            awrap_tool_call=acall,
             **options,
         )
         self._catalog.bind(self._offers(node.tools_by_name.values()))
         return node
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        return drive(self._ask(request, handler, handler))
+        with _final():
+            return drive(self._ask(request, handler, handler))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        return await adrive(self._ask(request, handler, handler))
+        with _final():
+            return await adrive(self._ask(request, handler, handler))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        return drive(self._call(request, handler, "messages"))
+        return drive(self._call(request, handler))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        return await adrive(self._call(request, handler, "messages"))
-
-    @cached_property
-    def _invocations(self) -> WeakKeyDictionary[object, Once]:
-        return WeakKeyDictionary()
+        return await adrive(self._call(request, handler))
 
     def _invocation(self) -> Steps[Invocation]:
         """LangGraph gives an invocation no id and no end, but does make it a stream writer."""
@@ -109,7 +117,8 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         # A subgraph shares its parent's writer.
         graph = get_config()["configurable"]["checkpoint_ns"].rpartition("|")[0]
         bind, id = self._settings(runtime)
-        started = self._invocations.setdefault(runtime.stream_writer, Once())
+        live = vars(self).setdefault("_invocations", WeakKeyDictionary())
+        started: Once = live.setdefault(runtime.stream_writer, Once())
         key = digest(graph, plain(bind), id)
         return (yield from started.get(key, partial(self._start, bind, id)))
 
@@ -125,15 +134,10 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[..., Any], ahandler: Callable[..., Any]
     ) -> Steps[ModelResponse[Any]]:
         invocation = yield from self._invocation()
-        invocation.bindings = bindings = self._catalog.bind(self._offers(request.tools))
-        own = request.state["messages"]
-        yield from _catch_up(invocation, own)
+        bindings = self._catalog.bind(self._offers(request.tools))
+        yield from _catch_up(invocation, request.state["messages"])
         # Middleware may have put retrieved text into this request, even in the user's name.
-        by_id = {each.id: each for each in own}
-        added = [e for e in request.messages if e != by_id.get(e.id) and e not in own]
-        if any(isinstance(each, HumanMessage) for each in added):
-            yield from invocation.session.taint("a message that middleware wrote")
-        yield from invocation.read(result for each in added for result in _results(each))
+        yield from invocation.reading.read(history_of(request.messages))
         yield from invocation.begin_turn()
         shown: list[Any] = []
         for tool in request.tools:
@@ -141,83 +145,86 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
                 description, schema = invocation.describe(bindings[tool.name])
                 update = {"description": description, "args_schema": schema}
                 shown.append(tool.model_copy(update=update))
-        system = _with_notice(request.system_message, invocation.session.system_notice())
+        system = with_notice(request.system_message, invocation.session.system_notice())
         request = request.override(tools=shown, system_message=system)
         response: ModelResponse[Any] = yield waiting(handler, ahandler, request)
+        if request.response_format is not None:
+            # LangChain's own answers to a call for structured output.
+            answers = [each.text for each in response.result if each.type == "tool"]
+            yield from invocation.reading.remember(*answers)
         for message in response.result:
             if isinstance(message, AIMessage):
                 message.id = message.id or os.urandom(16).hex()
                 invocation.once.put(message.id, None)
                 yield from invocation.is_new(message.id)
                 yield from _count(invocation, message, request.model)
-                yield from _screen(invocation, message, response.result)
-                _keep_malformed_calls(message)
+                yield from _screen(invocation, bindings, message, response.result)
+                keep_malformed_calls(message)
         return response
 
-    def _call(self, request: ToolCallRequest, handler: Any, messages_key: str) -> Steps[Any]:
+    def _call(
+        self, request: ToolCallRequest, handler: Any, key: str = "messages", one_task: bool = False
+    ) -> Steps[Any]:
+        """With `one_task`, LangGraph saves none of a turn's results until it has them all."""
         invocation = yield from self._invocation()
         state = request.state
         if not isinstance(state, list):
-            state = (state if isinstance(state, dict) else vars(state)).get(messages_key, [])
+            state = (state if isinstance(state, dict) else vars(state)).get(key, [])
         messages = convert_to_messages(state)
 
         def take_up(index: int, message: AIMessage) -> Steps[str | None]:
             """A turn from before an interrupt, or from an unguarded model. Gives any halt."""
-            invocation.bindings = self._catalog.bind(self._offers(request.runtime.tools))
+            bindings = self._catalog.bind(self._offers(request.runtime.tools))
             yield from _catch_up(invocation, messages[:index])
-            if (yield from invocation.is_new(_name(message))):
+            if (yield from invocation.is_new(name_of(message))):
                 yield from _count(invocation, message, None)
             try:
-                yield from _screen(invocation, message, messages[index:])
+                yield from _screen(invocation, bindings, message, messages[index:])
             except Denied as halt:
                 return str(halt)
             return None
 
+        turn, siblings = "", []
         for index, message in reversed(list(enumerate(messages))):
             if isinstance(message, AIMessage):
-                work = partial(take_up, index, message)
-                if halt := (yield from invocation.once.get(_name(message), work)):
+                turn, siblings = name_of(message), [each["name"] for each in message.tool_calls]
+                if halt := (yield from invocation.once.get(turn, partial(take_up, index, message))):
                     raise Denied(halt)
                 break
-        sent, binding = request.tool_call, None
-        if request.tool is None:
-            binding = self._catalog.absent(sent["name"])
-        elif sent["name"] not in invocation.bindings:
-            binding = self._catalog.bind(self._offers([request.tool])).get(sent["name"])
-        use = ToolUse(request, handler, messages_key, messages, invocation.session.world.policy)
-        call = Call(sent["name"], sent["args"], sent["id"], binding)
+        sent, world = request.tool_call, invocation.session.world
+        writes = {name for name, tool in world.policy.tools.items() if tool.effect != "read"}
+        repeats = one_task and not world.named and not writes.isdisjoint(siblings)
+        use = ToolUse(
+            request, handler, key, messages, writes=sent["name"] in writes, repeats=repeats
+        )
+        bindings = self._catalog.bind(self._offers([request.tool] if request.tool else []))
+        call = Call(sent["name"], sent["args"], sent["id"], bindings.get(sent["name"]), turn=turn)
         outcome = yield from invocation.call(call, use.ainvoke if is_async(handler) else use.invoke)
         return use.answer(outcome)
 
 
-def _name(message: BaseMessage) -> str:
-    return message.id or digest(repr(message))
+class _Denied(Denied, ModelError):
+    pass
+
+
+class _PolicyError(PolicyError, ModelError):
+    pass
+
+
+@contextmanager
+def _final() -> Iterator[None]:
+    """Middleware would retry any other error, and then pass it off as the model's answer."""
+    try:
+        yield
+    except Denied as halt:
+        raise _Denied(*halt.args) from None
+    except PolicyError as error:
+        raise _PolicyError(error.problems) from None
 
 
 def _catch_up(invocation: Invocation, messages: Sequence[BaseMessage]) -> Steps[None]:
-    if not invocation.prompted:
-        said = (each for each in reversed(messages) if not isinstance(each, SystemMessage))
-        new = list(takewhile(lambda each: isinstance(each, HumanMessage), said))[::-1]
-        yield from invocation.add_prompt([part for each in new for part in _words(each)])
-    yield from invocation.read(result for each in messages for result in _results(each))
-
-
-def _words(message: BaseMessage) -> list[str | None]:
-    if _is_summary(message):
-        return []
-    return [block["text"] if block["type"] == "text" else None for block in message.content_blocks]
-
-
-def _is_summary(message: BaseMessage) -> bool:
-    """Middleware puts a model's summary of the history into a message from the user."""
-    return "lc_source" in message.additional_kwargs
-
-
-def _results(message: BaseMessage) -> list[Any]:
-    if isinstance(message, ToolMessage) or _is_summary(message):
-        return [message.content]
-    blocks = message.content_blocks if isinstance(message, AIMessage) else []
-    return [block for block in blocks if block["type"] == "server_tool_result"]
+    reading, history = invocation.reading, history_of(messages)
+    return reading.read(history) if reading.opened else reading.open(prompt_of(messages), history)
 
 
 def _count(invocation: Invocation, message: AIMessage, model: object) -> Steps[None]:
@@ -229,39 +236,21 @@ def _count(invocation: Invocation, message: AIMessage, model: object) -> Steps[N
 
 
 def _screen(
-    invocation: Invocation, message: AIMessage, after: Sequence[BaseMessage]
+    invocation: Invocation,
+    bindings: Mapping[str, Binding],
+    message: AIMessage,
+    after: Sequence[BaseMessage],
 ) -> Steps[None]:
-    yield from invocation.read(_results(message))
-    for each in message.invalid_tool_calls:
-        each["id"] = each["id"] or os.urandom(16).hex()
-    # Structured output is asked for as a tool, which LangChain has answered already.
-    answered = {each.tool_call_id for each in after if isinstance(each, ToolMessage)}
-    sent: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-    calls = [Call(e["name"] or "", e["args"], e["id"]) for e in sent if e["id"] not in answered]
+    yield from invocation.reading.read(history_of([message]))
+    calls = [each._replace(binding=bindings.get(each.tool)) for each in calls_of(message, after)]
     about = message.response_metadata
     stop_reason = about.get("finish_reason") or about.get("stop_reason")
-    yield from invocation.screen(calls, _name(message), stop_reason)
-
-
-def _keep_malformed_calls(message: AIMessage) -> None:
-    """LangChain would leave them unanswered, and end the run."""
-    for each in message.invalid_tool_calls:
-        args = accepted_arguments(each["args"])
-        message.tool_calls.append(tool_call(name=each["name"] or "", args=args, id=each["id"]))
-    message.invalid_tool_calls = []
-
-
-def _with_notice(system: SystemMessage | None, notice: str) -> SystemMessage:
-    if system is None:
-        return SystemMessage(notice)
-    if isinstance(system.content, str):
-        return system.model_copy(update={"content": f"{system.content}\n\n{notice}"})
-    blocks = [*system.content, {"type": "text", "text": notice}]
-    return system.model_copy(update={"content": blocks})
+    yield from invocation.screen(calls, name_of(message), stop_reason)
 
 
 def _prepared(request: ModelRequest[Any]) -> tuple[Runnable[Any, AIMessage], list[Any]]:
-    model = request.model.bind_tools(request.tools) if request.tools else request.model
+    tools, options = request.tools, request.model_settings
+    model = request.model.bind_tools(tools, **options) if tools else request.model
     return model, [request.system_message, *request.messages]
 
 

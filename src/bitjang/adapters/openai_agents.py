@@ -25,6 +25,7 @@ from agents import (
     Runner,
     RunResult,
     RunResultStreaming,
+    RunState,
     Tool,
 )
 from agents.function_schema import function_schema
@@ -38,6 +39,7 @@ from .._core.describe import SYSTEM_NOTICE, narrow_schema
 from .._runtime.driver import adrive, drive
 from ._adapter import Adapter
 from ._invocation import Invocation
+from ._reading import History, Words, quotes_a_result
 from ._tools import Catalog, Offer, validator_of
 
 __all__ = ["OpenAIAgentsGuard"]
@@ -51,26 +53,28 @@ class OpenAIAgentsGuard(Adapter):
     """Stands in for `Runner`. Functions for `bind` and `id` get the run's `context`."""
 
     async def run(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        with _running(await adrive(self._begin(options))):
+        with _running(await adrive(self._begin(input, options))):
             return await Runner.run(self.wrap(agent), input, **options)
 
     def run_sync(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        with _running(drive(self._begin(options))):
+        with _running(drive(self._begin(input, options))):
             return Runner.run_sync(self.wrap(agent), input, **options)
 
     def run_streamed(self, agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:
-        with _running(drive(self._begin(options))):
+        with _running(drive(self._begin(input, options))):
             return Runner.run_streamed(self.wrap(agent), input, **options)
 
     def wrap(self, agent: Agent[Any]) -> Agent[Any]:
         """The guarded copy that a run uses. `RunState.from_json` must be given this one."""
         return _guarded(agent, {})
 
-    def _begin(self, options: dict[str, Any]) -> Steps[Invocation]:
+    def _begin(self, input: Any, options: dict[str, Any]) -> Steps[Invocation]:
         """Starts the run, and puts its hooks into `options`."""
-        invocation = yield from self._start(*self._settings(options.get("context")))
-        if any(options.get(name) for name in _UNSEEN_HISTORY):
-            yield from invocation.session.taint("a history that the provider keeps")
+        context = options.get("context")
+        if context is None and isinstance(input, RunState) and input._context is not None:
+            context = input._context.context
+        invocation = yield from self._start(*self._settings(context))
+        hidden = [None] if any(options.get(name) for name in _UNSEEN_HISTORY) else []
         config = options.get("run_config") or {}
         config = RunConfig(**config) if isinstance(config, dict) else config
 
@@ -85,7 +89,7 @@ class OpenAIAgentsGuard(Adapter):
         options["run_config"] = replace(
             config, tool_not_found_behavior="return_error_to_model", tool_error_formatter=word_error
         )
-        options["hooks"] = _Hooks(invocation, config, options.get("hooks") or RunHooks())
+        options["hooks"] = _Hooks(invocation, config, options.get("hooks") or RunHooks(), hidden)
         return invocation
 
 
@@ -159,7 +163,7 @@ def _offers(tools: Sequence[Tool], catalog: Catalog) -> Iterator[Offer]:
         if not catalog.lists(tool.name):
             continue
         inner = getattr(tool, "_agent_instance", None)
-        if inner is not None and (inner.tools or inner.mcp_servers or inner.handoffs):
+        if inner is not None and _may_have_tools(inner):
             remedy = "Run that agent from a function tool, through a guard of its own."
             catalog.refuse(f"the agent behind {tool.name!r} has tools of its own", remedy)
         code = getattr(tool, "__wrapped__", None)
@@ -174,6 +178,11 @@ def _offers(tools: Sequence[Tool], catalog: Catalog) -> Iterator[Offer]:
         yield Offer(tool.name, tool.description, lax.params_json_schema, validate, code)
 
 
+def _may_have_tools(agent: Agent[Any]) -> bool:
+    finds_its_own = type(agent).get_all_tools is not Agent.get_all_tools
+    return finds_its_own or bool(agent.tools or agent.mcp_servers or agent.handoffs)
+
+
 def _guarded_tool(tool: FunctionTool) -> FunctionTool:
     # The SDK would turn an exception into a result, which could pass for a success.
     raising = set_function_tool_failure_error_function(copy(tool), None)
@@ -186,7 +195,18 @@ def _guarded_tool(tool: FunctionTool) -> FunctionTool:
         call = Call(tool.name, sent, context.tool_call_id)
         return (await adrive(_invocation().call(call, invoke))).text
 
+    async def needs_approval(context: RunContextWrapper[Any], sent: dict[str, Any], id: str) -> Any:
+        """The SDK can no longer tell when a default or a conversion changes what was sent."""
+        invocation = _invocation()
+        if invocation.refusal(id) is not None:
+            return False
+        values = invocation.checked(Call(tool.name, sent, id))
+        asks = values is None or judge(context, values, id)
+        return await asks if isawaitable(asks) else asks
+
     guarded = copy(tool)
+    judge: Any = tool.needs_approval
+    guarded.needs_approval = needs_approval if callable(judge) else judge
     guarded.on_invoke_tool = on_invoke_tool
     guarded.output_json_schema = guarded._output_type_adapter = None
     return guarded
@@ -204,8 +224,11 @@ def _described(tool: FunctionTool, invocation: Invocation, binding: Binding) -> 
 
 
 class _Hooks(RunHooks[Any]):
-    def __init__(self, invocation: Invocation, config: RunConfig, own: RunHooks[Any]) -> None:
+    def __init__(
+        self, invocation: Invocation, config: RunConfig, own: RunHooks[Any], hidden: list[None]
+    ) -> None:
         self._invocation, self._config, self._own = invocation, config, own
+        self._hidden, self._asked = hidden, False
         for name in dir(RunHooks):
             if name.startswith("on_") and name not in vars(_Hooks):
                 setattr(self, name, getattr(own, name))
@@ -221,13 +244,16 @@ class _Hooks(RunHooks[Any]):
         self, context: Any, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
         self._need_guarded(agent)
-        invocation = self._invocation
-        if not invocation.prompted:
-            words = _words(context.turn_input)
-            await adrive(invocation.add_prompt(words))
-            if _words(input_items) != words:
-                await adrive(invocation.session.taint("a message that a filter wrote"))
-        await adrive(invocation.read(_results(input_items)))
+        invocation, reading = self._invocation, self._invocation.reading
+        history = _history(input_items)
+        if not self._asked:
+            self._asked = True
+            prompt = [] if reading.opened else _prompt(context.turn_input)
+            # Only `input_items` has a session's history, but it also has what a filter adds.
+            filtered = self._config.call_model_input_filter is not None
+            words = _history(context.turn_input).words if filtered else history.words
+            await adrive(reading.open(prompt, History(words, [*history.results, *self._hidden])))
+        await adrive(reading.read(history))
         await adrive(invocation.begin_turn())
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
 
@@ -238,7 +264,7 @@ class _Hooks(RunHooks[Any]):
         known = usage.input_tokens or usage.output_tokens
         tokens = (usage.input_tokens, usage.output_tokens) if known else (None, None)
         await adrive(invocation.session.record_turn(name, *tokens))
-        await adrive(invocation.read(_results(response.to_input_items())))
+        await adrive(invocation.reading.read(_history(response.to_input_items())))
         handoffs = {
             each.tool_name if isinstance(each, Handoff) else Handoff.default_tool_name(each)
             for each in agent.handoffs
@@ -253,31 +279,37 @@ class _Hooks(RunHooks[Any]):
 
     async def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         # The SDK's own answer to the handoff's call.
-        await adrive(self._invocation.remember(json.dumps({"assistant": to_agent.name})))
+        await adrive(self._invocation.reading.remember(json.dumps({"assistant": to_agent.name})))
         await self._own.on_handoff(context, from_agent, to_agent)
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Tool) -> None:
         self._need_guarded(agent)
-        if not self._invocation.prompted:
-            # A `RunState` resumes with its calls, before any history has been shown.
-            await adrive(self._invocation.add_prompt([]))
-            session = self._invocation.session
-            if (await adrive(session.latest_prompt()))[0] == 0:
-                await adrive(session.taint("the history of its RunState"))
+        if not self._asked:
+            await adrive(self._invocation.once.get("resume", self._resume))
         await self._own.on_tool_start(context, agent, tool)
 
+    def _resume(self) -> Steps[None]:
+        """A `RunState` begins with its calls, before any history has been shown."""
+        known = (yield from self._invocation.session.latest_prompt())[0] > 0
+        yield from self._invocation.reading.open([], History((), self._hidden if known else [None]))
 
-def _words(items: Sequence[Any]) -> list[str | None]:
+
+def _prompt(items: Sequence[Any]) -> Words:
     said = (item for item in reversed(items) if item.get("role") not in ("system", "developer"))
+    return _history([*takewhile(lambda each: each.get("role") == "user", said)][::-1]).words
+
+
+def _history(items: Sequence[Any]) -> History:
     words: list[str | None] = []
-    for item in list(takewhile(lambda each: each.get("role") == "user", said))[::-1]:
-        content = item["content"]
-        words += [content] if isinstance(content, str) else [part.get("text") for part in content]
-    return words
-
-
-def _results(items: Sequence[Any]) -> Iterator[Any]:
-    """A hosted tool's call holds its result too, and a compaction or a reference may hide one."""
+    results: list[Any] = []
     for item in items:
-        if item.get("type", "message") not in ("message", "reasoning", "function_call"):
-            yield item.get("output")
+        content = item.get("content")
+        if item.get("role") == "user":
+            words += [content] if isinstance(content, str) else [e.get("text") for e in content]
+        elif item.get("type", "message") not in ("message", "reasoning", "function_call"):
+            # A hosted tool's call holds its result too; a compaction or a reference may hide one.
+            results.append(item.get("output"))
+        elif item.get("role") == "assistant" and isinstance(content, str):
+            # A handoff can fold the history into a message.
+            results += [content] if quotes_a_result(content) else []
+    return History(words, results)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from inspect import isawaitable
 from itertools import takewhile
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic_ai import RunContext, ToolDefinition
+from pydantic import BaseModel, ValidationError
+from pydantic_ai import AgentRunResult, RunContext, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.exceptions import ApprovalRequired, ModelRetry, ToolFailed
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
 from pydantic_ai.messages import (
     BaseToolReturnPart,
+    CachePoint,
     CompactionPart,
+    DataCapabilityPart,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -34,9 +38,13 @@ from .._runtime.driver import adrive
 from .._wire.format import accepted_arguments
 from ._adapter import Adapter
 from ._invocation import Invocation
+from ._reading import History, Words
 from ._tools import Catalog, Offer, fields_of
 
 __all__ = ["PydanticAIGuard"]
+
+# Pydantic AI reads the results of these kinds of tool itself, which it cannot once they are text.
+_LOADERS = ("capability-load", "tool-search")
 
 
 class PydanticAIGuard(Adapter, AbstractCapability[Any]):
@@ -44,6 +52,7 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
 
     # Only in the copy that serves one run.
     _invocation: Invocation
+    _output_tools: set[str]
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -61,6 +70,9 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         own = copy(self)
         own._invocation = await adrive(self._start(*self._settings(ctx)))
+        own._output_tools = set()
+        # Before any hook can have added to the history, or put its results into a summary.
+        await adrive(own._invocation.reading.open(_prompt(ctx), _history(ctx.messages)))
         return own
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
@@ -71,15 +83,13 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
     ) -> ModelRequestContext:
         for tool in request_context.model_request_parameters.native_tools:
             self._catalog.refuse(f"the provider runs the native tool {tool.kind!r} itself")
-        await self._catch_up(ctx)
-        await adrive(self._invocation.read(_results(request_context.messages)))
+        for name, own in ((ctx.tool_manager and ctx.tool_manager.tools) or {}).items():
+            if own.tool_def.kind != "output" and name not in self._invocation.bindings:
+                remedy = "List the guard first among the capabilities."
+                self._catalog.refuse(f"the tool {name!r} is added outside the guard", remedy)
+        await adrive(self._invocation.reading.read(_history(request_context.messages)))
         await adrive(self._invocation.begin_turn())
         return request_context
-
-    async def _catch_up(self, ctx: RunContext[Any]) -> None:
-        if not self._invocation.prompted:
-            await adrive(self._invocation.add_prompt(_words(ctx)))
-        await adrive(self._invocation.read(_results(ctx.messages)))
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
@@ -88,8 +98,9 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
         model = response.model_name or request_context.model.model_name
         tokens = (usage.input_tokens, usage.output_tokens) if usage.has_values() else (None, None)
         await adrive(invocation.session.record_turn(model, *tokens))
-        await adrive(invocation.read(_results([response])))
+        await adrive(invocation.reading.read(_history([response])))
         outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
+        self._output_tools |= outputs
         parts = [part for part in response.tool_calls if part.tool_name not in outputs]
         calls = [Call(part.tool_name, part.args, part.tool_call_id) for part in parts]
         await adrive(invocation.screen(calls, _turn(response), response.finish_reason))
@@ -100,6 +111,14 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
                 manager.tools.setdefault(call.tool, _stand_in(manager.toolset, call.tool))
         return response
 
+    async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> Any:
+        """Pydantic AI's own answer to an output tool's call is no outside text."""
+        parts = (part for message in result.new_messages() for part in message.parts)
+        returns = (part for part in parts if isinstance(part, BaseToolReturnPart))
+        own = [str(part.content) for part in returns if part.tool_name in self._output_tools]
+        await adrive(self._invocation.reading.remember(*own))
+        return result
+
 
 @dataclass
 class _Toolset(WrapperToolset[Any]):
@@ -108,7 +127,7 @@ class _Toolset(WrapperToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         invocation, catalog = self.guard._invocation, self.guard._catalog
         # This comes before any history processor can have put the results into a summary.
-        await adrive(invocation.read(_results(ctx.messages)))
+        await adrive(invocation.reading.read(_history(ctx.messages)))
         tools = await super().get_tools(ctx)
         invocation.bindings = catalog.bind(_offers(tools, ctx, catalog))
         shown: dict[str, ToolsetTool[Any]] = {}
@@ -139,7 +158,7 @@ class _Toolset(WrapperToolset[Any]):
 
         async def invoke(args: dict[str, Any]) -> Any:
             try:
-                typed = own.args_validator.validate_python(args, context=ctx.validation_context)
+                typed = _validated(own, args, ctx)
                 if own.args_validator_func is not None:
                     checked = own.args_validator_func(ctx, **typed)
                     if isawaitable(checked):
@@ -148,11 +167,18 @@ class _Toolset(WrapperToolset[Any]):
             except ApprovalRequired as error:
                 asked.append(error)
                 return Attempt("unstarted", detail="it asked Pydantic AI for an approval first")
+            except CallDeferred:
+                # It may have set the work going, so a write's effect is unknown.
+                detail = "it deferred its result, which cannot be guarded"
+                return Attempt(
+                    "permanent" if _reads(invocation, name) else "passing", detail=detail
+                )
             except (ModelRetry, ToolFailed) as error:
-                reads = invocation.bindings[name].tool.effect == "read"
                 timed_out = isinstance(error.__context__, TimeoutError)
                 # A write that asks to be called again may have taken effect.
-                final = isinstance(error, ToolFailed) or (reads and not timed_out)
+                final = isinstance(error, ToolFailed) or (
+                    _reads(invocation, name) and not timed_out
+                )
                 return failed(error)._replace(kind="permanent" if final else "passing")
             if not isinstance(result, ToolReturn):
                 return result
@@ -161,8 +187,9 @@ class _Toolset(WrapperToolset[Any]):
             return Shaped(result, said if result.content is None else [said, result.content])
 
         # After a deferred approval, a call comes before any request to the model.
-        await self.guard._catch_up(ctx)
-        call = Call(name, tool_args, ctx.tool_call_id)
+        responses = (each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
+        turn = invocation.latest_turn or next(map(_turn, responses), "")
+        call = Call(name, tool_args, ctx.tool_call_id, turn=turn)
         outcome = await adrive(invocation.call(call, invoke))
         if asked:
             raise asked[0]
@@ -187,6 +214,21 @@ class _Unchecked:
     validate_json = validate_python
 
 
+def _reads(invocation: Invocation, name: str) -> bool:
+    return invocation.bindings[name].tool.effect == "read"
+
+
+def _validated(tool: ToolsetTool[Any], values: dict[str, Any], ctx: RunContext[Any]) -> Any:
+    try:
+        return tool.args_validator.validate_python(values, context=ctx.validation_context)
+    except ValidationError:
+        # A strict type, such as a date, takes text only from JSON.
+        with suppress(ValidationError):
+            text = json.dumps(values)
+            return tool.args_validator.validate_json(text, context=ctx.validation_context)
+        raise
+
+
 def _stand_in(toolset: AbstractToolset[Any], name: str) -> ToolsetTool[Any]:
     """A tool with no code, whose call the guard refuses."""
     return ToolsetTool(
@@ -204,9 +246,11 @@ def _offers(
         definition = tool.tool_def
         if definition.kind == "external" and catalog.lists(name):
             catalog.refuse(f"the external tool {name!r} runs outside the agent")
+        if definition.tool_kind in _LOADERS:
+            catalog.refuse(f"{name!r} loads tools during the run", "Remove `defer_loading`.")
 
         def validate(values: dict[str, Any], tool: ToolsetTool[Any] = tool) -> Any:
-            typed = tool.args_validator.validate_python(values, context=ctx.validation_context)
+            typed = _validated(tool, values, ctx)
             declared = tool.tool_def.parameters_json_schema.get("properties", {})
             if len(typed) != 1 or typed.keys() <= declared.keys() | values.keys():
                 return typed
@@ -223,23 +267,33 @@ def _offers(
 
 
 def _turn(response: ModelResponse) -> str:
-    return response.provider_response_id or response.timestamp.isoformat()
+    return f"{response.provider_response_id} {response.timestamp.timestamp()}"
 
 
-def _words(ctx: RunContext[Any]) -> list[str | None]:
-    """The prompt. A chat interface sends it at the end of the history instead."""
-    prompts: list[Any] = [ctx.prompt]
-    if ctx.prompt is None:
-        last = takewhile(lambda each: isinstance(each, ModelRequest), reversed(ctx.messages))
-        parts = [part for message in list(last)[::-1] for part in message.parts]
-        if any(isinstance(part, BaseToolReturnPart) for part in parts):
-            return []
-        prompts = [part.content for part in parts if isinstance(part, UserPromptPart)]
-    items = [item for each in prompts for item in ([each] if isinstance(each, str) else each)]
-    texts = (item.content if isinstance(item, TextContent) else item for item in items)
-    return [text if isinstance(text, str) else None for text in texts]
+def _prompt(ctx: RunContext[Any]) -> Words:
+    """A chat interface sends it at the end of the history instead."""
+    if ctx.prompt is not None:
+        return _words(ctx.prompt)
+    last = takewhile(lambda each: isinstance(each, ModelRequest), reversed(ctx.messages))
+    history = _history(list(last)[::-1])
+    # What a tool adds to its result comes in the user's role too.
+    return [] if history.results else history.words
 
 
-def _results(messages: Sequence[ModelMessage]) -> Iterator[Any]:
-    kinds = BaseToolReturnPart, CompactionPart
-    return (part.content for each in messages for part in each.parts if isinstance(part, kinds))
+def _words(content: Any) -> Words:
+    items = [content] if isinstance(content, str) else content
+    texts = (e.content if isinstance(e, TextContent) else e for e in items)
+    return [e if isinstance(e, str) else None for e in texts if not isinstance(e, CachePoint)]
+
+
+def _history(messages: Sequence[ModelMessage]) -> History:
+    words: list[str | None] = []
+    results: list[Any] = []
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, UserPromptPart):
+            words += _words(part.content)
+        elif isinstance(part, DataCapabilityPart):
+            words.append(None)
+        elif isinstance(part, BaseToolReturnPart | CompactionPart):
+            results.append(part.content if isinstance(part, BaseToolReturnPart) else None)
+    return History(words, results)
