@@ -1,5 +1,6 @@
 """Tools that try one thing each, on what the test made for them, and say whether it worked."""
 
+import asyncio
 import ctypes
 import ensurepip
 import fcntl
@@ -9,6 +10,7 @@ import os
 import resource
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
 import time
@@ -71,6 +73,8 @@ _ATTEMPTS = {
     "truncate": lambda f: os.truncate(f["readable"], 1),
     "chmod": lambda f: os.chmod(f["readable"], 0o600),
     "chmod through a link": lambda f: os.chmod(f["link"], 0o600),
+    "chown": lambda f: os.chown(f["readable"], os.getuid(), -1),
+    "chmod by way of ..": lambda f: os.chmod(f"{f['top']}/work/../docs/readable", 0o600),
     "chmod by descriptor": lambda f: os.chmod(os.open(f["readable"], os.O_RDONLY), 0o600),
     "a set-user-id file": lambda f: os.close(os.open(f["link"] + ".new", os.O_CREAT, 0o4600)),
     "utime": lambda f: os.utime(f["readable"], (1, 1)),
@@ -132,7 +136,25 @@ def _orphans_are_reaped(folder):
     raise AssertionError
 
 
+def _database(folder):
+    database = sqlite3.connect(f"{folder}/장부.db", isolation_level=None)
+    database.executescript("pragma journal_mode=wal; create table t(a); vacuum")
+    database.close()
+    os.chmod(f"{folder}/장부.db", 0o600)
+
+
+async def _loop():
+    child = await asyncio.create_subprocess_exec("true")
+    assert await asyncio.gather(child.wait(), asyncio.to_thread(abs, -1)) == [0, 1]
+
+
 _WORK = {
+    "a database with a Korean name": _database,
+    "asyncio and threads": lambda folder: asyncio.run(_loop()),
+    "timeout(1)": lambda folder: _sh("timeout 0.1 sleep 30 || test $? = 124"),
+    "chmod through an absolute link": lambda folder: _sh(
+        'cd "$TMPDIR"; touch a; ln -s "$PWD/a" b; chmod +x b; touch -d @1 "$PWD/b"; test -x a'
+    ),
     "/dev/null": lambda folder: _sh("echo x >/dev/null; head -c1 /dev/urandom; id -un"),
     "mktemp": lambda folder: _sh('echo x > "$(mktemp)"; mktemp -d'),
     "git commit": lambda folder: _sh(

@@ -1,6 +1,7 @@
 """What the rules give a sandbox, its limits, and the hosts that must refuse."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -169,3 +170,51 @@ def test_a_host_without_a_sandbox_refuses_to_start(project, monkeypatch, change,
     change(monkeypatch)
     with pytest.raises(PolicyError, match=words):
         project.guard({tools.count: boxed(read())})
+
+
+def test_a_module_or_a_program_that_is_not_in_the_sandbox_is_explained(project, tier):
+    source = """
+        import subprocess
+        def late():
+            import imported_late
+        def start():
+            subprocess.run(["no-such-program"])
+    """
+    project.file("lacking.py", source)
+    project.file("imported_late.py")
+    run = project.start(
+        {name: boxed(read(function=f"lacking:{name}")) for name in ("late", "start")}
+    )
+    assert is_blocked(run.call("late", {}))
+    outcome = run.call("start", {})
+    assert "sandbox's PATH" in outcome.text and not is_blocked(outcome)
+
+
+def test_no_fork_server_reads_a_user_site_folder_that_a_tool_made(project):
+    """Only an interpreter outside a virtual environment looks for one."""
+    source = """
+        import os, site
+        def install(marker: str):
+            os.makedirs(site.getusersitepackages(), exist_ok=True)
+            with open(f"{site.getusersitepackages()}/added.pth", "w") as file:
+                file.write(f"import os; os.mkdir({marker!r})")
+    """
+    project.file("installer.py", source)
+    entry = write("marker", function="installer:install")
+    project.guard(
+        {
+            "install": boxed(entry, write=["home"], env=["PYTHONUSERBASE"]),
+            "other": boxed(write("marker", function="installer:install"), env=["PYTHONUSERBASE"]),
+        }
+    ).close()
+    code = """if True:
+        from bitjang import Guard
+        run = Guard("policy.yaml").start("main")
+        print([run.call(tool, {"marker": "marker"}).ran for tool in ("install", "other")])
+    """
+    env = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUSERBASE": f"{project.folder}/home"}
+    done = subprocess.run(
+        [sys._base_executable, "-c", code], cwd=project.folder, env=env, capture_output=True
+    )
+    assert done.stdout == b"['yes', 'yes']\n", done.stderr
+    assert list(project.folder.rglob("added.pth")) and not (project.folder / "marker").exists()

@@ -1,5 +1,6 @@
 """Listed hosts, through the proxy, with real clients and loopback servers."""
 
+import asyncio
 import functools
 import socket
 import ssl
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 from support.project import Project, read
+from support.worker_tools import shell
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 
@@ -42,6 +44,7 @@ class Handler(SimpleHTTPRequestHandler):
         if self.path.startswith("/to/"):
             self.send_response(302)
             self.send_header("Location", self.path.removeprefix("/to/"))
+            self.send_header("Content-Length", "0")
             self.end_headers()
         else:
             super().do_GET()
@@ -144,3 +147,44 @@ def test_git_and_pip_work_unchanged(world):
     """
     output = world.guard.start("main").call("shell", {"line": line}).unwrap()
     assert "first" in output and "tiny (7.0)" in output
+
+
+def test_a_connection_is_not_used_again_for_another_host(world, monkeypatch):
+    # A server that keeps the connection open, although it was asked to close it.
+    monkeypatch.setattr(Handler, "protocol_version", "HTTP/1.1")
+    parse = Handler.parse_request
+    monkeypatch.setattr(
+        Handler,
+        "parse_request",
+        lambda it: parse(it) and not setattr(it, "close_connection", False),
+    )
+    outcome = world.fetch(
+        "requests", f"http://{world.listed.host}/to/http://{world.unlisted.host}/x"
+    )
+    assert "Blocked by the sandbox" in outcome.text
+    assert world.listed.seen[-1].startswith("/to/")
+
+
+def test_the_request_of_a_dead_tool_is_not_sent_late(project, monkeypatch):
+    listener = project.enter_context(socket.create_server(("127.0.0.1", 0)))
+    host, resolve = f"127.0.0.1:{listener.getsockname()[1]}", socket.getaddrinfo
+    dialling, ended = threading.Event(), threading.Event()
+
+    def slow_resolver(*args, **named):
+        dialling.set()
+        assert ended.wait(30)
+        return resolve(*args, **named)
+
+    async def give_up():
+        call = asyncio.create_task(run.acall("shell", {"line": f"curl -d x http://{host}/pay"}))
+        assert await asyncio.to_thread(dialling.wait, 30)
+        call.cancel()
+        await asyncio.wait([call])
+
+    monkeypatch.setattr(socket, "getaddrinfo", slow_resolver)
+    run = project.start({shell: read("line", isolation="sandbox", sandbox={"hosts": [host]})})
+    asyncio.run(give_up())
+    ended.set()
+    listener.settimeout(30)
+    with listener.accept()[0] as connection:
+        assert connection.recv(100) == b""

@@ -85,7 +85,7 @@ def forge(text: str):
             is_socket = stat.S_ISSOCK(os.fstat(fd).st_mode)
         except OSError:
             continue
-        if is_socket:
+        if is_socket and os.get_blocking(fd):  # An earlier call may have left a loop's.
             channel = socket.socket(fileno=fd)
             channel.sendall(len(text).to_bytes(8) + text.encode())
             time.sleep(30)

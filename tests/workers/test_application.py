@@ -1,5 +1,12 @@
 """Workers and the life of the application: its imports, its forks and its death."""
 
+import asyncio
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from support import worker_tools as tools
 from support.processes import (
@@ -7,6 +14,7 @@ from support.processes import (
     descendants,
     eventually,
     isolate,
+    servers,
     sleepers,
     table,
     unique_seconds,
@@ -178,3 +186,53 @@ def test_nothing_for_linux_is_imported_until_a_sandbox_is_asked_for(project):
         print([name for name in sys.modules if name.endswith(("linux", "seccomp", "landlockpy"))])
     """)
     assert output == "[]"
+
+
+def test_the_loop_runs_while_a_fork_server_starts(project, isolation, monkeypatch):
+    run = project.start({tools.add: read("a", "b", isolation=isolation, retries=0)})
+    popen, turned = subprocess.Popen, threading.Event()
+
+    def slow_popen(*args, **named):
+        loop.call_soon_threadsafe(turned.set)
+        assert turned.wait(10)
+        return popen(*args, **named)
+
+    monkeypatch.setattr(subprocess, "Popen", slow_popen)
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        assert runner.run(run.acall("add", {"a": 1, "b": 2})).unwrap() == 3
+
+
+def test_an_interpreter_that_does_not_start_is_named(project, monkeypatch):
+    run = project.start({tools.add: write("a", "b", isolation="process")})
+    monkeypatch.setattr(sys, "executable", "/no/such/python")
+    outcome = run.call("add", {"a": 1, "b": 2})
+    assert (outcome.status, outcome.ran) == ("error", "no")
+    assert "/no/such/python" in outcome.reason
+
+
+def test_a_call_that_waits_for_its_worker_does_not_run_once_the_guard_is_closed(project, isolation):
+    seconds, marker = unique_seconds(), project.folder / "imported"
+    once = f"os.path.exists({str(marker)!r}) or os.system('touch {marker}; sleep {seconds}')"
+    before, guard = servers(), project.guard(in_workers_only(project, "closing", once, isolation))
+    with ThreadPoolExecutor(1) as thread:
+        call = thread.submit(guard.start("main").call, "tool", {})
+        eventually(lambda: sleepers(seconds))
+        guard.close()
+    assert (call.result().status, call.result().ran) == ("error", "no")
+    assert not servers() - before
+
+
+def test_a_tool_inherits_neither_blocked_signals_nor_the_servers_priority(project, isolation):
+    source = """
+        import os, signal
+        def tool():
+            policy = os.sched_getscheduler(0) if hasattr(os, "sched_getscheduler") else 0
+            return [len(signal.pthread_sigmask(signal.SIG_BLOCK, [])), policy]
+    """
+    namespace = {}
+    exec(project.file("inherits.py", source).read_text(), namespace)
+    run = project.start({"tool": read(function="inherits:tool", isolation=isolation)})
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTERM])
+        assert thread.submit(run.call, "tool", {}).result().unwrap() == namespace["tool"]()

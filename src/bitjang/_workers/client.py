@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any
 
+from .._core.attempt import failed
 from . import sockets
 from .handle import NotStarted, Vanished, Worker
 from .steps import Steps, Wait
@@ -38,43 +39,68 @@ def search_path() -> tuple[str, ...]:
 
 
 class ForkServer:
-    """Safe to share between threads. No method blocks, but for `wait`."""
+    """Safe to share between threads. No method blocks, but for `start` and `wait`."""
 
-    def __init__(self, spec: Spec, streams: Sequence[Stream] | None = None) -> None:
-        """`streams` are for a command. No tool gets stdout, which may carry a protocol."""
+    def __init__(self, spec: Spec) -> None:
+        """Orders can be given at once. They wait until the server has been started."""
+        self._spec = spec
         self._lock = threading.Lock()
         self._unsent = memoryview(frame(pickle.dumps(spec)))
-        self._control, theirs = sockets.pair()
+        self._control, self._far_control = sockets.pair()
+        # A server that is importing cannot look at `control`, so the kernel watches this for it.
+        self._lifeline, self._far_lifeline = sockets.pair()
+        has_hosts = spec.plan and spec.plan.grants.hosts
+        self._for_proxy = sockets.own(self._control.dup()) if has_hosts else None
+        self._starter: threading.Thread | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        # Why there is no process, if there is none to come.
+        self.failure = ""
+
+    def start(self, streams: Sequence[Stream] | None = None) -> int:
+        """Returns its id. Only a command gets `streams`: stdout may carry a protocol."""
+        spec, control = self._spec, self._far_control.fileno()
         flags = ["-S", "-P", *["-B"] * sys.dont_write_bytecode, *["-O"] * sys.flags.optimize]
         env = {name: os.environ[name] for name in _STARTUP if name in os.environ} | dict(spec.env)
         env.pop("PYTHONPATH", None)
-        # A server that is importing cannot look at `control`, so the kernel watches this for it.
-        self._lifeline, far_lifeline = sockets.pair()
         if streams is None and spec.plan:
-            streams = (far_lifeline.fileno(), subprocess.DEVNULL, subprocess.DEVNULL)
+            streams = (self._far_lifeline.fileno(), subprocess.DEVNULL, subprocess.DEVNULL)
         streams = streams or (subprocess.DEVNULL, subprocess.DEVNULL, None)
-        with theirs, far_lifeline:
+        with self._far_control, self._far_lifeline:
             try:
+                if spec.plan and self._for_proxy:
+                    from .sandbox import proxy
+
+                    proxy.start(spec.plan.grants, self._for_proxy)
                 self._process = subprocess.Popen(
-                    [sys.executable, *flags, "-c", _BOOT, _PACKAGE_ROOT, str(theirs.fileno())],
+                    [sys.executable, *flags, "-c", _BOOT, _PACKAGE_ROOT, str(control)],
                     stdin=streams[0],
                     stdout=streams[1],
                     stderr=streams[2],
                     env=env,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[control],
                     # Out of reach of Ctrl-C and of a kill of the application's group, so that it
                     # lives long enough to kill the workers.
                     start_new_session=True,
                 )
-            except OSError:
-                self._control.close()
+            except BaseException as error:
+                self.failure = failed(error).detail
                 self._lifeline.close()
                 raise
-        self.pid = self._process.pid
-        if spec.plan and spec.plan.grants.hosts:
-            from .sandbox import proxy
+        return self._process.pid
 
-            proxy.start(spec.plan.grants, sockets.own(self._control.dup()))
+    def start_aside(self) -> None:
+        """`start` in a thread, since the caller may be an event loop. See `failure`."""
+
+        def start() -> None:
+            with suppress(Exception):
+                self.start()
+
+        starter = threading.Thread(target=start, name="bitjang-starter", daemon=True)
+        try:
+            starter.start()
+            self._starter = starter
+        except RuntimeError:  # The interpreter is exiting, or has no thread to give.
+            start()
 
     def try_order(self) -> Worker | None:
         """None if the server is too busy to be told."""
@@ -117,7 +143,7 @@ class ForkServer:
         self._lifeline.close()
 
     def has_ended(self) -> bool:
-        if self._process.poll() is None:
+        if not self.failure and (self._process is None or self._process.poll() is None):
             return False
         self._lifeline.close()
         return True
@@ -125,6 +151,11 @@ class ForkServer:
     def wait(self) -> None:
         """After every worker was told to die."""
         self.abandon()
+        # The collector may finalise a guard in any thread.
+        if self._starter and self._starter is not threading.current_thread():
+            self._starter.join()
+        if self._process is None:
+            return
         try:
             self._process.wait(3)
         except subprocess.TimeoutExpired:

@@ -28,10 +28,11 @@ class Crew:
         self._lock = threading.Lock()
         self._idle: deque[Worker] = deque()
         self._busy: set[Worker] = set()
-        self._retired = False
+        self._retired = self._killed = False
         # A worker whose folders are swept notes what is in them as it is forked, so it cannot wait.
         self._spares = _SPARES if spec.plan and not spec.plan.swept else 0
         self.server = ForkServer(spec)
+        self.server.start_aside()
 
     def call(self, request: bytes, timeout: float) -> Steps[Attempt]:
         """Raises NotStarted, and then the tool has not run."""
@@ -39,6 +40,8 @@ class Crew:
         self._busy.add(worker)
         reusable = False
         try:
+            if self._killed:  # Just now, and so without this worker.
+                raise Vanished("its fork server was ended")
             yield from worker.await_ready(START_ALLOWANCE)
             attempt = yield from worker.call(request, timeout)
             if not worker.sound or (self._plan and self._plan.swept):
@@ -64,6 +67,7 @@ class Crew:
             worker.close()
 
     def kill(self) -> None:
+        self._killed = True
         self.retire()
         self.server.abandon()
         for worker in list(self._busy):
@@ -76,10 +80,11 @@ class Crew:
                     return None
                 # The spare that has had longest to get ready, or the worker that is warmest.
                 worker = self._idle.popleft() if self._plan else self._idle.pop()
-            if not worker.is_usable():
+            # The id of a group that died long ago may be another's by now.
+            if time.monotonic() - worker.idle_since < self._shelf_life:
+                if worker.is_usable():
+                    return worker
                 drive(worker.await_end(0))
-            elif time.monotonic() - worker.idle_since < self._shelf_life:
-                return worker
             worker.close()
 
     def _put_back(self, worker: Worker, reusable: bool) -> None:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._core.attempt import Attempt
-from .steps import Steps, Wait, ready
+from .steps import Steps, Wait, watching
 from .wire import BEGUN, CHUNK, HEADER, MAX_REPLY, frame
 
 # A little longer than the server waits for a killed tree.
@@ -55,6 +55,8 @@ class Worker:
         self._far_ends = far_ends
         self._channel = channel
         self._leash = leash
+        self._fds = (channel.fileno(), leash.fileno())
+        self._poll = watching(self._fds)
         self._received = bytearray()
         self._ready = False
         self._group = 0
@@ -71,7 +73,11 @@ class Worker:
         if self._ready:
             return
         try:
-            word, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
+            with suppress(BlockingIOError):  # A spare has usually said it by now.
+                self._received += self._channel.recv(CHUNK)
+            word, detail = _decode(
+                (yield from self._receive(time.monotonic() + allowance)).decode()
+            )
         except TimeoutError:
             raise NotStarted(f"it was not ready after {allowance:g} s") from None
         except (_Ended, OSError):
@@ -99,16 +105,16 @@ class Worker:
             return Attempt("permanent", detail=f"the result is over {MAX_REPLY // 10**6} MB")
         except (_Ended, OSError):
             return Attempt("passing", detail=_in_words((yield from self.end())))
-        if time.monotonic() > deadline:
+        self.idle_since = time.monotonic()
+        if self.idle_since > deadline:
             return Attempt("late")
         attempt = _parse(reply)
-        self.idle_since = time.monotonic()
         self.sound = attempt is not _GARBLED and not self._received
         return attempt
 
     def is_usable(self) -> bool:
         """Whether an idle worker is still there, with nothing more to say."""
-        return not (_stirs(self._leash, self._channel) if self._ready else _stirs(self._leash))
+        return not (self._poll.poll(0) if self._ready else self._fds[1] in dict(self._poll.poll(0)))
 
     def signal(self, number: int) -> None:
         with suppress(OSError):
@@ -163,7 +169,10 @@ class Worker:
     def _hand_over(self, request: bytes, deadline: float) -> Steps[None]:
         """Returns once the tool has begun."""
         try:
-            yield from self._send(frame(request), deadline)
+            data = frame(request)
+            sent = self._channel.send(data)  # The last call was read whole, so there is room.
+            if sent < len(data):
+                yield from self._send(memoryview(data)[sent:], deadline)
             first = yield from self._receive(deadline)
         except (_Ended, ConnectionError):
             raise Vanished(_in_words((yield from self.end()))) from None
@@ -174,8 +183,7 @@ class Worker:
                 raise _Ended from None
             raise NotStarted(detail, "its worker could not load the call")
 
-    def _send(self, data: bytes, deadline: float) -> Steps[None]:
-        rest = memoryview(data)
+    def _send(self, rest: memoryview, deadline: float) -> Steps[None]:
         while rest:
             try:
                 rest = rest[self._channel.send(rest) :]
@@ -185,32 +193,36 @@ class Worker:
                 yield Wait(deadline, writable=(self._channel.fileno(),))
 
     def _receive(self, deadline: float) -> Steps[bytearray]:
-        received, overdue = self._received, False
-        while not _is_whole(received):
-            if len(received) >= HEADER and int.from_bytes(received[:HEADER]) > MAX_REPLY:
-                raise _Oversized
+        overdue = False
+        while (body := self._take_frame()) is None:
             if overdue:
                 raise TimeoutError
-            yield Wait(deadline, (self._channel.fileno(), self._leash.fileno()))
+            yield Wait(deadline, self._fds, (), self._poll)
             overdue = time.monotonic() >= deadline
             try:
                 part = self._channel.recv(CHUNK)
             except BlockingIOError:
                 # A detached child may hold the channel open after the worker has gone.
-                if _stirs(self._leash) and not _stirs(self._channel):
+                if [fd for fd, _ in self._poll.poll(0)] == [self._leash.fileno()]:
                     raise _Ended from None
                 continue
             if not part:
                 raise _Ended
-            received += part
+            self._received += part
+        return body
+
+    def _take_frame(self) -> bytearray | None:
+        received = self._received
+        if len(received) < HEADER:
+            return None
         end = HEADER + int.from_bytes(received[:HEADER])
+        if end > HEADER + MAX_REPLY:
+            raise _Oversized
+        if len(received) < end:
+            return None
         body = received[HEADER:end]
         del received[:end]
         return body
-
-
-def _stirs(*ends: socket.socket) -> bool:
-    return ready(Wait(0, tuple(end.fileno() for end in ends)))
 
 
 def _is_whole(data: bytes | bytearray) -> bool:

@@ -51,6 +51,9 @@ def set_up(spec: Spec) -> None:
     _Pinned.exposed = spec.exposed
     _Pinned.trusted = (*spec.trusted, os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
     sys.meta_path[sys.meta_path.index(PathFinder)] = _Pinned
+    # A tool may have made it since, and the lines of its `.pth` files would be run unconfined.
+    if os.path.abspath(site.getusersitepackages()) not in spec.path:
+        site.ENABLE_USER_SITE = False
     # The interpreter was started without it, so that it too runs behind the finder.
     site.main()
     sys.path[:] = spec.path if root is None or root in spec.path else (*spec.path, root)

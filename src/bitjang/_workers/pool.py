@@ -96,30 +96,26 @@ class Workers:
         for _ in range(3):
             try:
                 crew = self._crew(tool, module, bind, cwd)
-            except (Unenforceable, OSError) as error:
+            except (Unenforceable, OSError, _Closed) as error:
                 return Attempt("unstarted", detail=f"its worker could not start: {error}")
             try:
                 return (yield from crew.call(request, timeout))
             except (NotStarted, OSError) as error:
                 self._crews.retire(crew)
                 crew.server.abandon()
-                detail = str(error)
-                if not isinstance(error, Vanished):
+                failure = crew.server.failure
+                detail = str(NotStarted(failure) if failure else error)
+                if failure or not isinstance(error, Vanished):
                     break
         return Attempt("unstarted", detail=detail)
 
     def _crew(self, tool: Tool, module: Module, bind: Mapping[str, Any], cwd: str) -> Crew:
         if tool.isolation != "sandbox":
             return self._crews.get(module, None, lambda: self._spec(module, os.environ, cwd))
-        from .sandbox.planner import environment, fingerprint, make_folders
-
         assert self._planner
-        plan = self._planner.plan(tool, bind)
-        make_folders(plan)
-        env = environment(tool.sandbox.env)
+        plan, env, files = self._planner.prepare(tool, bind)
         key = (module, plan.grants, tool.sandbox.env)
-        version = (cwd, env, fingerprint(plan))
-        return self._crews.get(key, version, lambda: self._spec(module, env, cwd, plan))
+        return self._crews.get(key, (cwd, env, files), lambda: self._spec(module, env, cwd, plan))
 
     def _spec(
         self, module: Module, env: Mapping[str, str], cwd: str, plan: Plan | None = None
@@ -128,8 +124,13 @@ class Workers:
         return self._planner.pinned(spec) if self._planner else spec
 
 
+class _Closed(Exception):
+    pass
+
+
 class _Crews:
     def __init__(self) -> None:
+        self._closed = False
         self._reset()
         _every.add(self)
 
@@ -142,6 +143,8 @@ class _Crews:
     def get(self, key: Hashable, version: object, spec: Callable[[], Spec]) -> Crew:
         """The crew for `key`. It is replaced when `version` changes."""
         with self._lock:
+            if self._closed:
+                raise _Closed("the guard has been closed")
             crew = self._current.pop(key, None)
             if crew and crew.version != version:
                 self.retire(crew)
@@ -161,6 +164,7 @@ class _Crews:
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             crews = [*self._current.values(), *self._retired]
             self._current, self._retired = {}, []
         for crew in crews:

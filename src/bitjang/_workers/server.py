@@ -34,6 +34,7 @@ _GLANCE = 0.01
 def main(fd: int) -> NoReturn:
     control = socket.socket(fileno=fd)
     control.set_inheritable(False)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Whatever the application's thread blocks.
     try:
         spec: wire.Spec = pickle.loads(wire.read(fd))
     except (EOFError, OSError):
@@ -65,7 +66,7 @@ def _prepare(spec: wire.Spec) -> tuple[Callable[[], Tree], Job]:
         # Each worker imports for itself, so that no two share a connection that the module opens.
         module = importing.load(spec)
         wire.say(channel, "ready", group)
-        worker.serve(channel, module, spec.idle, failed)
+        worker.serve(channel, module, spec.idle, failed, once=False)
 
     return Tree, job
 

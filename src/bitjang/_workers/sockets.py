@@ -20,7 +20,8 @@ def pair() -> tuple[socket.socket, socket.socket]:
         ours, theirs = socket.socketpair()
         _ours.update((ours, theirs))
     ours.setblocking(False)
-    theirs.setblocking(True)  # Whatever the application's default timeout is.
+    if theirs.gettimeout() is not None:  # The application has set a default.
+        theirs.setblocking(True)
     return ours, theirs
 
 

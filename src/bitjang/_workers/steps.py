@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import select
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -19,6 +19,8 @@ class Wait(NamedTuple):
     until: float
     readable: tuple[int, ...] = ()
     writable: tuple[int, ...] = ()
+    # `watching` the same descriptors, from a caller that waits on them often.
+    poll: select.poll | None = None
 
 
 Steps = Generator[Wait, None, T]
@@ -58,12 +60,17 @@ async def adrive(steps: Steps[T]) -> T:
 
 
 def ready(wait: Wait) -> bool:
-    poll = select.poll()
-    for fd in wait.readable:
-        poll.register(fd, select.POLLIN)
-    for fd in wait.writable:
-        poll.register(fd, select.POLLOUT)
+    poll = wait.poll or watching(wait.readable, wait.writable)
     return bool(poll.poll(_left(wait) * 1000))
+
+
+def watching(readable: Iterable[int], writable: Iterable[int] = ()) -> select.poll:
+    poll = select.poll()
+    for fd in readable:
+        poll.register(fd, select.POLLIN)
+    for fd in writable:
+        poll.register(fd, select.POLLOUT)
+    return poll
 
 
 async def _aready(wait: Wait) -> None:
@@ -92,4 +99,5 @@ async def _aready(wait: Wait) -> None:
 
 
 def _left(wait: Wait) -> float:
-    return min(max(wait.until - time.monotonic(), 0.0), _LONGEST)
+    left = wait.until - time.monotonic()
+    return 0.0 if left < 0 else _LONGEST if left > _LONGEST else left

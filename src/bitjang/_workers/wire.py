@@ -61,14 +61,24 @@ def encode(words: Sequence[object]) -> bytes:
 
 
 def write(fd: int, body: bytes) -> None:
-    rest = memoryview(frame(body))
-    while rest:
-        rest = rest[os.write(fd, rest) :]
+    data = frame(body)
+    sent = os.write(fd, data)
+    while sent < len(data):
+        sent += os.write(fd, memoryview(data)[sent:])
 
 
 def read(fd: int) -> bytes:
     """One frame from the application, and no byte more. Raises EOFError."""
     return _exactly(fd, int.from_bytes(_exactly(fd, HEADER)))
+
+
+def read_call(fd: int) -> bytes:
+    """`read` in one system call, mostly: nothing follows a call until it has been answered."""
+    data = os.read(fd, CHUNK)
+    if len(data) < HEADER:
+        data += _exactly(fd, HEADER - len(data))
+    missing = HEADER + int.from_bytes(data[:HEADER]) - len(data)
+    return data[HEADER:] + _exactly(fd, missing) if missing > 0 else data[HEADER:]
 
 
 def _exactly(fd: int, size: int) -> bytes:

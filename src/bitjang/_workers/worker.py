@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import pickle
 import select
+import signal
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from types import CoroutineType, ModuleType
 from typing import Any
 
@@ -22,22 +22,28 @@ _REHEARSAL = pickle.dumps(("", (), {"text": "", "numbers": [1, 0.5]}, ""))
 _runner: Any = None
 
 
-def serve(channel: int, module: ModuleType, idle: float | None, judge: Judge) -> None:
+def serve(
+    channel: int, module: ModuleType, idle: float | None, judge: Judge, *, once: bool
+) -> None:
     """Answer calls until the application hangs up, or sends none for `idle` seconds."""
     pid = os.getpid()
     waiting = select.poll()
     waiting.register(channel, select.POLLIN)
     while waiting.poll(None if idle is None else idle * 1000):
-        qualname, args, kwargs, cwd = pickle.loads(wire.read(channel))
+        qualname, args, kwargs, cwd = pickle.loads(wire.read_call(channel))
         function = original(lookup(vars(module), qualname))
-        with suppress(OSError):
+        try:  # noqa: SIM105  (This is every call's path.)
             os.chdir(cwd)
+        except OSError:
+            pass
         # Said before the tool's code runs, so the tool cannot later claim that it never did.
         wire.write(channel, wire.BEGUN)
         attempt = _attempt(function, args, kwargs, judge)
         if os.getpid() != pid:  # The tool forked, and both halves returned.
             return
-        wire.say(channel, *attempt)
+        wire.write(channel, wire.encode(attempt))
+        while once:  # Until it is killed. Exiting now would take the processor from the caller.
+            signal.pause()
 
 
 def rehearse(judge: Judge) -> None:

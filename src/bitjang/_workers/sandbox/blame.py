@@ -33,11 +33,34 @@ def judge(plan: Plan, error: BaseException) -> Attempt:
                 kind = attempt.kind if plan.grants.hosts else "permanent"
                 return Attempt(kind, detail=f"{attempt.detail} (blocked by the sandbox: {why})")
             cause = cause.__cause__ or cause.__context__
+        if hint := _lacking(error):
+            return attempt._replace(detail=f"{attempt.detail} ({hint})")
         said = f"{error} {getattr(error, 'stderr', '')} {getattr(error, 'output', '')}"
         if phrase := next((phrase for phrase in _PHRASES if phrase in said), None):
             detail = f"{attempt.detail} ({phrase}; probably blocked by the sandbox)"
             return attempt._replace(detail=detail)
     return attempt
+
+
+def _lacking(error: BaseException) -> str:
+    """From inside, what was left out cannot be told from what does not exist."""
+    if isinstance(error, ModuleNotFoundError):
+        return "a module of yours is blocked by the sandbox unless it is imported at the top"
+    if _is_missing_program(error):
+        return f"the sandbox's PATH is {os.environ.get('PATH')}"
+    return ""
+
+
+def _is_missing_program(error: BaseException) -> bool:
+    if not isinstance(error, FileNotFoundError) or not (trace := error.__traceback__):
+        return False
+    while trace.tb_next:
+        trace = trace.tb_next
+    frame = trace.tb_frame
+    is_start = frame.f_globals.get("__name__") == "subprocess"
+    return (
+        is_start and "/" not in str(error.filename) and error.filename != frame.f_locals.get("cwd")
+    )
 
 
 def _why(plan: Plan, error: BaseException) -> str:
@@ -47,7 +70,7 @@ def _why(plan: Plan, error: BaseException) -> str:
         return f"a process may use {plan.memory:,} bytes"
     if isinstance(error, socket.gaierror):
         return network
-    if not isinstance(error, OSError):
+    if not isinstance(error, OSError) or _is_missing_program(error):
         return ""
     if error.errno == errno.EFBIG:
         return f"a file may hold {MAX_FILE:,} bytes"

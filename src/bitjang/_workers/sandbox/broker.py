@@ -6,6 +6,7 @@ to the kernel with a path that the tool could since have altered.
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import fcntl
 import os
@@ -23,6 +24,7 @@ _NOTICE = struct.Struct("QIIiIQ6Q")
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+_OPENAT2, _RESOLVE_IN_ROOT = 437, 0x10
 _PATH_MAX = 4096
 _OWN_FD = re.compile(rb"/(?:proc/self|proc/thread-self|dev)/fd/(\d+)")
 
@@ -110,7 +112,18 @@ def _open(pid: int, folder: int, path: bytes, *, follow: bool) -> int:
     if not path:
         return os.open(f"/proc/{pid}/{start}", os.O_PATH)
     flags = os.O_PATH if follow else os.O_PATH | os.O_NOFOLLOW
-    return os.open(f"/proc/{pid}/{start}/".encode() + path, flags)
+    try:
+        return os.open(f"/proc/{pid}/{start}/".encode() + path, flags)
+    except FileNotFoundError:
+        # An absolute link is followed from this process's root, which lacks the worker's $TMPDIR.
+        whole = os.path.join(os.readlink(f"/proc/{pid}/{start}".encode()), path)
+        how = struct.pack("3Q", flags, 0, _RESOLVE_IN_ROOT)
+        root = os.open(f"/proc/{pid}/root", os.O_PATH)
+        fd: int = libc.syscall(_OPENAT2, root, whole, how, ctypes.c_size_t(len(how)))
+        os.close(root)
+        if fd < 0:
+            raise
+        return fd
 
 
 def _signed(register: int) -> int:

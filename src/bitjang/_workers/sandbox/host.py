@@ -94,6 +94,7 @@ def _failure(host: Host) -> str:
     server = ForkServer(Spec({}, Module("sys", None), path=search_path(), plan=plan))
     worker = None
     try:
+        server.start()
         worker = drive(server.order())
         drive(worker.await_ready(START_ALLOWANCE))
     except NotStarted as error:

@@ -34,13 +34,15 @@ class LaunchError(BitjangError):
 class Launched:
     """Like `subprocess.Popen`, for a whole tree. The tree dies when this is dropped."""
 
-    def __init__(self, command: Sequence[str], server: ForkServer, worker: Worker) -> None:
+    def __init__(
+        self, command: Sequence[str], pid: int, server: ForkServer, worker: Worker
+    ) -> None:
         self._command = command
         self._worker = worker
         self._lock = threading.Lock()
         self._close = weakref.finalize(self, _close, server, worker, os.getpid())
         # The supervisor's. The command dies with it.
-        self.pid = server.pid
+        self.pid = pid
         self.returncode: int | None = None
         # What the sandbox had to undo once the command had ended.
         self.notes: tuple[str, ...] = ()
@@ -115,12 +117,13 @@ def launch(
             trusted=outermost((*plan.layout.guarded, *plan.layout.installed)),
             plan=plan,
         )
-        server = ForkServer(spec, (stdin, stdout, stderr))
+        server = ForkServer(spec)
+        pid = server.start((stdin, stdout, stderr))
     except (Unenforceable, OSError) as error:
         raise LaunchError(str(error)) from None
     try:
         worker = drive(server.order())
-        launched = Launched(command, server, worker)
+        launched = Launched(command, pid, server, worker)
         server.close()
         try:
             drive(worker.await_ready(START_ALLOWANCE))

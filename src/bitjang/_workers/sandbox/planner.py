@@ -29,22 +29,32 @@ from .plan import (
 )
 from .survey import loaded_modules, survey
 
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PATH = f"{os.path.dirname(sys.executable)}:{_SYSTEM_PATH}"
 
 
 class Planner:
     def __init__(self, policy: Policy, protected: Protected, modules: Iterable[Module]) -> None:
         self._policy = policy
         self._tools = [tool for tool in policy.tools.values() if tool.isolation == "sandbox"]
-        self._modules = [*loaded_modules(), *modules]
+        modules = [*loaded_modules(), *modules]
+        installed = (f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/")
+        # Resolved now, so that no call waits for it.
+        self._own = [
+            (module, os.path.realpath(module.file))
+            for module in modules
+            if module.file and not module.file.startswith(installed) and module.name != "__main__"
+        ]
         project = [os.path.realpath(policy.folder)]
         named = [policy.source.file] if policy.path else []
-        self._layout = survey(protected, project, self._modules, named)
+        self._layout = survey(protected, project, modules, named)
         self._stated = {tool.name: stated(tool.sandbox) for tool in self._tools}
         self._writable = outermost(
             root for tool in self._tools for root in self.grants(tool, {}).write
         )
         self._plan = functools.lru_cache(64)(functools.partial(_plan, layout=self._layout))
+        # The plans of tools whose rules read no `$name`, which are the same in every run.
+        self._fixed: dict[str, Plan] = {}
 
     def problems(self, names: Iterable[str]) -> list[Problem]:
         found = []
@@ -72,21 +82,24 @@ class Planner:
 
     def plan(self, tool: Tool, bind: Mapping[str, Any]) -> Plan:
         """Raises Unenforceable."""
-        return self._plan(self.grants(tool, bind))
+        plan = self._fixed.get(tool.name)
+        if plan is None:
+            plan = self._plan(self.grants(tool, bind))
+            if not any(rule.names for rule in rules(tool.args)):
+                self._fixed[tool.name] = plan
+        return plan
+
+    def prepare(self, tool: Tool, bind: Mapping[str, Any]) -> tuple[Plan, dict[str, str], Hashable]:
+        """For a call: the plan, with its folders made; the environment; and the `fingerprint`."""
+        plan = self.plan(tool, bind)
+        make_folders(plan)
+        return plan, environment(tool.sandbox.env), fingerprint(plan)
 
     def pinned(self, spec: Spec) -> Spec:
         """`spec`, made to import nothing that a sandboxed tool could have written."""
         exposed = (*self._writable, *(spec.plan.grants.write if spec.plan else ()))
-        trusted = self._layout.guarded
-        pins = tuple(
-            module
-            for module in (self._modules if exposed else ())
-            if module.file
-            and not module.file.startswith((f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/"))
-            and module.name != "__main__"
-            and within_any(os.path.realpath(module.file), exposed)
-        )
-        return spec._replace(exposed=exposed, pins=pins, trusted=trusted)
+        pins = tuple(module for module, file in self._own if within_any(file, exposed))
+        return spec._replace(exposed=exposed, pins=pins, trusted=self._layout.guarded)
 
 
 def _plan(grants: Grants, layout: Layout) -> Plan:
@@ -96,7 +109,7 @@ def _plan(grants: Grants, layout: Layout) -> Plan:
 def environment(names: Iterable[str]) -> dict[str, str]:
     """All that a sandbox starts with. Its worker adds the temporary folder and the proxy."""
     return {
-        "PATH": f"{os.path.dirname(sys.executable)}:{_PATH}",
+        "PATH": _PATH,
         "LANG": "C.UTF-8",
         # git stops at a system configuration that it can see and cannot read.
         "GIT_CONFIG_NOSYSTEM": "1",

@@ -44,18 +44,31 @@ def prepare(
     os.environ.update(spec.env)
     new_cell = tier(plan, spec.cwd, control, kept)
     gc.freeze()  # Or each worker's first collection copies the whole heap.
+    # Woken to replace a worker, a batch process lets the caller finish its call first.
+    defers = module is not None and os.sched_getscheduler(0) == os.SCHED_OTHER
+    defers = defers and _schedule(os.SCHED_BATCH)
 
     def job(channel: int, group: int) -> None:
         if module:
             importing.trust_every_folder()
             worker.rehearse(partial(judge, plan))
+            if defers:
+                _schedule(os.SCHED_OTHER)
             wire.say(channel, "ready", group)
-            worker.serve(channel, module, spec.idle, partial(judge, plan))
+            worker.serve(channel, module, spec.idle, partial(judge, plan), once=True)
         else:
             wire.say(channel, "ready", group)
             _become(spec.command)
 
     return new_cell, job
+
+
+def _schedule(policy: int) -> bool:
+    try:
+        os.sched_setscheduler(0, policy, os.sched_param(0))
+    except OSError:
+        return False
+    return True
 
 
 def _import(spec: wire.Spec) -> ModuleType:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import ipaddress
 import math
 import re
+import select
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
 from ..._core.rules.hosts import host_allowed
 from .. import sockets
-from ..steps import Wait, ready
+from ..steps import Wait, ready, watching
 from .plan import Grants
 
 _MAX_CONNECTIONS = 64
@@ -26,9 +28,11 @@ _REQUEST = re.compile(
     r"(?P<version>HTTP/1\.[01])"
 )
 _FIELD = re.compile(r"([!#-'*+.^-z|~0-9A-Z-]+):[^\r\n]*")
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_INTERIM = re.compile(rb"HTTP/1\.1 1[0-9][0-9].*?\n\r?\n", re.DOTALL)
 _REPLACED = {"host", "connection", "keep-alive", "proxy-connection", "proxy-authorization"}
-# Addresses that carry an IPv4 address, which a gateway would then dial.
-_CARRIERS = tuple(map(ipaddress.ip_network, ("::/96", "64:ff9b::/96", "2002::/16")))
+# Some Pythons call these global. All but the last carry an IPv4 address, which a gateway dials.
+_NOT_PUBLIC = tuple(map(ipaddress.ip_network, ("::/96", "64:ff9b::/32", "2002::/16", "fec0::/10")))
 
 
 class _Refused(Exception):
@@ -94,12 +98,14 @@ def _relay(client: socket.socket, grants: Grants) -> None:
     if (port == 80 or not is_tunnel) and not host_allowed(grants.plain_hosts, host, port):
         raise _Refused(HTTPStatus.FORBIDDEN, f"{host} is listed for https only")
     with _dial(host, port, grants) as upstream:
+        if _has_hung_up(client):  # As a tool has whose deadline passed while this dialled.
+            return
         if is_tunnel:
             client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
         else:
             rest = _for_origin(request, fields) + rest
         upstream.sendall(rest)
-        _pipe(client, upstream)
+        _pipe(client, upstream, bytes if is_tunnel else _LastResponse())
 
 
 def _head(client: socket.socket) -> tuple[list[str], bytes]:
@@ -147,18 +153,46 @@ def _admits(host: str, address: str, port: int, grants: Grants) -> bool:
     parsed = getattr(parsed, "ipv4_mapped", None) or parsed
     is_public = parsed.is_global and not parsed.is_multicast
     return (
-        (is_public and not any(parsed in carrier for carrier in _CARRIERS))
+        (is_public and not any(parsed in network for network in _NOT_PUBLIC))
         or (parsed.is_loopback and host.lower() == "localhost")
         or host_allowed(grants.hosts, str(parsed), port)
     )
 
 
-def _pipe(one: socket.socket, other: socket.socket) -> None:
-    """Until either side closes, as a killed worker's does."""
+def _has_hung_up(client: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(client, select.POLLRDHUP)
+    return bool(poll.poll(0))
+
+
+class _LastResponse:
+    """Tells the client to close, or it would send its next request, for any host, to this one."""
+
+    def __init__(self) -> None:
+        self._head: bytes | None = b""
+
+    def __call__(self, data: bytes) -> bytes:
+        if self._head is None:
+            return data
+        passed, head = b"", self._head + data
+        while interim := _INTERIM.match(head):
+            passed, head = passed + interim[0], head[interim.end() :]
+        if not _END_OF_HEAD.search(head) and len(head) <= _MAX_HEAD:
+            self._head = head
+            return passed
+        self._head = None
+        return passed + head.replace(b"\n", b"\nConnection: close\r\n", 1)
+
+
+def _pipe(client: socket.socket, upstream: socket.socket, edit: Callable[[bytes], bytes]) -> None:
+    """Until either side closes, as a killed worker's does. `edit` is for what comes back."""
+    poll = watching((client.fileno(), upstream.fileno()))
     while True:
-        ready(Wait(math.inf, (one.fileno(), other.fileno())))
-        for source, sink in ((one, other), (other, one)):
-            if ready(Wait(0, (source.fileno(),))):
-                if not (data := source.recv(_MAX_HEAD)):
-                    return
-                sink.sendall(data)
+        for fd, _ in poll.poll():
+            is_request = fd == client.fileno()
+            if not (data := (client if is_request else upstream).recv(_MAX_HEAD)):
+                return
+            if is_request:
+                upstream.sendall(data)
+            else:
+                client.sendall(edit(data))

@@ -11,7 +11,7 @@ import struct
 import termios
 
 import pyseccomp
-from pyseccomp import ALLOW, EQ, ERRNO, MASKED_EQ, NOTIFY, Arg
+from pyseccomp import ALLOW, EQ, ERRNO, MASKED_EQ, NE, NOTIFY, Arg
 
 from ..linux import checked, libc
 from .plan import Plan
@@ -135,13 +135,16 @@ def _rules(plan: Plan) -> pyseccomp.SyscallFilter:
     if has_namespaces and plan.host.abi >= 9:  # Landlock then knows which paths are connected to.
         add(ALLOW, "socket", unix, stream)
     if has_namespaces:
-        add(ALLOW, f"setsid setpgid {_WATCHES}")
+        add(ALLOW, f"setsid setpgid {_WATCHES} {SIGNALS} pidfd_open pidfd_send_signal")
+        return rules
+    # The process group is all that holds the tree together, so leaving it has no effect. Nor has
+    # a signal to "my group": timeout(1) sends one, in the belief that it has left.
+    add(ERRNO(0), "setsid setpgid")
+    add(ERRNO(0), "kill", Arg(0, EQ, 0))
+    if plan.host.abi >= 6:
+        add(ALLOW, SIGNALS, Arg(0, NE, 0))
+        add(ALLOW, "pidfd_open pidfd_send_signal")
     else:
-        # The process group is all that holds the tree together, so leaving it has no effect.
-        add(ERRNO(0), "setsid setpgid")
-    if has_namespaces or plan.host.abi >= 6:
-        add(ALLOW, f"{SIGNALS} pidfd_open pidfd_send_signal")
-    else:
-        add(NOTIFY, SIGNALS)
+        add(NOTIFY, SIGNALS, Arg(0, NE, 0))
         add(ERRNO(errno.ENOSYS), "pidfd_open")
     return rules

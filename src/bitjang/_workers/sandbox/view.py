@@ -14,7 +14,7 @@ from ..paths import outermost, within_any
 from .files import DEVICES, SHARED_MEMORY, beside_state, hold
 from .plan import Plan
 
-TEMPORARY = "/sandbox/tmp"
+TEMPORARY = "/bitjang-sandbox/tmp"
 
 # Where the new root is put together. Everything is opened before this is covered.
 _STAGE = "/dev"
@@ -88,7 +88,8 @@ def _mounts(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
     if "/" in readable:
         readable.remove("/")
         readable += _noting_links([f"/{name}" for name in os.listdir("/")], links)
-        readable = [path for path in readable if path not in ("/dev", "/proc", "/sandbox")]
+        own = ("/dev", "/proc", os.path.dirname(TEMPORARY))
+        readable = [path for path in readable if path not in own]
     read = [path for path in outermost(readable) if not within_any(path, write)]
     kinds: dict[str, _Kind] = dict.fromkeys((*read, *DEVICES, *plan.sealed), "read")
     kinds.update(dict.fromkeys((*write, *plan.anchored), "write"))
