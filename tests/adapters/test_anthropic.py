@@ -213,3 +213,10 @@ def test_a_result_vouches_though_the_sdk_wants_it_as_text(start, adapter, projec
     with Provider([("find", {}), ("send", {"to": "kim@corp.example"}), "Done."]) as provider:
         start(provider, adapter(AnthropicGuard, entries), tools=[find, send]).until_done()
     assert [(r["status"], r["tainted"]) for r in project.records()][1] == ("ok", True)
+
+
+def test_max_iterations_may_equal_the_agents_limit(start, adapter, project, paid):
+    guard = adapter(AnthropicGuard, {"pay": write("amount")}, agent={"limits": {"iterations": 2}})
+    with Provider([PAY, ("pay", {"amount": 2}, "c2")]) as provider:
+        assert start(provider, guard, max_iterations=2).until_done().stop_reason == "tool_use"
+    assert paid == [1, 2] and not project.records("halt")

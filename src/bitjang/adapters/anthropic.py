@@ -160,7 +160,10 @@ class _BaseRunner:
         yield from invocation.reading.read(_history(messages))
         reply = self._reply
         if reply is None or reply.stop is None or reply.stop_reason == "compaction":
-            yield from invocation.begin_turn()
+            # Where the SDK stops by itself, no further turn is asked of the agent's limits.
+            last = reply is not None and runner._iteration_count + 1 == runner._max_iterations
+            if not last or (yield from invocation.session.halt()):
+                yield from invocation.begin_turn()
         item = yield waiting(next, anext, runner, None)
         if item is not None:
             self._item, self._reply, self._results = item, None, None
