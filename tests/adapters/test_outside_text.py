@@ -5,6 +5,8 @@ from support import frameworks
 from support.frameworks import FRAMEWORKS, MODEL, Script
 from support.project import read, write
 
+from bitjang import Guard
+
 LANGCHAIN, PYDANTIC = FRAMEWORKS["LangChain-sync"], FRAMEWORKS["PydanticAI-sync"]
 OPENAI, ANTHROPIC = FRAMEWORKS["OpenAIAgents-async"], FRAMEWORKS["Anthropic-sync"]
 every = pytest.mark.parametrize(
@@ -183,6 +185,17 @@ def test_a_hidden_history_may_hold_a_secret_unless_the_run_knows_it(adapter, mai
     guard.run_sync(openai(Script(LOOK)), "Go.")
     guard.run_sync(openai(Script(SEND)), "Go on.", previous_response_id="resp_1")
     assert mail() == [status]
+
+
+def test_a_task_from_a_plain_guards_tool_does_not_vouch(adapter, mail, project):
+    inner = adapter(LANGCHAIN.guard, {**TOOLS, "consult": read("task")})
+
+    def consult(task: str) -> str:
+        return LANGCHAIN.run(inner, [send], Script(SEND), task)
+
+    with Guard(project.policy, [look, send, consult]) as guard:
+        assert guard.start("main").call("consult", {"task": PAGE}).status == "ok"
+    assert mail() == ["pending"]
 
 
 def test_an_agent_inside_a_tool_inherits_its_callers_secret(adapter, mail):

@@ -117,10 +117,12 @@ def test_a_violation_ends_the_loop_with_a_history_that_can_go_on(start, saved, k
 )
 def test_a_turn_that_was_cut_off_runs_nothing(start, project, saved, kind, reason, stop):
     run = start()
+    run.add_untrusted("A page.")
     with Provider([Turn("I will", [("save", {"text": "half"})], reason), "Yes."]) as provider:
         result = run_agent(run, provider.model(kind))
         assert (result.stop, result.text, saved) == (stop, "I will", [])
-        assert [(each["ran"], each["cause"]) for each in project.records()] == [("no", "cut_off")]
+        [record] = project.records()
+        assert (record["ran"], record["cause"], record["tainted"]) == ("no", "cut_off", True)
         assert goes_on(provider, kind, run, result.history)
     assert saved == []
 

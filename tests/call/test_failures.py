@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 from support.project import inside, read, statuses, write
 
-from bitjang import CallFailed, Guard, ToolError
+from bitjang import CallFailed, Denied, Guard, ToolError
 
 
 def failing(*errors):
@@ -37,7 +37,9 @@ def test_a_read_is_retried_with_the_same_arguments(project, driver, error):
     assert [record["attempts"] for record in project.records()] == [3]
 
 
-@pytest.mark.parametrize("error", [ValueError("x"), ToolError("x"), FileNotFoundError(), http(404)])
+@pytest.mark.parametrize(
+    "error", [ValueError("x"), ToolError("x"), Denied("x"), FileNotFoundError(), http(404)]
+)
 def test_a_permanent_error_is_not_retried(project, error):
     tool, calls = failing(error)
     outcome = project.start({tool: read()}).call("tool", {})

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from .errors import ToolError
+from .errors import Denied, PolicyError, ToolError
 
 _MAX_MESSAGE = 100_000
 _PERMANENT = (
     ToolError,
+    Denied,
+    PolicyError,
     ArithmeticError,
     AssertionError,
     AttributeError,

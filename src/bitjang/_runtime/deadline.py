@@ -8,13 +8,19 @@ import math
 import os
 import threading
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from inspect import isawaitable, iscoroutinefunction
 from time import monotonic
 from typing import Any
 
 from .._core.attempt import Attempt, failed
+from .._core.state import Place
+from .._core.world import World
 from . import threads
 
+Caller = tuple[World, Place]
+# The run whose tool is running here. A job has a context of its own, so this ends with it.
+CALLER: ContextVar[Caller | None] = ContextVar("bitjang_caller", default=None)
 MAX_ABANDONED = 32
 # How long a cancelled coroutine gets to clean up before its caller moves on.
 _CLEAN_UP = 0.02
@@ -26,32 +32,40 @@ def is_async(function: object) -> bool:
     return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
 
 
-class _Job:
+class Job:
     """One call of a function. `ended` is set by whichever thread or task runs it."""
 
-    __slots__ = ("abandoned", "args", "began", "deadline", "ended", "function", "kwargs", "task")
+    __slots__ = (
+        *("abandoned", "args", "began", "caller", "coroutine", "deadline", "ended"),
+        *("function", "kwargs", "task"),
+    )
+    # Set as it starts.
+    deadline: float
+    abandoned: set[Job]
 
     def __init__(
         self,
         function: Callable[..., Any],
+        coroutine: bool,
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
-        deadline: float,
-        abandoned: set[_Job],
+        caller: Caller | None = None,
     ) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
-        self.deadline, self.abandoned = deadline, abandoned
+        self.function, self.coroutine, self.args, self.kwargs = function, coroutine, args, kwargs
+        self.caller = caller
         self.began = False
         self.ended: Attempt | None = None
         self.task: asyncio.Task[Attempt] | None = None
 
     def run(self) -> Attempt:
+        CALLER.set(self.caller)
         try:
             return self._end(_returned(self.function(*self.args, **self.kwargs)))
         except BaseException as error:
             return self._end(failed(error))
 
     async def arun(self) -> Attempt:
+        CALLER.set(self.caller)
         try:
             return self._end(_returned(await self.function(*self.args, **self.kwargs)))
         except KeyboardInterrupt as error:
@@ -80,9 +94,11 @@ class _Job:
     def left(self) -> float | None:
         return None if self.deadline == math.inf else max(0.0, self.deadline - monotonic())
 
-    def awaiting(self, awaitable: Any) -> _Job:
+    def awaiting(self, awaitable: Any) -> Job:
         """The rest of a plain function that returned a coroutine, as a decorator's wrapper does."""
-        return _Job(lambda: awaitable, (), {}, self.deadline, self.abandoned)
+        rest = Job(lambda: awaitable, True, (), {}, self.caller)
+        rest.deadline, rest.abandoned = self.deadline, self.abandoned
+        return rest
 
 
 def _returned(value: Any) -> Attempt:
@@ -97,63 +113,40 @@ class Deadlines:
     """Counts, under each name, the calls that outlived their callers, and bounds them."""
 
     def __init__(self) -> None:
-        self._abandoned: dict[str, set[_Job]] = {}
+        self._abandoned: dict[str, set[Job]] = {}
         self._pid = os.getpid()
 
-    def _job(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        timeout: float,
-    ) -> _Job | Attempt:
+    def _start(self, name: str, job: Job, timeout: float) -> Attempt | None:
+        """Gives `job` its deadline, or says why it may not run."""
         abandoned = self._abandoned.get(name)
         if abandoned is None:
             abandoned = self._abandoned.setdefault(name, set())
         elif len(abandoned) >= MAX_ABANDONED and self._pid != os.getpid():
             self._abandoned, self._pid = {}, os.getpid()  # Those threads are the parent's.
-            return self._job(name, function, args, kwargs, timeout)
+            return self._start(name, job, timeout)
         elif len(abandoned) >= MAX_ABANDONED:
             return Attempt(
                 "unstarted",
                 detail=f"{MAX_ABANDONED} earlier calls of {name} are still running past their "
                 "deadline; `isolation: process` would kill them",
             )
-        return _Job(function, args, kwargs, monotonic() + timeout, abandoned)
+        job.deadline, job.abandoned = monotonic() + timeout, abandoned
+        return None
 
-    def call(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        coroutine: bool,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        timeout: float,
-    ) -> Attempt:
-        job = self._job(name, function, args, kwargs, timeout)
-        if isinstance(job, Attempt):
-            return job
-        if not coroutine:
+    def call(self, name: str, job: Job, timeout: float) -> Attempt:
+        if refused := self._start(name, job, timeout):
+            return refused
+        if not job.coroutine:
             attempt = _in_thread(job)
             if not _deferred(attempt):
                 return attempt
             job = job.awaiting(attempt.value)
         return _in_background(job)
 
-    async def acall(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        coroutine: bool,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        timeout: float,
-    ) -> Attempt:
-        job = self._job(name, function, args, kwargs, timeout)
-        if isinstance(job, Attempt):
-            return job
-        if not coroutine:
+    async def acall(self, name: str, job: Job, timeout: float) -> Attempt:
+        if refused := self._start(name, job, timeout):
+            return refused
+        if not job.coroutine:
             attempt = await _in_thread_from_loop(job)
             if not _deferred(attempt):
                 return attempt
@@ -187,7 +180,7 @@ def _no_thread(error: RuntimeError) -> Attempt:
     return Attempt("unstarted", detail=f"no thread could be started: {error}")
 
 
-def _wait(job: _Job, done: threading.Lock) -> Attempt:
+def _wait(job: Job, done: threading.Lock) -> Attempt:
     left = job.left()
     try:
         done.acquire(timeout=-1 if left is None else min(left, threading.TIMEOUT_MAX))
@@ -197,7 +190,7 @@ def _wait(job: _Job, done: threading.Lock) -> Attempt:
     return job.ended or _TIMEOUT
 
 
-def _in_thread(job: _Job) -> Attempt:
+def _in_thread(job: Job) -> Attempt:
     done = threading.Lock()
     done.acquire()
     try:
@@ -207,7 +200,7 @@ def _in_thread(job: _Job) -> Attempt:
     return _wait(job, done)
 
 
-async def _in_thread_from_loop(job: _Job) -> Attempt:
+async def _in_thread_from_loop(job: Job) -> Attempt:
     try:
         future = threads.future(job.run)
     except RuntimeError as error:
@@ -225,7 +218,7 @@ class _Background:
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
-        self.jobs: set[_Job] = set()
+        self.jobs: set[Job] = set()
         self.retired = False
         self.thread = threading.Thread(target=self._serve, name="bitjang-loop", daemon=True)
         self.thread.start()
@@ -234,7 +227,7 @@ class _Background:
         self.loop.run_forever()
         self.loop.close()
 
-    def start(self, job: _Job, done: threading.Lock) -> None:
+    def start(self, job: Job, done: threading.Lock) -> None:
         def finish(_: object) -> None:
             self.jobs.discard(job)
             job.abandoned.discard(job)
@@ -255,7 +248,7 @@ class _Background:
         self.jobs.add(job)
         self.loop.call_soon_threadsafe(begin)
 
-    def cancel(self, job: _Job) -> bool:
+    def cancel(self, job: Job) -> bool:
         """False if the loop does not answer, because a coroutine is blocking it."""
         answered = threading.Event()
 
@@ -285,7 +278,7 @@ def _forget_background() -> None:
 os.register_at_fork(after_in_child=_forget_background)
 
 
-def _in_background(job: _Job) -> Attempt:
+def _in_background(job: Job) -> Attempt:
     global _background
     done = threading.Lock()
     done.acquire()

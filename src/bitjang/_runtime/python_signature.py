@@ -130,7 +130,7 @@ class PythonSignature:
                         values[name] = value
                     else:
                         values[name] = plain(converted)
-                        if _note_made(values[name], value):
+                        if note_made(values[name], value):
                             made.add(name)
                 elif name in self._defaults:
                     typed[name] = self._defaults[name]()
@@ -200,14 +200,14 @@ def _as_json(validator: Any, value: Any, error: ValidationError) -> Any:
     raise error
 
 
-def _note_made(value: Any, sent: Any) -> bool:
+def note_made(value: Any, sent: Any) -> bool:
     """Settles which fields a factory made, by what was sent. True if there are any."""
     if isinstance(sent, str) and isinstance(value, list | dict):
         with suppress(Invalid):
             sent = decode(sent)
     if isinstance(value, list):
         paired = isinstance(sent, list) and len(sent) == len(value)
-        found = list(map(_note_made, value, sent if paired else repeat(None)))
+        found = list(map(note_made, value, sent if paired else repeat(None)))
         return any(found)
     if not isinstance(value, dict):
         return False
@@ -218,7 +218,7 @@ def _note_made(value: Any, sent: Any) -> bool:
         )
         value.defaults = value.defaults | value.made
     sent = sent if isinstance(sent, dict) else {}
-    found = [_note_made(item, sent.get(key)) for key, item in value.items()]
+    found = [note_made(item, sent.get(key)) for key, item in value.items()]
     return any(found) or bool(isinstance(value, Filled) and value.made)
 
 

@@ -105,8 +105,8 @@ class Session:
         outcomes = []
         for call in calls:
             life = Life(self.world, self.place, call)
-            end = life.refused(Refusal(Status.INVALID, "cut_off", message))
-            outcomes.append((yield from life.close(end)))
+            life.refusal = Refusal(Status.INVALID, "cut_off", message)
+            outcomes.append((yield from life.live()))
         return outcomes
 
     def check(self, call: Call) -> Steps[Decision]:

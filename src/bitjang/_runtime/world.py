@@ -18,7 +18,7 @@ from .._core.rules.base import Context
 from .._core.state import Halt, Place
 from .._core.world import Observer
 from . import driver, processes, telemetry
-from .deadline import is_async
+from .deadline import CALLER, Job, is_async
 from .driver import BLOCKS, Request
 from .ledger import Change, Ledger, ReadStops
 from .resolve import resolve
@@ -123,8 +123,8 @@ class LiveWorld:
             return _unstarted, None, (f"a default failed ({type(error).__name__})",)
         if tool.isolation == "thread":
             deadlines = self.services.deadlines
-            job = tool.name, function, binding.is_async, args, kwargs, timeout
-            return deadlines.call, deadlines.acall, job
+            job = Job(function, binding.is_async, args, kwargs, (self, place))
+            return deadlines.call, deadlines.acall, (tool.name, job, timeout)
         workers = self.services.workers
         assert workers is not None
         return workers.call, workers.acall, (tool, args, kwargs, place.bind, timeout)
@@ -132,11 +132,8 @@ class LiveWorld:
     def timed(self, name: str, function: Callable[..., Any], timeout: float, *args: Any) -> Request:
         """Runs a sync or async function as a `thread` tool is run, and gives an `Attempt`."""
         deadlines = self.services.deadlines
-        return (
-            deadlines.call,
-            deadlines.acall,
-            (name, function, is_async(function), args, {}, timeout),
-        )
+        job = Job(function, is_async(function), args, {}, CALLER.get())
+        return deadlines.call, deadlines.acall, (name, job, timeout)
 
     def ask(self, approver: Callable[..., Any], *question: Any) -> Request:
         return self.timed("the approver", approver, self.policy.approval_expires, *question)

@@ -6,7 +6,6 @@ import math
 from asyncio import CancelledError
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,15 +17,13 @@ from .._core.errors import Denied, Unavailable
 from .._core.life import Life
 from .._core.outcome import Outcome, Refusal
 from .._core.state import Tree
-from .._runtime.deadline import is_async
+from .._runtime.deadline import CALLER, is_async
 from .._runtime.session import Session
 from .._wire.format import accepted_arguments
 from ._order import Once, Slot
 from ._reading import Reading
 from ._tools import Catalog, Signature
 
-# The run whose tool is running here.
-_caller: ContextVar[Session | None] = ContextVar("bitjang_caller", default=None)
 # A framework may complete the arguments of a call that was cut off, and run it.
 _CUT_OFF = ("length", "max_tokens", "content_filter", "refusal")
 _CHANGED = Attempt("unstarted", detail="its own validation would change what a rule has checked")
@@ -43,7 +40,7 @@ class _Turn:
 class Invocation:
     def __init__(self, session: Session, catalog: Catalog) -> None:
         self.session, self.catalog = session, catalog
-        self.reading = Reading(session, _caller.get())
+        self.reading = Reading(session, CALLER.get())
         self.once = Once()
         # The tools that the framework offers now, for calls that bring no binding.
         self.bindings: dict[str, Binding] = {}
@@ -124,7 +121,7 @@ class Invocation:
         if binding is None:
             return call._replace(binding=self.catalog.absent(call.tool))
         if invoke is not None and isinstance(binding.signature, Signature):
-            function = _as_tool(invoke, binding.signature, self.session)
+            function = _as_tool(invoke, binding.signature)
             binding = replace(binding, function=function, is_async=is_async(invoke))
         return call._replace(binding=binding)
 
@@ -162,15 +159,11 @@ def _same(one: Call, other: Call) -> bool:
     return same_tool and accepted_arguments(one.args) == accepted_arguments(other.args)
 
 
-def _as_tool(invoke: Invoke, signature: Signature, session: Session) -> Callable[..., Any]:
-    """Either runs in a context of its own, so what it sets there ends with it."""
-
+def _as_tool(invoke: Invoke, signature: Signature) -> Callable[..., Any]:
     def call(**args: Any) -> Any:
-        _caller.set(session)
         return invoke(args) if signature.keeps(args) else _CHANGED
 
     async def acall(**args: Any) -> Any:
-        _caller.set(session)
         return await invoke(args) if signature.keeps(args) else _CHANGED
 
     return acall if is_async(invoke) else call

@@ -11,6 +11,7 @@ from .._core.arguments import digest
 from .._core.binding import Steps
 from .._core.errors import Unavailable
 from .._core.state import Tree
+from .._runtime.deadline import Caller
 from .._runtime.session import Session
 
 # The parts of messages in the user's role. None stands for what is not text, such as a file.
@@ -28,7 +29,7 @@ class History(NamedTuple):
 class Reading:
     """`caller` is the run whose tool started this one, so that a model wrote the prompt."""
 
-    def __init__(self, session: Session, caller: Session | None) -> None:
+    def __init__(self, session: Session, caller: Caller | None) -> None:
         self._session, self._caller = session, caller
         self.opened = False
         # The words that the invocation began with, and the results that are accounted for.
@@ -44,7 +45,8 @@ class Reading:
             yield from self._mark_secret(session.place.tools)
         if caller is not None:
             yield from session.taint("a prompt that a model wrote")
-            if (yield caller.world.transact(lambda tree: tree.node(caller.place).secret)):
+            world, place = caller
+            if (yield world.transact(lambda tree: tree.node(place).secret)):
                 yield session.world.transact(lambda tree: tree.mark_secret(session.place))
         yield from self.read(History([*prompt, *history.words], history.results))
         if prompt:

@@ -15,7 +15,7 @@ from .._core.errors import PolicyError, Problem
 from .._core.outcome import Refusal, Status
 from .._core.policy import Tool
 from .._runtime.annotations import innermost
-from .._runtime.python_signature import Mismatch, _note_made, explain, without_defaults
+from .._runtime.python_signature import Mismatch, explain, note_made, without_defaults
 from .._runtime.schema_signature import OpenSignature, SchemaSignature
 from .._runtime.services import Services
 from .._runtime.toolbox import mismatches
@@ -101,7 +101,7 @@ class Signature(SchemaSignature):
             raise Invalid("the tool's own validation would change the values that were checked")
         # What a default's factory makes differs each time, and must not make it another call.
         for name, value in values.items():
-            _note_made(value, typed.get(name))
+            note_made(value, typed.get(name))
         values.made = {name for name, value in values.items() if value and name not in typed}
         return values, {name: without_defaults(value) for name, value in values.items()}
 
