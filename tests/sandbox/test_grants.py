@@ -218,3 +218,43 @@ def test_no_fork_server_reads_a_user_site_folder_that_a_tool_made(project):
     )
     assert done.stdout == b"['yes', 'yes']\n", done.stderr
     assert list(project.folder.rglob("added.pth")) and not (project.folder / "marker").exists()
+
+
+def test_the_audit_and_the_store_are_hidden_in_the_tools_own_package(project, tier):
+    name = f"{tier}_package"
+    source = project.file(f"{name}/__init__.py", CARELESS)
+    top = {"audit": f"{name}/logs/audit.jsonl", "store": f"{name}/state/state.db"}
+    run = project.start({"load": boxed(read("path", function=f"{name}:load"))}, top=top)
+    assert run.call("load", {"path": str(source)}).status == "ok"
+    side = project.file(f"{top['store']}-side")
+    for path in (project.folder / top["audit"], side):
+        assert path.exists() and is_blocked(run.call("load", {"path": str(path)}))
+
+
+def test_the_lower_tier_clears_a_temporary_folder_of_any_depth_and_follows_no_link(
+    project, monkeypatch
+):
+    source = """
+        import os
+        def nest(target: str):
+            os.chdir(os.environ["TMPDIR"])
+            os.symlink(target, "link")
+            for _ in range(1100):
+                os.mkdir("d")
+                os.chdir("d")
+        def swap(target: str):
+            os.rmdir(os.environ["TMPDIR"])
+            os.symlink(target, os.environ["TMPDIR"])
+    """
+    project.file("untidy.py", source)
+    kept, scratch = project.file("kept/a"), project.folder / "scratch"
+    kept.parent.chmod(0o755)
+    scratch.mkdir()
+    monkeypatch.setenv("BITJANG_SANDBOX", "landlock")
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    entries = {name: write("target", function=f"untidy:{name}") for name in ("nest", "swap")}
+    with project.guard({name: boxed(e, write=["scratch"]) for name, e in entries.items()}) as guard:
+        for name in entries:
+            assert guard.start("main").call(name, {"target": str(kept.parent)}).status == "ok"
+    assert [path.is_symlink() for path in scratch.iterdir()] == [True]
+    assert kept.exists() and kept.parent.stat().st_mode & 0o777 == 0o755

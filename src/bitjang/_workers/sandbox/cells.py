@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import resource
 import select
-import shutil
 import signal
 import socket
 import sys
@@ -21,6 +20,7 @@ from . import landlock, namespaces, shadows, view
 from .broker import Broker, changeable
 from .files import SHARED_MEMORY
 from .plan import MAX_FILE, Plan
+from .scratch import Scratch
 from .seccomp import Filter
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
@@ -162,22 +162,18 @@ class _GroupCell(_Cell):
     """Held together by a process group that nothing in it can leave."""
 
     def __init__(self, shared: _Shared, rules: landlock.Rules) -> None:
-        self._folder = f"{shared.plan.layout.scratch}/bitjang-{os.urandom(8).hex()}"
-        os.mkdir(self._folder, 0o700)
+        self._scratch = Scratch(shared.plan.layout.scratch)
         self._rules = rules
-        super().__init__(shared, (self._folder,))
+        super().__init__(shared, (self._scratch.path,))
 
     def enter(self, channel: int) -> int:
         group = super().enter(channel)
-        _use_temporary(self._folder)
-        self._confine(self._rules.build(self._folder), channel)
+        _use_temporary(self._scratch.path)
+        self._confine(self._rules.build(self._scratch.fd), channel)
         return group
 
     def release(self) -> list[str]:
-        try:
-            os.rmdir(self._folder)
-        except OSError:
-            _remove(self._folder)
+        self._scratch.remove()
         return super().release()
 
 
@@ -186,14 +182,3 @@ def _use_temporary(folder: str) -> None:
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = folder
     os.environ.setdefault("HOME", folder)
-
-
-def _remove(top: str) -> None:
-    """Even folders that the tool made unreadable."""
-    with suppress(OSError, RecursionError):
-        os.chmod(top, 0o700)
-        for parent, names, _ in os.walk(top):
-            for folder in (os.path.join(parent, name) for name in names):
-                if not os.path.islink(folder):
-                    os.chmod(folder, 0o700)
-        shutil.rmtree(top, ignore_errors=True)

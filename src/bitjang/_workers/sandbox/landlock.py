@@ -45,11 +45,11 @@ class Rules:
         if port and net_for_abi(abi):
             self._packed.append((_NET_PORT, struct.pack("2Q", AccessNet.CONNECT_TCP, port)))
 
-    def build(self, *writable: str) -> int:
-        """A ruleset of these rules, in which the folders `writable` are so too."""
+    def build(self, *writable: int) -> int:
+        """A ruleset of these rules, in which the open folders `writable` are so too."""
         size = ctypes.c_size_t(len(self._handled))
         ruleset = checked(libc.syscall(_CREATE_RULESET, self._handled, size, 0), "Landlock")
-        more = [(_PATH_BENEATH, _beneath(os.open(w, os.O_PATH), self._write)) for w in writable]
+        more = [(_PATH_BENEATH, _beneath(fd, self._write)) for fd in writable]
         for kind, rule in (*self._packed, *more):
             checked(libc.syscall(_ADD_RULE, ruleset, kind, rule, 0), "a Landlock rule")
         return ruleset

@@ -79,7 +79,7 @@ class Plan(NamedTuple):
     # Read-only islands in what is writable, and the folders above them, which cannot be renamed.
     sealed: tuple[str, ...]
     anchored: tuple[str, ...]
-    # Folders of the audit or the store that lie in a grant.
+    # Folders of the audit or the store that lie in a grant, or among code.
     screened: tuple[str, ...]
     # Writable import folders, from which a module that shadows another is moved after each call.
     swept: tuple[str, ...]
@@ -98,7 +98,9 @@ def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
     for link in layout.guarded_links:
         if within_any(link, write) and not within_any(link, sealed):
             raise redirectable(link)
-    screened = tuple(sorted(path for path in state_folders if within_any(path, (*read, *write))))
+    # The tool's own package is among what is guarded, and is readable without a grant.
+    visible = (*read, *write, *layout.runtime, *layout.guarded)
+    screened = tuple(sorted(path for path in state_folders if within_any(path, visible)))
     held = [*sealed, *(folder for folder in screened if within_any(folder, write))]
     _check_host(grants, held, host)
     swept = tuple(
@@ -136,7 +138,8 @@ def listed_folders(plan: Plan) -> tuple[str, ...]:
     if plan.host.tier == "namespaces":
         return plan.screened
     above = {path for folder in plan.screened for path in (folder, *_parents(folder))}
-    return tuple(sorted(path for path in above if within_any(path, plan.grants.read)))
+    readable = (*plan.grants.read, *plan.layout.runtime)
+    return tuple(sorted(path for path in above if within_any(path, readable)))
 
 
 def _check_roots(grants: Grants, layout: Layout, state_folders: set[str]) -> None:

@@ -39,7 +39,7 @@ def enter(plan: Plan, cwd: str) -> None:
     # Never closed: while a file is held, no other takes its number, which `fingerprint` relies on.
     held = {path: fd for path in kinds if (fd := hold(path)) is not None}
     for path in (*plan.sealed, *plan.screened):
-        if path not in held:
+        if path in kinds and path not in held:
             raise OSError(f"{path} cannot be protected: it has gone, or has become a link")
 
     mount("tmpfs", _STAGE, "mode=755")
@@ -93,10 +93,8 @@ def _mounts(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
     read = [path for path in outermost(readable) if not within_any(path, write)]
     kinds: dict[str, _Kind] = dict.fromkeys((*read, *DEVICES, *plan.sealed), "read")
     kinds.update(dict.fromkeys((*write, *plan.anchored), "write"))
-    # A folder of state may also be in view by way of a package.
-    state_folders = {os.path.dirname(file) for file in plan.layout.state}
-    for folder in sorted(state_folders):
-        if os.path.isdir(folder) and within_any(folder, (*read, *write)):
+    for folder in plan.screened:
+        if within_any(folder, (*read, *write)):
             kinds[folder] = "screen"
             writable = within_any(folder, write) and not within_any(folder, plan.sealed)
             for entry in _noting_links(beside_state(folder, plan), links):
