@@ -34,7 +34,7 @@ def new_writer() -> bytes:
 def body(event: str, members: bytes) -> bytes:
     """A record without its seal, timed now. `members` is JSON members, each ending in a comma."""
     global _second
-    now = b"%d" % time_ns()
+    now = dumps(time_ns())
     second, opening = _second
     if now[:-9] != second:
         opening = strftime('{"v":1,"time":"%Y-%m-%dT%H:%M:%S.', gmtime(int(now[:-9]))).encode()
@@ -49,7 +49,9 @@ def notice(event: str, **fields: object) -> bytes:
 
 def seal(record: bytes, writer: bytes, seq: int, prev: bytes) -> tuple[bytes, bytes]:
     """The line to store, and its hash."""
-    covered = b"".join((record, b'"writer":', writer, b',"seq":%d,"prev":"' % seq, prev, b'"'))
+    covered = b"".join(
+        (record, b'"writer":', writer, b',"seq":', dumps(seq), b',"prev":"', prev, b'"')
+    )
     digest = sha256(covered).hexdigest().encode()
     return b"".join((covered, b',"hash":"', digest, b'"}\n')), digest
 

@@ -60,7 +60,8 @@ class Shaped(NamedTuple):
     failed: bool = False
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """One call as it was sent. `binding` and `approver` stand in for the guard's own."""
 
     tool: Any

@@ -13,6 +13,7 @@ from .output.render import Encoded, encode, wrap
 from .policy import Tool
 
 _NOTHING = encode(None)
+_NO_FIELDS = (str, list)
 _NO_TOOL = "bitjang", 2_000
 _NO_RETRY = "Do not retry this call."
 _OPENINGS = {
@@ -106,7 +107,7 @@ def returned(tool: Tool, value: Any) -> Ending:
         return Ending(Status.ERROR, "yes", value, None, note, reason, str(error))
     key = tool.result.error_key
     complaint = data if failed else None
-    if key is not None and not failed and not isinstance(data, (str, list)):
+    if key is not None and not failed and not isinstance(data, _NO_FIELDS):
         fields = data if type(data) is dict else said.data
         complaint = fields.get(key) if isinstance(fields, dict) else None
         # As JSON, since the tool's own object need not have a truth value.

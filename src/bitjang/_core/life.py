@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from difflib import get_close_matches
-from functools import partial
 from typing import Any
 
 from . import admission, budgets, consent, ending, loops, provenance, writes
@@ -25,7 +25,7 @@ from .state import Place, Tree
 from .world import Forestalled, Request, World
 
 # An approval can be outdated by the time that it is spent; after this many, give up.
-_MAX_QUESTIONS = 3
+_QUESTIONS = range(3)
 _MAX_KEPT_VALUES = 1_000
 
 
@@ -39,7 +39,7 @@ class Life:
 
     def __init__(self, world: World, place: Place, call: Call) -> None:
         if call.id is not None and type(call.id) is not str:
-            call = call._replace(id=str(call.id))
+            call = replace(call, id=str(call.id))
         self.world, self.place, self.call = world, place, call
         self.started = world.clock()
         self.binding: Binding | None = None
@@ -129,23 +129,13 @@ class Life:
         world, place, call = self.world, self.place, self.call
         given: Consent | None = None
 
-        def refuse(tree: Tree) -> None:
-            self._note_provenance(tree, as_of)
-            admission.need_open(tree, place)
-            assert self.refusal is not None
-            raise self.refusal
-
         def admit(tree: Tree) -> Ticket | Question | Outcome:
             self._note_provenance(tree, as_of)
             return admission.admit(tree, world, place, tool, checked, key, given, as_of)
 
-        for _ in range(_MAX_QUESTIONS):
+        for _ in _QUESTIONS:
             if self.refusal is not None:
-                try:
-                    halts = self.refusal.halts is not None
-                    yield world.transact(refuse, gate=True, durable=halts, owed=halts)
-                except Unavailable:
-                    raise self.refusal from None
+                yield from self._refuse(self.refusal, as_of)
             tool, checked = self._passed()
             writing = tool.effect != "read"
             key = writes.replay_key(place, call, checked) if writing else None
@@ -163,6 +153,20 @@ class Life:
                 assert self.binding is not None
                 carry_over(self.binding, self.checked, given.args)
         raise Refusal(Status.ERROR, "approval", "the call kept changing while it was approved")
+
+    def _refuse(self, refusal: Refusal, as_of: float) -> Steps[None]:
+        """Raises it, with the halt that it brings, unless the run has stopped already."""
+
+        def refuse(tree: Tree) -> None:
+            self._note_provenance(tree, as_of)
+            admission.need_open(tree, self.place)
+            raise refusal
+
+        halts = refusal.halts is not None
+        try:
+            yield self.world.transact(refuse, gate=True, durable=halts, owed=halts)
+        except Unavailable:
+            raise refusal from None
 
     def _note_provenance(self, tree: Tree, as_of: float) -> None:
         node = tree.node(self.place)
@@ -257,7 +261,7 @@ class Life:
             taints = taints and not (tool.result.trusted and end.status == "ok")
             try:
                 outcome, cut = yield self.world.transact(
-                    partial(self._settle, tool, end, ticket, taints),
+                    lambda tree: self._settle(tree, tool, end, ticket, taints),
                     shared=end.ran == "no" and ticket is not None and ticket.consent is not None,
                     durable=taints and not fields["tainted"],
                     owed=True,
@@ -280,7 +284,7 @@ class Life:
         return (yield from self._record(outcome, end.said.size if end.said is not None else 0))
 
     def _settle(
-        self, tool: Tool, end: Ending, ticket: Ticket | None, taints: bool, tree: Tree
+        self, tree: Tree, tool: Tool, end: Ending, ticket: Ticket | None, taints: bool
     ) -> tuple[Outcome, bool]:
         place, said, warning = self.place, end.said, ""
         node = budgets.count_time(tree, place)

@@ -6,7 +6,6 @@ order of admission. The result is None until the call ends. The last field is se
 
 from __future__ import annotations
 
-from operator import itemgetter
 from typing import Any
 
 from .state import Node
@@ -14,7 +13,8 @@ from .state import Node
 _LONGEST_CYCLE = 4
 _ROUNDS = 3
 _KEPT = _ROUNDS * _LONGEST_CYCLE
-_call_of = itemgetter(1)
+# The lengths of cycle to try, by the longest for which there are enough entries.
+_PERIODS = [tuple(range(1, min(longest, _LONGEST_CYCLE) + 1)) for longest in range(_KEPT)]
 WARNING = (
     "You have now made the same calls three times with the same results, and a fourth round will "
     "be refused. Do something else, or answer with what you have."
@@ -24,9 +24,7 @@ WARNING = (
 def repeated(node: Node, call: str, now: float) -> list[Any] | None:
     """The entry that `call` would repeat, if it would be part of a fourth round."""
     recent = node.recent
-    if call not in map(_call_of, recent[-_LONGEST_CYCLE:]):
-        return None
-    for period in range(1, min(_LONGEST_CYCLE, len(recent) // _ROUNDS) + 1):
+    for period in _PERIODS[len(recent) // _ROUNDS]:
         if recent[-period][1] == call and _cycles(recent, period, (_ROUNDS - 1) * period, now):
             return recent[-period]
     return None
@@ -34,7 +32,8 @@ def repeated(node: Node, call: str, now: float) -> list[Any] | None:
 
 def begin(node: Node, entry: list[Any]) -> None:
     node.recent.append(entry)
-    del node.recent[:-_KEPT]
+    if len(node.recent) > _KEPT:
+        del node.recent[0]
 
 
 def end(node: Node, tick: int, result: str, poll: float | None, now: float) -> bool:
@@ -50,9 +49,7 @@ def end(node: Node, tick: int, result: str, poll: float | None, now: float) -> b
     if poll is not None:
         same = (each[3] for each in reversed(recent[:index]) if each[1:3] == entry[1:3])
         entry[3] = next(same, None) or now + poll
-    if entry[1] not in map(_call_of, recent[:index][-_LONGEST_CYCLE:]):
-        return False
-    for period in range(1, min(_LONGEST_CYCLE, index // (_ROUNDS - 1)) + 1):
+    for period in _PERIODS[index // (_ROUNDS - 1)]:
         if recent[index - period][1] == entry[1] and _cycles(
             recent[: index + 1], period, (_ROUNDS - 2) * period + 1, now
         ):

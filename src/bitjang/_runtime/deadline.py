@@ -7,7 +7,8 @@ import contextlib
 import math
 import os
 import threading
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
 from inspect import isawaitable, iscoroutinefunction
 from time import monotonic
@@ -155,7 +156,7 @@ class Deadlines:
         job.task = task = asyncio.get_running_loop().create_task(job.arun())
         try:
             # Its first step runs before this wakes, so a tool that never waits needs no timer.
-            await asyncio.sleep(0)
+            await _next_turn()
             if not task.done():
                 await asyncio.wait([task], timeout=job.left())
         except BaseException:
@@ -176,6 +177,12 @@ class Deadlines:
         return attempt
 
 
+@types.coroutine
+def _next_turn() -> Generator[None, None, None]:
+    """`asyncio.sleep(0)`, at less cost."""
+    yield
+
+
 def _no_thread(error: RuntimeError) -> Attempt:
     return Attempt("unstarted", detail=f"no thread could be started: {error}")
 
@@ -194,7 +201,7 @@ def _in_thread(job: Job) -> Attempt:
     done = threading.Lock()
     done.acquire()
     try:
-        threads.submit(job.run, (), lambda result, error: done.release())
+        threads.submit(job.run, (), lambda result, error: done.release(), waits=True)
     except RuntimeError as error:
         return _no_thread(error)
     return _wait(job, done)

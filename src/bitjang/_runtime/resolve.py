@@ -5,17 +5,21 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
 from posixpath import normpath
 
 _MAX_LINKS = 40
+_CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _NOT_A_LINK = frozenset({errno.EINVAL, errno.ENOENT, errno.ENOTDIR})
 # Linux's openat2, which Python does not wrap.
 _OPENAT2, _AT_FDCWD, _RESOLVE_NO_SYMLINKS = 437, -100, 4
 _open_unless_linked: Callable[..., int] | None = None
-if sys.platform == "linux" and os.uname().machine in ("x86_64", "aarch64"):
+# It came with Linux 5.6, and the seccomp filter of an older system may kill whoever tries it.
+_KERNEL = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
+if sys.platform == "linux" and _KERNEL >= [5, 6] and os.uname().machine in ("x86_64", "aarch64"):
     _open_unless_linked = partial(
         ctypes.CDLL(None).syscall, ctypes.c_long(_OPENAT2), ctypes.c_long(_AT_FDCWD)
     )
@@ -31,7 +35,7 @@ def resolve(path: str) -> str:
     """
     if _open_unless_linked and path[:1] == "/" != path[1:2] and "\0" not in path:
         # Most paths exist and hold no link, which the kernel can confirm in one step.
-        descriptor = _open_unless_linked(os.fsencode(path), _HOW, _HOW_SIZE)
+        descriptor = _open_unless_linked(path.encode(*_CODEC), _HOW, _HOW_SIZE)
         if descriptor >= 0:
             os.close(descriptor)
             return normpath(path)

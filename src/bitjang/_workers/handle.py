@@ -60,6 +60,7 @@ class Worker:
         self._received = bytearray()
         self._ready = False
         self._group = 0
+        self._awake_until = 0.0
         self._ending: Ending | None = None
         self.idle_since = time.monotonic()
         # True while it has answered every call that it was sent.
@@ -93,8 +94,10 @@ class Worker:
             _, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
             raise NotStarted(detail)
 
-    def call(self, request: bytes, timeout: float) -> Steps[Attempt]:
-        deadline = time.monotonic() + timeout
+    def call(self, request: bytes, timeout: float, awake: float) -> Steps[Attempt]:
+        """For `awake` seconds, the answer is waited for without sleeping."""
+        now = time.monotonic()
+        deadline, self._awake_until = now + timeout, now + min(awake, timeout)
         self.sound = False
         try:
             yield from self._hand_over(request, deadline)
@@ -197,7 +200,7 @@ class Worker:
         while (body := self._take_frame()) is None:
             if overdue:
                 raise TimeoutError
-            yield Wait(deadline, self._fds, (), self._poll)
+            yield Wait(deadline, self._fds, (), self._poll, self._awake_until)
             overdue = time.monotonic() >= deadline
             try:
                 part = self._channel.recv(CHUNK)

@@ -77,7 +77,7 @@ class Invocation:
         if not calls:
             return
         session = self.session
-        calls = [self.bound(call)._replace(turn=name) for call in calls]
+        calls = [replace(self.bound(call), turn=name) for call in calls]
         if stop_reason in _CUT_OFF:
             skipped = yield from session.skip(calls, stop_reason)
             for call, outcome in zip(calls, skipped, strict=True):
@@ -119,11 +119,11 @@ class Invocation:
     def bound(self, call: Call, invoke: Invoke | None = None) -> Call:
         binding = call.binding or self.bindings.get(call.tool)
         if binding is None:
-            return call._replace(binding=self.catalog.absent(call.tool))
+            return replace(call, binding=self.catalog.absent(call.tool))
         if invoke is not None and isinstance(binding.signature, Signature):
             function = _as_tool(invoke, binding.signature)
             binding = replace(binding, function=function, is_async=is_async(invoke))
-        return call._replace(binding=binding)
+        return replace(call, binding=binding)
 
     def call(self, call: Call, invoke: Invoke) -> Steps[Outcome]:
         """Makes a call when the framework comes to it. Its turn is the latest, unless it says."""
@@ -132,7 +132,7 @@ class Invocation:
         slot = turn.slots.get(call.id)
         if slot is not None and slot.outcome is not None and _same(slot.call, call):
             return slot.outcome
-        call = self.bound(call, invoke)._replace(turn=name)
+        call = replace(self.bound(call, invoke), turn=name)
         if slot is None:
             outcome = yield from self.session.call(call)
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -242,7 +243,7 @@ def _screen(
     after: Sequence[BaseMessage],
 ) -> Steps[None]:
     yield from invocation.reading.read(history_of([message]))
-    calls = [each._replace(binding=bindings.get(each.tool)) for each in calls_of(message, after)]
+    calls = [replace(each, binding=bindings.get(each.tool)) for each in calls_of(message, after)]
     about = message.response_metadata
     stop_reason = about.get("finish_reason") or about.get("stop_reason")
     yield from invocation.screen(calls, name_of(message), stop_reason)
