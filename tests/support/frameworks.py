@@ -6,6 +6,7 @@ A script is a list of turns: text, a call `(tool, args, id)`, or a list of calls
 import asyncio
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
 from typing import Any
@@ -307,7 +308,10 @@ class Anthropic(Framework):
     def tool(self, function):
         from anthropic import beta_async_tool, beta_tool
 
-        return (beta_async_tool if iscoroutinefunction(function) else beta_tool)(function)
+        decorate = beta_async_tool if iscoroutinefunction(function) else beta_tool
+        # From Python 3.13 the SDK's cache keeps the stack that made a tool, with its locals.
+        with ThreadPoolExecutor(1) as elsewhere:
+            return elsewhere.submit(decorate, function).result()
 
     def run(self, guard, functions, script, prompt="Go.", *, context=None, past=None):
         messages: list[Any] = [{"role": "user", "content": prompt}]
