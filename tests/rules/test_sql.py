@@ -112,6 +112,8 @@ def test_each_dialects_own_idioms_pass(dialect, statement):
         "WITH a AS (SELECT 1) DELETE FROM orders",
         "REPLACE INTO orders (id) VALUES (1)",
         "SELECT 1; DROP TABLE orders",
+        "SELECT ';';; SELECT 2",
+        "SELECT 1; ; REINDEX",
         "PRAGMA user_version = 1",
         "ATTACH ':memory:' AS other",
     ],
@@ -119,6 +121,13 @@ def test_each_dialects_own_idioms_pass(dialect, statement):
 def test_what_sqlites_authorizer_would_object_to_is_refused(statement):
     assert sqlite_uses(statement) & SQL_FORBIDDEN
     refusal(rule(), statement)
+
+
+@pytest.mark.parametrize("ending", [";;", "; -- done\n ;"])
+def test_an_empty_statement_after_the_first_is_harmless(ending):
+    statement = f"SELECT ';', name FROM orders{ending}"
+    assert check(rule(), statement) == statement
+    assert sqlite_uses(statement) == {"read orders"}
 
 
 @pytest.mark.parametrize(

@@ -199,11 +199,25 @@ def sqlite_uses(statement):
         try:
             database.execute(f"EXPLAIN {statement}")
         except sqlite3.ProgrammingError as error:
-            if "one statement" in str(error):
+            if "one statement" in str(error) and _has_a_second_statement(statement):
                 uses.add("other")
         except sqlite3.Error:
             return None
     return uses
+
+
+def _has_a_second_statement(text):
+    """The driver also objects to `;;`, in which SQLite finds nothing to run."""
+    end = next(at for at in range(len(text) + 1) if sqlite3.complete_statement(text[:at]))
+    ran = []
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.set_authorizer(lambda *_: sqlite3.SQLITE_DENY)
+        database.set_trace_callback(ran.append)
+        try:
+            database.executescript(text[end:])
+        except sqlite3.Error:
+            return True
+    return bool(ran)
 
 
 SQL_SAMPLES = [
