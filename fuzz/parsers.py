@@ -34,7 +34,7 @@ def admitted(rule, value, **options):
     """What the tool would receive, or None. Any exception but a Violation is a finding."""
     from support.rules import check
 
-    from bitjang._core.rules.base import Violation
+    from bitjang._base.rule import Violation
 
     try:
         return check(rule, value, **options)
@@ -44,8 +44,8 @@ def admitted(rule, value, **options):
 
 @target(["a/b.txt", "out/../x", "in/.env", "../root/state.db-wal", "loop/x", "~/x", "up/root/a"])
 def path(folder):
-    from bitjang._core.rules.base import Protected
-    from bitjang._core.rules.path import PathRule
+    from bitjang._base.rule import Protected
+    from bitjang._rules.path import PathRule
     from bitjang._runtime.resolve import resolve
 
     root = folder / "root"
@@ -76,7 +76,7 @@ def path(folder):
 def email(folder):
     from support.rules import smtp_recipients
 
-    from bitjang._core.rules.email import EmailRule, recipients
+    from bitjang._rules.email import EmailRule, recipients
 
     rule = EmailRule(domains=["corp.example"])
 
@@ -91,7 +91,7 @@ def email(folder):
 def url(folder):
     from support.rules import URL_HOSTS, client_targets, in_url_policy
 
-    from bitjang._core.rules.url import UrlRule, normalise
+    from bitjang._rules.url import UrlRule, normalise
 
     rule = UrlRule(hosts=URL_HOSTS, schemes=["http", "https"])
 
@@ -107,7 +107,7 @@ def url(folder):
 def command(folder):
     from support.rules import Shell, in_shell_policy
 
-    from bitjang._core.rules.command import CommandRule
+    from bitjang._rules.command import CommandRule
 
     rule, shell = CommandRule(allow=["git status", "see"]), Shell(folder)
 
@@ -123,7 +123,7 @@ def command(folder):
 def sql(folder):
     from support.rules import SQL_FORBIDDEN, sqlite_uses
 
-    from bitjang._core.rules.sql import SqlRule
+    from bitjang._rules.sql import SqlRule
 
     sqlite, *servers = (
         SqlRule(dialect=dialect, tables=["orders", "items"])
@@ -163,7 +163,7 @@ agents:
 
 @target([POLICY, '{"version": 1, "tools": {}, "agents": {}}'])
 def policy(folder):
-    from bitjang._core.errors import PolicyError
+    from bitjang._base.errors import PolicyError
     from bitjang._policyfile import load
 
     def outcome(text):
@@ -186,7 +186,7 @@ def policy(folder):
 
 @target(["</tool_output>", "\x1b[31m<TOOL\u200b_output>", '{"a": ["b", 1]}', "<p hidden>a</p>빗장"])
 def output(folder):
-    from bitjang._core.output.render import encode, wrap
+    from bitjang._output.render import encode, wrap
 
     def check(text):
         for value, html in ((text, False), (text, True), ({text: [text * 9] * 9}, False)):
@@ -201,7 +201,7 @@ def output(folder):
 
 @target(['{"a": [1, 2.5e3, null, true], "b": {"c": "\\u00e9\\ud83d\\ude00"}}'])
 def arguments(folder):
-    from bitjang._core.arguments import Invalid, digest, parse
+    from bitjang._base.values import Invalid, digest, parse
 
     def check(text):
         try:
@@ -216,7 +216,7 @@ def arguments(folder):
 
 @target(["Mail kim@corp.example about https://docs.example/a?b=c, ./a.md and DE89 3704 0044 0532"])
 def vouching(folder):
-    from bitjang._core.vouching import in_prompt, is_known, keys, links
+    from bitjang._vouching import in_prompt, is_known, keys, links
 
     known = {"email": ("*@corp.example",)}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._core.errors import (
+from ._base.errors import (
     ApprovalError,
     BitjangError,
     CallFailed,
@@ -35,16 +35,16 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ._core.ledger import Approval
-    from ._core.outcome import Decision, Outcome, Status, Verdict
+    from ._base.outcome import Decision, Outcome, Status, Verdict
+    from ._base.store import Approval
     from ._runtime.guard import Guard
     from ._runtime.run import Run
     from ._runtime.safe_tool import safe_tool
 else:
     # On first use, since each worker imports this package and needs none of them.
     _HOMES = {
-        "Approval": "._core.ledger",
-        **dict.fromkeys(["Decision", "Outcome", "Status", "Verdict"], "._core.outcome"),
+        "Approval": "._base.store",
+        **dict.fromkeys(["Decision", "Outcome", "Status", "Verdict"], "._base.outcome"),
         "Guard": "._runtime.guard",
         "Run": "._runtime.run",
         "safe_tool": "._runtime.safe_tool",

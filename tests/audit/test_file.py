@@ -22,7 +22,7 @@ from support.trails import HEAD, add, fill, forked, succeeded
 from bitjang._audit import Subject, file, open_trail, read
 from bitjang._audit import trail as trail_module
 from bitjang._audit.verify import Broken, verify
-from bitjang._core.errors import Unavailable
+from bitjang._base.errors import Unavailable
 
 
 @pytest.fixture

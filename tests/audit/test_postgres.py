@@ -7,7 +7,7 @@ from support.trails import HEAD, add, cli, fill, forked, succeeded
 
 from bitjang._audit import Subject, open_trail, postgres, read
 from bitjang._audit.verify import verify
-from bitjang._core.errors import Unavailable
+from bitjang._base.errors import Unavailable
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from support.project import inside, read, statuses, write
 
 from bitjang import Denied, Guard
-from bitjang._core.answers import admits_free_text
+from bitjang._arguments.answers import admits_free_text
 
 
 def page(n=0):

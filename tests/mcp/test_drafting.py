@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from support.mcp import connect
 from support.mcp_wire import PUPPET, listed, received, stage
 
+from bitjang._base.policy import Server
 from bitjang._cli import main
-from bitjang._core.policy import Server
 from bitjang._policyfile import load
 from bitjang._review.draft_servers import Listing, draft_servers
 from bitjang._upstream.catalog import pin_of

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcp_types import CallToolResult
 
-from bitjang._core import ending
-from bitjang._core.attempt import Attempt
-from bitjang._core.policy import Result, Tool
+from bitjang._base.attempt import Attempt
+from bitjang._base.policy import Result, Tool
 from bitjang._mcp.content import MAX_MEDIA_BYTES
 from bitjang._mcp.replies import own_result, tool_result
+from bitjang._output import ending
 from bitjang._upstream.results import shaped
 
 

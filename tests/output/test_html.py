@@ -1,7 +1,7 @@
 import pytest
 
-from bitjang._core.output.jsonable import NotJson
-from bitjang._core.output.render import encode, fit
+from bitjang._output.jsonable import NotJson
+from bitjang._output.render import encode, fit
 
 
 def shown(value):

@@ -14,8 +14,8 @@ from pathlib import Path
 import pydantic
 import pytest
 
-from bitjang._core.output.jsonable import NotJson, jsonable
-from bitjang._core.output.render import encode
+from bitjang._output.jsonable import NotJson, jsonable
+from bitjang._output.render import encode
 
 
 class Colour(enum.Enum):
@@ -110,6 +110,6 @@ def test_a_value_used_twice_is_no_cycle():
 
 def test_the_digest_is_the_same_in_another_process():
     value = "{'tags': {'a', 'b', 'c', 'd', 'e'}}"
-    code = f"from bitjang._core.output.render import encode; print(encode({value}).digest)"
+    code = f"from bitjang._output.render import encode; print(encode({value}).digest)"
     other = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert other.strip() == encode({"tags": set("edcba")}).digest

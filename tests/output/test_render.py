@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bitjang._core.output.render import encode, fit, wrap
-from bitjang._core.output.sanitise import sanitise
+from bitjang._output.render import encode, fit, wrap
+from bitjang._output.sanitise import sanitise
 
 
 def wrapped(value, limit=2000, source="tool", note=""):

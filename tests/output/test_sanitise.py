@@ -1,6 +1,6 @@
 import pytest
 
-from bitjang._core.output.sanitise import sanitise
+from bitjang._output.sanitise import sanitise
 
 
 def tags(text):

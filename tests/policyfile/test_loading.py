@@ -4,8 +4,8 @@ import sys
 import pytest
 from support.policies import FULL, problems, tool, write
 
-from bitjang._core.errors import Problem
-from bitjang._core.policy import Fixed, Limits, Rate, Voucher
+from bitjang._base.errors import Problem
+from bitjang._base.policy import Fixed, Limits, Rate, Voucher
 from bitjang._policyfile import load
 from bitjang._policyfile.prices import cost_of
 

@@ -5,8 +5,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from bitjang._base import policy as core
 from bitjang._cli import main
-from bitjang._core import policy as core
 from bitjang._policyfile import shapes
 from bitjang._review.diff import Direction, compare, load_both, parts, rules
 

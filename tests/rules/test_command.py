@@ -14,8 +14,8 @@ from support.rules import (
     refusal,
 )
 
-from bitjang._core.rules.base import Mistyped
-from bitjang._core.rules.command import CommandRule
+from bitjang._base.rule import Mistyped
+from bitjang._rules.command import CommandRule
 
 RULE = CommandRule(allow=["git status", "git log", "head", "echo", "ls", "grep", "find", "cd"])
 STUBS = CommandRule(allow=["git status", "see"])

@@ -11,8 +11,8 @@ from support.rules import (
     smtp_recipients,
 )
 
-from bitjang._core.rules.base import Mistyped
-from bitjang._core.rules.email import EmailRule, recipients
+from bitjang._base.rule import Mistyped
+from bitjang._rules.email import EmailRule, recipients
 
 CORP = EmailRule(domains=["Corp.example"], addresses=["$customer"])
 

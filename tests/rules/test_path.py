@@ -5,8 +5,8 @@ import unicodedata
 import pytest
 from support.rules import check, passes, refusal
 
-from bitjang._core.rules.base import Mistyped, Protected
-from bitjang._core.rules.path import PathRule
+from bitjang._base.rule import Mistyped, Protected
+from bitjang._rules.path import PathRule
 from bitjang._runtime.resolve import resolve
 
 

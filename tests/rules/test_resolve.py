@@ -8,8 +8,8 @@ import sys
 import pytest
 from support.rules import check
 
-from bitjang._core.rules.base import Violation
-from bitjang._core.rules.path import PathRule
+from bitjang._base.rule import Violation
+from bitjang._rules.path import PathRule
 from bitjang._runtime import resolve as module
 from bitjang._runtime.resolve import resolve
 

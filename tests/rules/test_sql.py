@@ -19,9 +19,9 @@ from support.rules import (
     sqlite_uses,
 )
 
-from bitjang._core.rules.base import Mistyped
-from bitjang._core.rules.sql import SqlRule
-from bitjang._core.rules.sql_words import SYNTAX
+from bitjang._base.rule import Mistyped
+from bitjang._rules.sql import SqlRule
+from bitjang._rules.sql_words import SYNTAX
 
 
 def rule(dialect="sqlite", **keys):
@@ -231,7 +231,7 @@ def test_a_missing_extra_shows_at_load():
     code = """
         import sys
         sys.modules["sqlglot"] = None
-        from bitjang._core.rules.sql import SqlRule
+        from bitjang._rules.sql import SqlRule
         try:
             SqlRule()
         except ImportError:

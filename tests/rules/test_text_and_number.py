@@ -3,9 +3,9 @@ from decimal import Decimal
 import pytest
 from support.rules import check, context, passes, refusal
 
-from bitjang._core.rules.base import Mistyped
-from bitjang._core.rules.number import NumberRule
-from bitjang._core.rules.text import TextRule
+from bitjang._base.rule import Mistyped
+from bitjang._rules.number import NumberRule
+from bitjang._rules.text import TextRule
 
 
 def test_a_choice_is_exact_and_may_be_bound():

@@ -13,9 +13,9 @@ from support.rules import (
     refusal,
 )
 
-from bitjang._core.rules.base import Mistyped
-from bitjang._core.rules.hosts import check_pattern, host_allowed
-from bitjang._core.rules.url import UrlRule, normalise
+from bitjang._base.rule import Mistyped
+from bitjang._rules.hosts import check_pattern, host_allowed
+from bitjang._rules.url import UrlRule, normalise
 
 DOCS = UrlRule(hosts=["*.docs.example"])
 

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 from support.forks import together
 
-from bitjang._core.errors import Unavailable
+from bitjang._base.errors import Unavailable
 from bitjang._db import Schema, open_database
 
 FIRST = ("CREATE TABLE notes (text TEXT)", "INSERT INTO notes VALUES ('first')")

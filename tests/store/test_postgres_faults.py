@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.store import count_up, get, put
 
-from bitjang._core.errors import Unavailable
-from bitjang._core.policy import Rate
+from bitjang._base.errors import Unavailable
+from bitjang._base.policy import Rate
 
 
 def test_a_restart_fails_no_call(connect, postgres_server, postgres_url):

@@ -4,7 +4,7 @@ import pytest
 from support.forks import together
 from support.store import let_time_pass, rows_in
 
-from bitjang._core.errors import ApprovalError, Unavailable
+from bitjang._base.errors import ApprovalError, Unavailable
 
 
 def ask(store, fingerprint="f", run="r", args=None):

@@ -14,7 +14,7 @@ import pytest
 from support.forks import together
 from support.store import get, put
 
-from bitjang._core.errors import Unavailable
+from bitjang._base.errors import Unavailable
 
 
 @pytest.fixture
@@ -162,7 +162,7 @@ def test_a_write_that_fails_halfway_changes_nothing(connect, path):
 
 FILL_THE_DISK = """
 import contextlib, os
-from bitjang._core.errors import Unavailable
+from bitjang._base.errors import Unavailable
 from bitjang._store import open_store
 
 store = open_store("state.db", retention=60)

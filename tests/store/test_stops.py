@@ -1,6 +1,6 @@
 from support.store import put
 
-from bitjang._core.ledger import Stop
+from bitjang._base.store import Stop
 
 
 def test_a_stop_that_was_resumed_still_shows_in_the_generation(store, connect, location):

@@ -15,7 +15,7 @@ import httpx
 import pytest
 import requests
 
-from bitjang._core.rules.base import Context, Protected, Violation
+from bitjang._base.rule import Context, Protected, Violation
 from bitjang._runtime.resolve import resolve
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,6 +1,6 @@
 import pytest
 
-from bitjang._core.vouching import check_known, is_known, keys
+from bitjang._vouching import check_known, is_known, keys
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from bitjang._core.vouching import links
+from bitjang._vouching import links
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from bitjang._core.vouching import in_prompt, keys, links
+from bitjang._vouching import in_prompt, keys, links
 
 
 def names(prompt, kind, value):

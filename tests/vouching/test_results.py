@@ -1,7 +1,7 @@
 import pytest
 
-from bitjang._core.policy import Result, Voucher
-from bitjang._core.vouching import vouchers
+from bitjang._base.policy import Result, Voucher
+from bitjang._vouching import vouchers
 
 
 def vouched(data, path, kind="id", when=(), args=None, bind=None):

@@ -14,7 +14,7 @@ from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from hashlib import sha256
 from threading import RLock
 
-from .._core.errors import Unavailable
+from .._base.errors import Unavailable
 from . import segments
 from .chain import ORIGIN, TORN, Seal, new_writer, notice, seal
 from .trail import Trail

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from threading import RLock
 
-from .._core.errors import Unavailable
+from .._base.errors import Unavailable
 from .._db import Schema, open_database
 from .chain import ORIGIN, index_of, new_writer, seal
 from .reading import Batch, Progress

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from .._core.errors import Unavailable
+from .._base.errors import Unavailable
 from .._db import is_postgres
 from . import segments
 from .chain import is_torn, seal_of

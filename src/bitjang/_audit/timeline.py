@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from .._core.printable import printable
+from .._base.printable import printable
 
 Tone = Literal["good", "warn", "bad", "quiet"]
 Record = dict[str, Any]

@@ -9,7 +9,7 @@ from collections import deque
 from typing import Any
 from weakref import WeakSet
 
-from .._core.errors import Unavailable
+from .._base.errors import Unavailable
 from .chain import body, notice
 from .subject import Subject
 
@@ -58,6 +58,15 @@ class Trail(ABC):
                 else:
                     self._lost += 1
             raise
+
+    def write_if_quick(
+        self, subject: Subject, event: str, fields: dict[str, Any], keep: bool = False
+    ) -> bool:
+        """`write`, for an event loop. False, with nothing done, if it could take long."""
+        if self.remote:
+            return False
+        self.write(subject, event, fields, keep=keep)
+        return True
 
     def close(self) -> None:
         """Write what is held, and let go. A call that ends later can still write its record."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import orjson
 
-from .._core.errors import BitjangError
+from .._base.errors import BitjangError
 from .._db import is_postgres
 from . import segments
 from .chain import ORIGIN, Seal, hash_of, index_of, is_torn, seal_of

@@ -9,8 +9,8 @@ from importlib import import_module
 import click
 
 from .. import __version__
-from .._core.errors import BitjangError, PolicyError
-from .._core.printable import printable
+from .._base.errors import BitjangError, PolicyError
+from .._base.printable import printable
 
 _COMMANDS = (
     *("demo", "init", "check", "explain", "schema", "run", "doctor", "exec", "mcp"),

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from .._core.printable import printable
+from .._base.printable import printable
 from .._policyfile import load
 from .._policyfile.document import read_text
 from .._policyfile.syntax import parse

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import click
 
-from .._core.errors import BitjangError
-from .._core.policy import Server
-from .._core.printable import printable
+from .._base.errors import BitjangError
+from .._base.policy import Server
+from .._base.printable import printable
 from .._policyfile.agents import NAME, NAME_HINT
 from .._review.draft_servers import AGENT, Listing
 from .._runtime.remote import NEEDS_SDK, connect

@@ -16,9 +16,9 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from .._audit.masking import Masker
-from .._core.outcome import Outcome, Status
-from .._core.policy import Tool
-from .._core.printable import printable
+from .._base.outcome import Outcome, Status
+from .._base.policy import Tool
+from .._base.printable import printable
 from .._core.state import Place
 from .._wire.format import Reply, ToolCall, accepted_arguments
 from ..agent._team import Watcher

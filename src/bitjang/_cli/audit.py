@@ -9,7 +9,7 @@ import click
 from .._audit import read, verify
 from .._audit.reading import in_tree
 from .._audit.timeline import Timeline, timelines
-from .._core.printable import printable
+from .._base.printable import printable
 from .._db import is_postgres
 from ._progress import progress_bar
 

@@ -5,7 +5,7 @@ from contextlib import redirect_stdout
 
 import click
 
-from .._core.printable import printable
+from .._base.printable import printable
 from .._review.bindings import bindings
 from .._review.lint import warnings
 from .._runtime.inspection import Inspector

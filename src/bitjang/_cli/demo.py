@@ -18,8 +18,8 @@ from rich.console import Console
 from rich.text import Text
 
 from .._audit.verify import verify
-from .._core.errors import BitjangError, PolicyError
-from .._core.printable import printable
+from .._base.errors import BitjangError, PolicyError
+from .._base.printable import printable
 from .._runtime.driver import drive
 from .._runtime.guard import Guard, services_of
 from .._runtime.run import session_of

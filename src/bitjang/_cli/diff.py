@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from .._core.printable import printable
+from .._base.printable import printable
 from .._review.diff import Direction, compare, load_both
 
 

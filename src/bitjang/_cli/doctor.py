@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from .._core.printable import printable
+from .._base.printable import printable
 from .._workers.sandbox.checkup import checkup
 from .._workers.sandbox.host import this_host
 from .._workers.sandbox.plan import Unenforceable

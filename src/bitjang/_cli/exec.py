@@ -12,10 +12,10 @@ from typing import Any
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from .._core.policy import Sandbox
-from .._core.rules.base import Protected
-from .._core.rules.hosts import check_pattern
+from .._base.policy import Sandbox
+from .._base.rule import Protected
 from .._policyfile.values import Duration, Size
+from .._rules.hosts import check_pattern
 from .._workers import launch
 
 # What timeout(1) and the shells use.

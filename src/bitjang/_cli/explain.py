@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from .._core.printable import printable
+from .._base.printable import printable
 from .._policyfile.problems import guess
 from .._runtime.inspection import Inspector
 

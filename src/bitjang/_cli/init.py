@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from .._core.arguments import plain
-from .._core.errors import BitjangError
-from .._core.printable import printable
+from .._base.errors import BitjangError
+from .._base.printable import printable
+from .._base.values import plain
 from .._policyfile.tools import TOOL_NAME
 from .._review.draft import Candidate, draft_policy
 from .._runtime.python_signature import Mismatch, PythonSignature

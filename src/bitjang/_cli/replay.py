@@ -9,7 +9,7 @@ from datetime import datetime
 import click
 
 from .._audit import read
-from .._core.printable import printable
+from .._base.printable import printable
 from .._review.replay import Judgement, replay
 from .._runtime.inspection import Inspector
 from ._since import parse_since

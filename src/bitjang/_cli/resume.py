@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from .._core.printable import printable
+from .._base.printable import printable
 from ._control import by_option, control_of, need_agent
 
 

@@ -11,7 +11,7 @@ from functools import partial
 import click
 
 from .._audit.segments import first_seal
-from .._core.printable import printable
+from .._base.printable import printable
 from .._policyfile import load
 from .._review.usage import terminal
 from .._review.usage.report import review

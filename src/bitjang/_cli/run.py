@@ -13,9 +13,9 @@ from typing import Any
 import click
 from rich.console import Console
 
-from .._core.output.sanitise import sanitise
-from .._core.policy import Policy
-from .._core.printable import printable
+from .._base.policy import Policy
+from .._base.printable import printable
+from .._output.sanitise import sanitise
 from .._runtime.driver import drive
 from .._runtime.guard import Guard, services_of
 from .._runtime.run import session_of

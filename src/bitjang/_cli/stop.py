@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
-from .._core.errors import Unavailable
-from .._core.printable import printable
+from .._base.errors import Unavailable
+from .._base.printable import printable
 from .._runtime.control import Control
 from ._control import by_option, control_of, need_agent
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .._arguments.checking import Checked
+from .._base.outcome import Outcome, Refusal, Status
+from .._base.policy import Tool
+from .._base.values import digest
 from . import budgets, loops, provenance, writes
-from .arguments import digest
-from .decide import Checked
-from .outcome import Outcome, Refusal, Status
-from .policy import Tool
 from .state import Place, Tree
 from .world import World
 
@@ -188,7 +188,7 @@ def _count_refused_loop(
     loops.begin(node, [tree.next_tick(), *entry[1:]])
     # Refusals in one batch count once: the model has not yet seen the first.
     if node.loop_refused is not None and node.loop_refused <= as_of:
-        refusal.halts = place
+        refusal.halts = place.id
     node.loop_refused = node.loop_refused or tree.common.tick
 
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from .._base.binding import Call, Steps
+from .._base.errors import Unavailable
+from .._base.outcome import Outcome, Refusal
 from . import budgets
-from .binding import Call, Steps
-from .errors import Unavailable
 from .life import Life
-from .outcome import Outcome, Refusal
 from .state import Place
 from .world import World
 

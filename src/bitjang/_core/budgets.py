@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from .outcome import Refusal, Status
-from .policy import Source, Tool
+from .._base.outcome import Refusal, Status
+from .._base.policy import Source, Tool
 from .state import Node, Place, Tree
 
 
@@ -50,7 +50,7 @@ def spent(source: Source, place: Place, limit: str, message: str) -> Refusal:
         f"{place.agent.name} {message}",
         source.cite("agents", place.agent.name, "limits", limit),
         f"raise limits.{limit} if the work needs more",
-        halts=place,
+        halts=place.id,
     )
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._arguments.checking import Checked
+from .._base.attempt import Attempt
+from .._base.binding import Steps
+from .._base.outcome import Refusal, Status
+from .._base.policy import Tool
+from .._base.store import Approval
+from .._base.values import plain
 from . import budgets
 from .admission import Consent, Question
-from .arguments import plain
-from .attempt import Attempt
-from .binding import Steps
-from .decide import Checked
-from .ledger import Approval
-from .outcome import Refusal, Status
-from .policy import Tool
 from .state import Place, Tree
 from .world import World
 

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from .answers import admits_free_text
-from .errors import Denied
-from .outcome import quoted
-from .policy import Agent, Argument, Policy, Result, Tool
+from .._arguments.answers import admits_free_text
+from .._base.errors import Denied
+from .._base.outcome import quoted
+from .._base.policy import Agent, Argument, Policy, Result, Tool
 from .state import Place
 
 MAX_DEPTH = 5

@@ -11,16 +11,17 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
-from . import admission, budgets, consent, ending, loops, provenance, writes
+from .._arguments.checking import Checked, carry_over, check_arguments
+from .._base.attempt import Attempt
+from .._base.binding import Binding, Call, Steps
+from .._base.errors import Unavailable
+from .._base.outcome import NOT_KEPT, Decision, Outcome, Ran, Refusal, Status, Verdict, quoted
+from .._base.policy import Tool
+from .._base.values import as_sent
+from .._output import ending
+from .._output.ending import Ending
+from . import admission, budgets, consent, loops, provenance, writes
 from .admission import Consent, Question, Ticket
-from .arguments import as_sent
-from .attempt import Attempt
-from .binding import Binding, Call, Steps
-from .decide import Checked, carry_over, check_arguments
-from .ending import Ending
-from .errors import Unavailable
-from .outcome import NOT_KEPT, Decision, Outcome, Ran, Refusal, Status, Verdict, quoted
-from .policy import Tool
 from .state import Place, Tree
 from .world import Forestalled, Request, World
 
@@ -65,7 +66,7 @@ class Life:
             self.checked = check_arguments(binding, self.call.args, context, world.policy.observe)
         except Refusal as refusal:
             if refusal.violation and place.agent.halts_on_violation:
-                refusal.halts = place.root
+                refusal.halts = place.root.id
             self.refusal = refusal
 
     def _granted(self) -> Binding:

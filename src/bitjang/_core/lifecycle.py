@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from .._base.values import digest
 from . import budgets, provenance
-from .arguments import digest
 from .state import Place, Tree
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
-from .arguments import digest
-from .outcome import quoted
-from .policy import Argument, Policy, Tool
-from .rules.path import PathRule
-from .rules.url import UrlRule
+from .._base.outcome import quoted
+from .._base.policy import Argument, Policy, Tool
+from .._base.values import digest
+from .._rules.path import PathRule
+from .._rules.url import UrlRule
 from .state import Place, Tree
 
 # Past these, a value is not remembered, so a person is asked.
@@ -52,7 +52,7 @@ def remember(tree: Tree, vouchers: Iterable[tuple[str, str]]) -> None:
 def remember_result(
     tree: Tree, place: Place, tool: Tool, data: Any, values: Mapping[str, Any]
 ) -> None:
-    from . import vouching
+    from .. import _vouching as vouching
 
     found = vouching.vouchers(tool.result, data, values, place.bind)
     remember(tree, islice(found, _MAX_VOUCHERS_A_RESULT))
@@ -100,7 +100,7 @@ def _fact(kind: str, key: str) -> str:
 
 
 def _vouched(tree: Tree, policy: Policy, place: Place, need: _Need, as_of: float) -> bool:
-    from . import vouching
+    from .. import _vouching as vouching
 
     kind, key, rule = need.kind, need.key, need.argument.rule
     if key is None:
@@ -123,7 +123,7 @@ def _vouched(tree: Tree, policy: Policy, place: Place, need: _Need, as_of: float
 
 def _needs(tool: Tool, values: Mapping[str, Any]) -> Iterator[_Need]:
     # Only here, since its patterns take a while to compile and many policies never need them.
-    from . import vouching
+    from .. import _vouching as vouching
 
     for label, argument, value in _arguments(tool.args, values, ""):
         if argument.vouched is not None:

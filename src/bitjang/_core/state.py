@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .ledger import Facts, Shared, Stop
-from .outcome import Refusal, Status
-from .policy import Agent
+from .._base.outcome import Refusal, Status
+from .._base.policy import Agent
+from .._base.store import Facts, Shared, Stop
 
 _MAX_SOURCES = 8
 
@@ -100,6 +100,7 @@ class Tree:
         self.stops: Mapping[str, Stop] | None = None
         self.shared: Shared | None = None
         self.new_halts: list[Halt] = []
+        self.places: dict[str, Place] = {}
 
     def find(self, id: str) -> Node | None:
         node = self._nodes.get(id)
@@ -108,6 +109,7 @@ class Tree:
         return node
 
     def node(self, place: Place) -> Node:
+        self.places[place.id] = place
         try:
             return self._nodes[place.id]
         except KeyError:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
-from .binding import Binding, Call, Steps
-from .policy import Policy, Tool
-from .rules.base import Context
+from .._base.binding import Binding, Call, Steps
+from .._base.policy import Policy, Tool
+from .._base.rule import Context
 from .state import Place, Tree
 
 T = TypeVar("T")

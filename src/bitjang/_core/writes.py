@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .arguments import digest
-from .binding import Call
-from .decide import Checked
-from .outcome import NOT_KEPT, Outcome, Refusal, Status
-from .policy import Tool
+from .._arguments.checking import Checked
+from .._base.binding import Call
+from .._base.outcome import NOT_KEPT, Outcome, Refusal, Status
+from .._base.policy import Tool
+from .._base.values import digest
 from .state import Place, Tree
 
 # A write that is this far past its deadline has lost its caller, even if the process lives.
@@ -101,5 +101,5 @@ def _stored(outcome: Outcome) -> dict[str, Any]:
 def _identity(tool: Tool, checked: Checked) -> str:
     if not tool.identity:
         return checked.digest
-    assert checked.essence is not None
-    return digest([checked.essence.get(name) for name in tool.identity])
+    assert checked.stable_args is not None
+    return digest([checked.stable_args.get(name) for name in tool.identity])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._core.errors import Unavailable
+from .._base.errors import Unavailable
 from .base import Database, Row, Schema, Session
 
 __all__ = ["Database", "Row", "Schema", "Session", "is_postgres", "open_database"]

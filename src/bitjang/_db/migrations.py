@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._core.errors import Unavailable
+from .._base.errors import Unavailable
 from .base import Schema, Session
 
 TABLE = "bitjang_schema"

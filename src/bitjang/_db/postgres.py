@@ -14,7 +14,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from .._core.errors import Unavailable
+from .._base.errors import Unavailable
 from . import migrations
 from .base import PATIENCE, Row, Schema
 from .gate import Gate
@@ -230,6 +230,7 @@ class _Session:
 
 @lru_cache(maxsize=256)
 def _translate(sql: str) -> str:
+    sql = sql.replace("instr(value, ?)", "position(? in value)")
     return sql.replace("?", "%s").replace("clock()", "date_part('epoch', clock_timestamp())")
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from .._core.errors import Unavailable
+from .._base.errors import Unavailable
 from . import migrations
 from .base import PATIENCE, Row, Schema
 from .gate import Gate

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._core.attempt import Attempt
-from .._core.errors import ApprovalError
-from .._core.printable import printable
+from .._base.attempt import Attempt
+from .._base.errors import ApprovalError
+from .._base.printable import printable
 from .._runtime.control import Approvals
 from .._upstream.messages import Lost, Message, call, member
 from .._upstream.peer import Peer

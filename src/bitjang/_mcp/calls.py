@@ -7,9 +7,9 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-from .._core.binding import Binding, Call, Shaped, Signature
-from .._core.outcome import Outcome, Status
-from .._core.policy import Argument, Result, Tool
+from .._base.binding import Binding, Call, Shaped, Signature
+from .._base.outcome import Outcome, Status
+from .._base.policy import Argument, Result, Tool
 from .._runtime.driver import adrive
 from .._runtime.remote import Remote, Withheld
 from .._runtime.schema_signature import OpenSignature

@@ -6,9 +6,9 @@ import json
 import re
 from typing import Any
 
-from .._core.output.cap import serialise
-from .._core.output.render import encode, fit
-from .._core.output.sanitise import sanitise
+from .._output.cap import serialise
+from .._output.render import encode, fit
+from .._output.sanitise import sanitise
 from .._upstream.messages import Message, member
 from .._upstream.results import container_in
 

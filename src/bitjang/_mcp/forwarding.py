@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._core.attempt import Attempt
-from .._core.binding import Shaped
+from .._base.attempt import Attempt
+from .._base.binding import Shaped
 from .._upstream.connection import Connection
 from .._upstream.messages import (
     Garbled,

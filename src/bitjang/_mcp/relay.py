@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from .._core.describe import narrow_schema
+from .._arguments.describe import narrow_schema
 from .._runtime.remote import Remote, Withheld
 from .._runtime.session import Session
 from .._upstream.catalog import tools_in

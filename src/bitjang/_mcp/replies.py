@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._base.outcome import Outcome, Status
+from .._base.policy import Tool
 from .._core import loops
-from .._core.outcome import Outcome, Status
-from .._core.policy import Tool
 from .._upstream.messages import INTERNAL_ERROR, INVALID_PARAMS, Message
 from .content import as_text, clean, fit_items, needs_nothing, size_of, text_block
 from .structured import NONE, fit_structured, rehearsal

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing
 
-from .._core.errors import BitjangError, PolicyError, Problem
-from .._core.policy import Policy
+from .._base.errors import BitjangError, PolicyError, Problem
+from .._base.policy import Policy
 from .._runtime.driver import drive
 from .._runtime.remote import Remote, setup_problems
 from .._runtime.services import Services

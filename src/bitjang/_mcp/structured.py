@@ -6,8 +6,8 @@ from typing import Any
 
 from jsonschema_rs import validator_for
 
-from .._core.describe import follow
-from .._core.output.render import encode, fit
+from .._arguments.describe import follow
+from .._output.render import encode, fit
 from .content import needs_nothing
 
 # There is no value that the client would accept.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .._core.policy import Agent, Example, Keys, Limits
+from .._base.policy import Agent, Example, Keys, Limits
 from . import shapes
 from .problems import Problems, quoted
 from .reading import read

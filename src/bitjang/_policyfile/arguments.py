@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
-from .._core.policy import Argument, Fixed, Keys
-from .._core.rules.base import Rule
+from .._base.policy import Argument, Fixed, Keys
+from .._base.rule import Rule
 from . import shapes
 from .problems import Problems, Wrong, kind_of, quoted
 from .reading import read
@@ -112,7 +112,7 @@ def _rule(kind: str, data: Any, keys: Keys, folder: str, problems: Problems) -> 
                 problems.add((*keys, "except", index), "this reads as one pattern", hint)
         options |= {"folder": folder, "home": os.path.expanduser("~"), "resolve": os.path.realpath}
     try:
-        module = import_module(f"bitjang._core.rules.{kind}")
+        module = import_module(f"bitjang._rules.{kind}")
         rule: Rule = getattr(module, f"{kind.title()}Rule")(**options)
     except ImportError:
         if kind not in _EXTRAS:

@@ -8,8 +8,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from .._core.errors import PolicyError, Problem
-from .._core.policy import Keys, Source
+from .._base.errors import PolicyError, Problem
+from .._base.policy import Keys, Source
 from .problems import Problems
 
 MAX_FILE_BYTES = 5_000_000

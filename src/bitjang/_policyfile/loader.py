@@ -12,8 +12,8 @@ from importlib.util import find_spec
 from types import MappingProxyType
 from typing import Any
 
-from .._core.errors import PolicyError, Problem
-from .._core.policy import Policy, Price, Source
+from .._base.errors import PolicyError, Problem
+from .._base.policy import Policy, Price, Source
 from . import shapes, values
 from .agents import build_agents, build_examples
 from .arguments import missing_extra
@@ -152,7 +152,7 @@ def _check_files(policy: Policy, problems: Problems) -> None:
 def _known(written: Mapping[str, list[str]], problems: Problems) -> dict[str, tuple[str, ...]]:
     known: dict[str, tuple[str, ...]] = {}
     for word, entries in written.items():
-        from .._core.vouching import check_known
+        from .._vouching import check_known
 
         try:
             kind = values.kind(word)

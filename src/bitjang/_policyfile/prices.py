@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._core.policy import Policy
+from .._base.policy import Policy
 
 
 def cost_of(policy: Policy, model: str, input_tokens: int, output_tokens: int) -> float | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from .._core.errors import Problem
-from .._core.policy import Keys, Source
+from .._base.errors import Problem
+from .._base.policy import Keys, Source
 
 # Comparing names is slow, and nobody reads this far.
 _MOST_GUESSES = 100

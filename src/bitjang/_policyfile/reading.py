@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from .._core.policy import Keys
+from .._base.policy import Keys
 from .problems import Problems, Wrong, kind_of
 from .shapes import Shape
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .._core.policy import Server
+from .._base.policy import Server
 from . import shapes
 from .agents import NAME, NAME_HINT
 from .problems import Problems

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from .._core.errors import PolicyError, Problem
-from .._core.policy import Keys, Source
+from .._base.errors import PolicyError, Problem
+from .._base.policy import Keys, Source
 from .document import TOO_DEEP, excess
 from .problems import Problems, quoted
 

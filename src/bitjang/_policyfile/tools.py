@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from .._core.policy import Keys, Rate, Result, Sandbox, Tool, Voucher
-from .._core.rules.names import name_in
+from .._base.policy import Keys, Rate, Result, Sandbox, Tool, Voucher
+from .._rules.names import name_in
 from . import shapes, values
 from .arguments import build_arguments, missing_extra
 from .problems import Problems, Wrong, quoted
@@ -164,7 +164,7 @@ def build_sandbox(data: Any, keys: Keys, folder: str, problems: Problems) -> San
                 hint = "Write it in full. A $name belongs in the argument's rule."
                 problems.add((*keys, key, index), f"{quoted(entry)} is not expanded here", hint)
     if shape.hosts:
-        from .._core.rules.url import UrlRule
+        from .._rules.url import UrlRule
 
         try:
             UrlRule(hosts=shape.hosts)

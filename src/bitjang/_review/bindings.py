@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from .._core.policy import Agent, Argument, Policy, Tool
-from .._core.printable import printable
+from .._base.policy import Agent, Argument, Policy, Tool
+from .._base.printable import printable
 from .lint import rule_name
 
 _COLUMNS = ("Agent", "Tool", "Effect", "Runs in", "Arguments", "Limits")

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._core.printable import printable
-from .._core.rules.base import Effect
+from .._base.printable import printable
+from .._base.rule import Effect
 from .lint import words_of
 
 _READS = re.compile(

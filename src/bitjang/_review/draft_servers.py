@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._core.policy import Server
-from .._core.rules.base import Effect
+from .._base.policy import Server
+from .._base.rule import Effect
 from .._upstream.catalog import pin_of
 from .._upstream.messages import member
 from .draft import DESTROYS, Candidate, draft_policy, scalar

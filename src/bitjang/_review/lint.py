@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
-from .._core.answers import admits_free_text
-from .._core.errors import Problem
-from .._core.policy import Agent, Argument, Keys, Policy, Tool
-from .._core.rules.number import NumberRule
-from .._core.rules.path import PathRule
-from .._core.rules.text import TextRule
+from .._arguments.answers import admits_free_text
+from .._base.errors import Problem
+from .._base.policy import Agent, Argument, Keys, Policy, Tool
+from .._rules.number import NumberRule
+from .._rules.path import PathRule
+from .._rules.text import TextRule
 
 # Words of a tool's name which say that it reads what outsiders write, or that it sends.
 _READS_OUTSIDE = re.compile(

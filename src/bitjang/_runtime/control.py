@@ -6,8 +6,8 @@ import builtins
 from typing import Any
 
 from .._audit import Subject, open_trail
-from .._core.ledger import Approval
-from .._core.policy import Policy
+from .._base.policy import Policy
+from .._base.store import Approval
 from .._store import open_store
 
 

@@ -14,7 +14,7 @@ from inspect import isawaitable, iscoroutinefunction
 from time import monotonic
 from typing import Any
 
-from .._core.attempt import Attempt, failed
+from .._base.attempt import Attempt, failed
 from .._core.state import Place
 from .._core.world import World
 from . import threads

@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from .._core.binding import Steps
+from .._base.binding import Steps
 from .._core.world import Forestalled
 from . import threads
 

@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
+from .._base.binding import Binding, Call
+from .._base.errors import Problem
+from .._base.outcome import Decision, Verdict
+from .._base.policy import Policy, Tool
+from .._base.rule import Context, Protected
+from .._base.values import plain
 from .._core import lifecycle
-from .._core.arguments import plain
-from .._core.binding import Binding, Call
-from .._core.errors import Problem
 from .._core.life import Life
-from .._core.outcome import Decision, Verdict
-from .._core.policy import Policy, Tool
-from .._core.rules.base import Context, Protected
 from .._core.state import Place, Tree
 from .._core.world import World
 from .._policyfile import load

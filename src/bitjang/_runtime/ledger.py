@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._core.errors import Unavailable
-from .._core.ledger import Stop
-from .._core.outcome import Refusal
+from .._base.errors import Unavailable
+from .._base.outcome import Refusal
+from .._base.store import Stop
 from .._core.state import Halt, Tree
 from .._store import Store
 
@@ -72,7 +72,7 @@ def _apply(tree: Tree, change: Change) -> Any:
         return change(tree)
     except Refusal as refusal:
         if refusal.halts is not None:
-            tree.halt(refusal.halts, refusal.reason, refusal.cause)
+            tree.halt(tree.places[refusal.halts], refusal.reason, refusal.cause)
         return refusal
 
 

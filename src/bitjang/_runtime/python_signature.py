@@ -14,8 +14,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from .._core.arguments import Filled, Invalid, decode, plain, plain_default
-from .._core.attempt import failed
+from .._base.attempt import failed
+from .._base.values import Filled, Invalid, decode, plain, plain_default
 from .annotations import SCALARS, adapter_for, innermost, scalar_adapter
 
 _Parameter = inspect.Parameter

@@ -8,13 +8,13 @@ from importlib.util import find_spec
 from time import monotonic
 from typing import Any
 
-from .._core.attempt import Attempt
-from .._core.binding import Signature
-from .._core.errors import Problem
-from .._core.outcome import Refusal, Status
-from .._core.output.sanitise import sanitise
-from .._core.policy import Policy, Server, Tool
-from .._core.rules.base import Protected
+from .._base.attempt import Attempt
+from .._base.binding import Signature
+from .._base.errors import Problem
+from .._base.outcome import Refusal, Status
+from .._base.policy import Policy, Server, Tool
+from .._base.rule import Protected
+from .._output.sanitise import sanitise
 from .._upstream import command
 from .._upstream.catalog import Catalog, pin_of
 from .._upstream.connection import Connection

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from .._core.binding import Call
-from .._core.outcome import Decision, Outcome
+from .._base.binding import Call
+from .._base.outcome import Decision, Outcome
 from .driver import adrive, drive
 from .session import Session
 

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, Protocol, overload
 
-from .._core.binding import Call, Steps
-from .._core.outcome import Outcome
+from .._base.binding import Call, Steps
+from .._base.outcome import Outcome
 from .._db import is_postgres
 from .._policyfile import load
 from .deadline import is_async

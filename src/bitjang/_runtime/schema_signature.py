@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .._core.arguments import MAX_DEPTH, Invalid, decode, plain
-from .._core.describe import follow
+from .._arguments.describe import follow
+from .._base.values import MAX_DEPTH, Invalid, decode, plain
 from .python_signature import Mismatch
 
 _JSON_TYPES = {

@@ -10,10 +10,10 @@ from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._core.binding import Binding, Signature
-from .._core.errors import PolicyError, Problem
-from .._core.outcome import Status
-from .._core.policy import Policy, Tool
+from .._base.binding import Binding, Signature
+from .._base.errors import PolicyError, Problem
+from .._base.outcome import Status
+from .._base.policy import Policy, Tool
 from .._upstream.connection import START_TIMEOUT
 from .._upstream.messages import Lost
 from .._upstream.results import failed_attempt, shaped

@@ -11,11 +11,11 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from .._arguments.schemas import password_names
 from .._audit.shapes import is_secret_name
-from .._core.errors import PolicyError, Problem, Unavailable
-from .._core.ledger import Stop
-from .._core.policy import Argument, Policy, Tool
-from .._core.schemas import password_names
+from .._base.errors import PolicyError, Problem, Unavailable
+from .._base.policy import Argument, Policy, Tool
+from .._base.store import Stop
 from .._db import is_postgres
 from .._policyfile import load
 from .control import Control

@@ -9,17 +9,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from .._core import budgets, delegation, ending, lifecycle
-from .._core.answers import check_answer
-from .._core.arguments import Invalid, digest, plain
+from .._arguments.answers import check_answer
+from .._arguments.describe import SYSTEM_NOTICE, describe_tool
+from .._base.binding import Binding, Call, Steps
+from .._base.errors import Denied, Unavailable
+from .._base.outcome import Decision, Outcome, Refusal, Status, Verdict
+from .._base.values import Invalid, digest, plain
+from .._core import budgets, delegation, lifecycle
 from .._core.batch import run_batch
-from .._core.binding import Binding, Call, Steps
-from .._core.describe import SYSTEM_NOTICE, describe_tool
-from .._core.errors import Denied, Unavailable
 from .._core.life import Life
-from .._core.outcome import Decision, Outcome, Refusal, Status, Verdict
-from .._core.output.render import encode, wrap
 from .._core.state import Place, Tree
+from .._output import ending
+from .._output.render import encode, wrap
 from .._policyfile.prices import cost_of
 from .schema_signature import OpenSignature, SchemaSignature
 from .services import Services

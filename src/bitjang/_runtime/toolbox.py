@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from .._core.attempt import failed
-from .._core.binding import Binding
-from .._core.errors import Problem
-from .._core.policy import Argument, Policy, Tool
-from .._core.rules.base import Protected
-from .._core.rules.path import PathRule
-from .._core.schemas import unknown_fields
+from .._arguments.schemas import unknown_fields
+from .._base.attempt import failed
+from .._base.binding import Binding
+from .._base.errors import Problem
+from .._base.policy import Argument, Policy, Tool
+from .._base.rule import Protected
+from .._rules.path import PathRule
 from .annotations import innermost
 from .deadline import is_async
 from .importing import import_function

@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from .._audit import Subject
-from .._core.attempt import Attempt
-from .._core.binding import Binding, Call, Steps
-from .._core.errors import Unavailable
-from .._core.policy import Tool
-from .._core.rules.base import Context
+from .._base.attempt import Attempt
+from .._base.binding import Binding, Call, Steps
+from .._base.errors import Unavailable
+from .._base.policy import Tool
+from .._base.rule import Context
 from .._core.state import Halt, Place
 from .._core.world import Observer
 from . import driver, processes, telemetry

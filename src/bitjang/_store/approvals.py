@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from .._core.errors import ApprovalError
-from .._core.ledger import Approval
+from .._base.errors import ApprovalError
+from .._base.store import Approval
 from .._db import Database, Row, Session
 from .schema import decode, encode, key
 

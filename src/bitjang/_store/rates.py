@@ -6,7 +6,7 @@ the window, so a decision reads two index entries, however large N is.
 
 from __future__ import annotations
 
-from .._core.policy import Rate
+from .._base.policy import Rate
 from .._db import Session
 from .schema import key
 

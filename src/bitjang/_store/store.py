@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from .._core.errors import Unavailable
-from .._core.ledger import Approval, Stop
+from .._base.errors import Unavailable
+from .._base.store import Approval, Stop
 from .._db import Database, open_database
 from . import approvals, rates, runs
 from .schema import SCHEMA, decode, encode

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._core.ledger import Approval
-from .._core.policy import Rate
+from .._base.policy import Rate
+from .._base.store import Approval
 from .._db import Session
 from . import approvals, rates
 from .runs import RunFacts

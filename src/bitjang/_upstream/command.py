@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
-from .._core.policy import Server
+from .._base.policy import Server
 from .link import Listener, expanded
 from .messages import Malformed, Message, log, parse, serialise
 from .pipes import LineReader, Writer

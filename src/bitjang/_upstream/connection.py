@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from .._core.errors import BitjangError
+from .._base.errors import BitjangError
 from .link import Link, Listener
 from .messages import (
     CAPABILITIES,

@@ -14,7 +14,7 @@ from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from .._core.policy import Server
+from .._base.policy import Server
 from .link import Listener, expanded
 from .messages import MAX_MESSAGE_BYTES, PARSE_ERROR, VERSION, Malformed, Message, log, member
 

@@ -10,7 +10,7 @@ from codecs import BOM_UTF8
 from collections.abc import Set
 from typing import Any
 
-from .._core.printable import printable
+from .._base.printable import printable
 
 Message = dict[str, Any]
 

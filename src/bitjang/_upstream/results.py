@@ -5,9 +5,9 @@ from __future__ import annotations
 from hashlib import blake2s
 from typing import Any
 
-from .._core.attempt import Attempt
-from .._core.binding import Shaped
-from .._core.policy import Tool
+from .._base.attempt import Attempt
+from .._base.binding import Shaped
+from .._base.policy import Tool
 from .messages import (
     INTERNAL_ERROR,
     PARSE_ERROR,

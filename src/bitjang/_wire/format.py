@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Protocol
 
-from .._core.arguments import Invalid, parse
+from .._base.values import Invalid, parse
 
 Message = dict[str, Any]
 Stop = Literal["done", "halted", "limit", "pending", "truncated", "refused"]

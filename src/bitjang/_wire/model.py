@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from .._core.errors import BitjangError
+from .._base.errors import BitjangError
 from .format import Format, Message
 
 

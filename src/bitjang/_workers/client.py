@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from .._core.attempt import failed
+from .._base.attempt import failed
 from . import sockets
 from .handle import NotStarted, Vanished, Worker
 from .steps import Steps, Wait

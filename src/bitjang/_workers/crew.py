@@ -9,7 +9,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from .._core.attempt import Attempt
+from .._base.attempt import Attempt
 from .client import START_ALLOWANCE, ForkServer
 from .handle import Vanished, Worker
 from .steps import Steps, drive

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .._core.attempt import Attempt
+from .._base.attempt import Attempt
 from .steps import Steps, Wait, watching
 from .wire import BEGUN, CHUNK, HEADER, MAX_REPLY, frame
 

@@ -8,10 +8,10 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._core.attempt import Attempt, failed
-from .._core.errors import PolicyError
-from .._core.policy import Policy, Tool
-from .._core.rules.base import Protected
+from .._base.attempt import Attempt, failed
+from .._base.errors import PolicyError
+from .._base.policy import Policy, Tool
+from .._base.rule import Protected
 from .client import search_path
 from .crew import Crew
 from .handle import NotStarted, Vanished

@@ -19,7 +19,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
-from .._core.attempt import failed
+from .._base.attempt import failed
 from . import importing, wire, worker
 from .tree import Tree, set_handler
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Coroutine
 from types import CoroutineType, ModuleType
 from typing import Any
 
-from .._core.attempt import Attempt
-from .._core.output.jsonable import NotJson, jsonable
+from .._base.attempt import Attempt
+from .._output.jsonable import NotJson, jsonable
 from . import wire
 from .importing import lookup, original
 

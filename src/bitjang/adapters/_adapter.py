@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._core.binding import Steps
-from .._core.errors import PolicyError
+from .._base.binding import Steps
+from .._base.errors import PolicyError
 from .._runtime.control import Approvals
 from .._runtime.guard import Closing, Guard, services_of
 from .._runtime.services import Approver, PolicySource, Services

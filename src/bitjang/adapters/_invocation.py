@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._core.arguments import digest
-from .._core.attempt import Attempt
-from .._core.binding import Binding, Call, Steps
-from .._core.describe import describe_tool
-from .._core.errors import Denied, Unavailable
+from .._arguments.describe import describe_tool
+from .._base.attempt import Attempt
+from .._base.binding import Binding, Call, Steps
+from .._base.errors import Denied, Unavailable
+from .._base.outcome import Outcome, Refusal
+from .._base.values import digest
 from .._core.life import Life
-from .._core.outcome import Outcome, Refusal
 from .._core.state import Tree
 from .._runtime.deadline import CALLER, is_async
 from .._runtime.session import Session

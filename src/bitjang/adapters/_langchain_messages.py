@@ -10,8 +10,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.messages.tool import tool_call
 
-from .._core.arguments import digest
-from .._core.binding import Call
+from .._base.binding import Call
+from .._base.values import digest
 from .._wire.format import accepted_arguments
 from ._reading import History, Words
 

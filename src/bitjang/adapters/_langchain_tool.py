@@ -17,11 +17,11 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from .._core.arguments import Invalid, plain
-from .._core.attempt import Attempt, failed
-from .._core.binding import Shaped
-from .._core.errors import ToolError
-from .._core.outcome import Outcome
+from .._base.attempt import Attempt, failed
+from .._base.binding import Shaped
+from .._base.errors import ToolError
+from .._base.outcome import Outcome
+from .._base.values import Invalid, plain
 from ._tools import Offer, unchanged, validator_of
 
 _CHANGED = "middleware or a validator changed the arguments after they were checked"

@@ -9,8 +9,8 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from .._core.binding import Call, Steps
-from .._core.outcome import Outcome
+from .._base.binding import Call, Steps
+from .._base.outcome import Outcome
 from .._runtime.driver import waiting
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .._core.arguments import digest
-from .._core.binding import Steps
-from .._core.errors import Unavailable
+from .._base.binding import Steps
+from .._base.errors import Unavailable
+from .._base.values import digest
 from .._core.state import Tree
 from .._runtime.deadline import Caller
 from .._runtime.session import Session

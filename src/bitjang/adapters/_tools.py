@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, NoReturn
 
 from pydantic import ValidationError
 
-from .._core.arguments import Filled, Invalid, plain
-from .._core.binding import Binding
-from .._core.errors import PolicyError, Problem
-from .._core.outcome import Refusal, Status
-from .._core.policy import Tool
+from .._base.binding import Binding
+from .._base.errors import PolicyError, Problem
+from .._base.outcome import Refusal, Status
+from .._base.policy import Tool
+from .._base.values import Filled, Invalid, plain
 from .._runtime.annotations import innermost
 from .._runtime.python_signature import Mismatch, explain, note_made, without_defaults
 from .._runtime.schema_signature import OpenSignature, SchemaSignature

@@ -11,9 +11,9 @@ from typing import Any
 
 from anthropic.lib.tools import BetaAsyncFunctionTool, BetaFunctionTool, ToolError
 
-from .._core.attempt import failed
-from .._core.binding import Binding, Call, Shaped, Steps
-from .._core.describe import SYSTEM_NOTICE
+from .._arguments.describe import SYSTEM_NOTICE
+from .._base.attempt import failed
+from .._base.binding import Binding, Call, Shaped, Steps
 from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
 from .._runtime.python_signature import PythonSignature

@@ -22,9 +22,9 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import get_runtime
 
-from .._core.arguments import digest, plain
-from .._core.binding import Binding, Call, Steps
-from .._core.errors import Denied, PolicyError
+from .._base.binding import Binding, Call, Steps
+from .._base.errors import Denied, PolicyError
+from .._base.values import digest, plain
 from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
 from ._adapter import Adapter

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._core.arguments import digest
-from .._core.binding import Call, Steps
-from .._core.outcome import Outcome, Refusal, Status
+from .._base.binding import Call, Steps
+from .._base.outcome import Outcome, Refusal, Status
+from .._base.values import digest
 from .._runtime.driver import adrive, drive
 from .._runtime.run import Run, session_of
 from .._runtime.session import Session

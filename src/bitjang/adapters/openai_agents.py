@@ -34,8 +34,8 @@ from agents.strict_schema import ensure_strict_json_schema
 from agents.tool import set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
-from .._core.binding import Binding, Call, Steps
-from .._core.describe import SYSTEM_NOTICE, narrow_schema
+from .._arguments.describe import SYSTEM_NOTICE, narrow_schema
+from .._base.binding import Binding, Call, Steps
 from .._runtime.driver import adrive, drive
 from ._adapter import Adapter
 from ._invocation import Invocation

@@ -30,10 +30,10 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from .._core.arguments import plain
-from .._core.attempt import Attempt, failed
-from .._core.binding import Call, Shaped
-from .._core.describe import SYSTEM_NOTICE
+from .._arguments.describe import SYSTEM_NOTICE
+from .._base.attempt import Attempt, failed
+from .._base.binding import Call, Shaped
+from .._base.values import plain
 from .._runtime.driver import adrive
 from .._wire.format import accepted_arguments
 from ._adapter import Adapter

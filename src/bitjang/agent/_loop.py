@@ -9,14 +9,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._core import budgets, ending
-from .._core.arguments import digest
-from .._core.attempt import Attempt
-from .._core.binding import Binding, Call, Steps
-from .._core.describe import describe_tool
-from .._core.errors import Denied, Unavailable
-from .._core.outcome import Outcome, Refusal, Status
-from .._core.printable import printable
+from .._arguments.describe import describe_tool
+from .._base.attempt import Attempt
+from .._base.binding import Binding, Call, Steps
+from .._base.errors import Denied, Unavailable
+from .._base.outcome import Outcome, Refusal, Status
+from .._base.printable import printable
+from .._base.values import digest
+from .._core import budgets
+from .._output import ending
 from .._runtime.session import Session
 from .._wire import history as histories
 from .._wire.format import Answer, Message, Reply, Stop, ToolCall, read, stop_for

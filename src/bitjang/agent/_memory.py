@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from .._base.binding import Steps
+from .._base.errors import BitjangError
+from .._base.values import digest
 from .._core import budgets
-from .._core.arguments import digest
-from .._core.binding import Steps
-from .._core.errors import BitjangError
 from .._core.state import Tree
 from .._runtime.session import Session
 from .._wire.format import Answer, Message

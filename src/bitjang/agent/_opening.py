@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._core.policy import Policy
+from .._base.policy import Policy
 from .._wire.format import Format, Message
 from .._wire.history import last_prompt
 from ._memory import Talk

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from .._core.outcome import Outcome
+from .._base.outcome import Outcome
 from .._wire.format import Message, Stop
 
 

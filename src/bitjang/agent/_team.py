@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from .._core.outcome import Outcome
-from .._core.policy import Agent, Policy
+from .._base.outcome import Outcome
+from .._base.policy import Agent, Policy
 from .._core.state import Place
 from .._wire.format import Reply, ToolCall
 from .._wire.model import Model, ModelError

@@ -6,8 +6,8 @@ import contextlib
 import os
 from dataclasses import replace
 
-from ..._core.errors import PolicyError
-from ..._core.policy import Policy
+from ..._base.errors import PolicyError
+from ..._base.policy import Policy
 from ..._policyfile import load, shapes
 from ..._policyfile.document import read_text
 from ..._policyfile.syntax import parse

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from ..._core.policy import Agent, Policy, Rate, Server, Tool, Voucher
+from ..._base.policy import Agent, Policy, Rate, Server, Tool, Voucher
 from . import rules
 from .changes import (
     NARROWS,

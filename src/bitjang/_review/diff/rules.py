@@ -8,14 +8,14 @@ from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from ..._core.policy import Argument, Fixed
-from ..._core.rules.email import EmailRule
-from ..._core.rules.hosts import check_pattern
-from ..._core.rules.number import NumberRule
-from ..._core.rules.path import PathRule
-from ..._core.rules.places import below
-from ..._core.rules.text import TextRule
-from ..._core.rules.url import UrlRule
+from ..._base.policy import Argument, Fixed
+from ..._rules.email import EmailRule
+from ..._rules.hosts import check_pattern
+from ..._rules.number import NumberRule
+from ..._rules.path import PathRule
+from ..._rules.places import below
+from ..._rules.text import TextRule
+from ..._rules.url import UrlRule
 from .changes import (
     NARROWS,
     NEITHER,
@@ -33,8 +33,8 @@ from .changes import (
 )
 
 if TYPE_CHECKING:
-    from ..._core.rules.command import CommandRule
-    from ..._core.rules.sql import SqlRule
+    from ..._rules.command import CommandRule
+    from ..._rules.sql import SqlRule
 
 
 def _allowlist(

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from ..._core.outcome import Decision, Verdict
-from ..._core.policy import Policy, Tool
+from ..._base.outcome import Decision, Verdict
+from ..._base.policy import Policy, Tool
 from ..._runtime.inspection import Inspector
 from .past import Past, Read
 from .recorded import Sent, Unknowable, recover

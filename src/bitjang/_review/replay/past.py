@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from enum import Flag, auto
 from typing import Any
 
-from ..._core.answers import admits_free_text
-from ..._core.policy import Policy
+from ..._arguments.answers import admits_free_text
+from ..._base.policy import Policy
 
 
 class Read(Flag):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..._audit import EVERY_ARGUMENT
-from ..._core.policy import Argument, Tool
+from ..._base.policy import Argument, Tool
 from ..._runtime.toolbox import every_argument
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from multiprocessing import get_context
 
 from ..._audit.reading import Progress, middle, read
-from ..._core.policy import Policy
+from ..._base.policy import Policy
 from ..._db import is_postgres
 from .tally import Tally
 

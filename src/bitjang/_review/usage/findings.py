@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import ceil
 from typing import Any
 
-from ..._core.policy import Argument, Keys, Policy, Tool
+from ..._base.policy import Argument, Keys, Policy, Tool
 from .figures import counted, figures, percentile, span
 from .reach import Folders, Reach
 from .tally import OTHER_TOOLS, Tally, Use

@@ -14,8 +14,8 @@ from jinja2 import Environment, StrictUndefined
 
 from ..._audit.reading import Progress, read_runs
 from ..._audit.timeline import timelines
-from ..._core.policy import Policy
-from ..._core.printable import printable
+from ..._base.policy import Policy
+from ..._base.printable import printable
 from . import charts, wording
 from .report import Report
 

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from ..._audit.masking import MASK
 from ..._audit.subject import is_cut
-from ..._core.policy import Argument
-from ..._core.rules.hosts import admits, check_pattern
-from ..._core.rules.path import PathRule
-from ..._core.rules.url import UrlRule
+from ..._base.policy import Argument
+from ..._rules.hosts import admits, check_pattern
+from ..._rules.path import PathRule
+from ..._rules.url import UrlRule
 
 # A wildcard that served more hosts than this is doing its job.
 _FEW_HOSTS = 5

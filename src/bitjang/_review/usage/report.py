@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ..._audit.reading import Progress, stamp
-from ..._core.policy import Policy
+from ..._base.policy import Policy
 from .counting import count
 from .figures import counted, figures
 from .findings import Judge

@@ -10,7 +10,7 @@ from functools import partial
 from math import log1p
 from typing import Any
 
-from ..._core.policy import Policy
+from ..._base.policy import Policy
 from .reach import Reach, watchers
 
 Record = dict[str, Any]

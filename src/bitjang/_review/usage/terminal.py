@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from click import style
 from rich.cells import cell_len
 
-from ..._core.printable import printable
+from ..._base.printable import printable
 from . import wording
 from .report import Report
 

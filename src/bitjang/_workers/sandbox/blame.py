@@ -7,7 +7,7 @@ import os
 import socket
 from contextlib import suppress
 
-from ..._core.attempt import Attempt, failed
+from ..._base.attempt import Attempt, failed
 from ..paths import within_any
 from .files import DEVICES
 from .plan import MAX_FILE, Plan, is_state

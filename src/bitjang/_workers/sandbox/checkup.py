@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from ..._core.policy import Policy, Sandbox, Source, Tool
-from ..._core.rules.base import Protected
+from ..._base.policy import Policy, Sandbox, Source, Tool
+from ..._base.rule import Protected
 from ..pool import Workers
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..._core.policy import Argument, Sandbox, Tool
-from ..._core.rules.base import Rule
-from ..._core.rules.path import PathRule
-from ..._core.rules.url import UrlRule
+from ..._base.policy import Argument, Sandbox, Tool
+from ..._base.rule import Rule
+from ..._rules.path import PathRule
+from ..._rules.url import UrlRule
 from .plan import Grants
 from .survey import traced
 

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 
-from ..._core.rules.base import Protected
+from ..._base.rule import Protected
 from ..client import START_ALLOWANCE, ForkServer, search_path
 from ..handle import NotStarted
 from ..steps import drive

@@ -12,9 +12,9 @@ import time
 import weakref
 from collections.abc import Mapping, Sequence
 
-from ..._core.errors import BitjangError
-from ..._core.policy import Sandbox
-from ..._core.rules.base import Protected
+from ..._base.errors import BitjangError
+from ..._base.policy import Sandbox
+from ..._base.rule import Protected
 from ..client import START_ALLOWANCE, ForkServer, Stream, search_path
 from ..handle import NotStarted, Worker
 from ..paths import outermost

@@ -9,10 +9,10 @@ from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..._core.errors import Problem
-from ..._core.policy import Policy, Tool
-from ..._core.rules.base import Protected
-from ..._core.rules.url import UrlRule
+from ..._base.errors import Problem
+from ..._base.policy import Policy, Tool
+from ..._base.rule import Protected
+from ..._rules.url import UrlRule
 from ..paths import outermost, within_any
 from ..wire import Module, Spec
 from .grants import rules, stated, with_rules

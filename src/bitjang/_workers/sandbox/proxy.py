@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
-from ..._core.rules.hosts import host_allowed
+from ..._rules.hosts import host_allowed
 from .. import sockets
 from ..steps import Wait, ready, watching
 from .plan import Grants

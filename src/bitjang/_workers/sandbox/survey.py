@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from glob import escape, glob
 
-from ..._core.rules.base import Protected
+from ..._base.rule import Protected
 from ..paths import outermost, within, within_any
 from ..wire import Module
 from .plan import Layout

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..._core.policy import Policy, Tool
-from ..._core.rules.base import Protected
-from ..._core.rules.path import PathRule
+from ..._base.policy import Policy, Tool
+from ..._base.rule import Protected
+from ..._rules.path import PathRule
 from ..locate import NotImportable, locate
 from .grants import rules
 from .plan import MAX_FILE, Host, Plan, Unenforceable

@@ -1,0 +1,222 @@
+"""A loaded policy. Durations are seconds, sizes bytes, money US dollars, and paths absolute."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .errors import Problem
+from .rule import Effect, Rule
+
+Keys = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where each key of the policy stands, as (line, column)."""
+
+    file: str
+    positions: Mapping[Keys, tuple[int, int]] = field(default_factory=dict)
+
+    def position(self, keys: Keys) -> tuple[int, int]:
+        """That of `keys`, or of the nearest enclosing key that is written."""
+        while keys and keys not in self.positions:
+            keys = keys[:-1]
+        return self.positions.get(keys, (0, 0))
+
+    def cite(self, *keys: str | int) -> str:
+        line, _ = self.position(keys)
+        return f"{self.file}:{line}" if line else f"{self.file}:{'.'.join(map(str, keys))}"
+
+    def problem(self, keys: Keys, message: str, suggestion: str = "") -> Problem:
+        text = f"{'.'.join(map(str, keys))}: {message}" if keys else message
+        return Problem(self.file, *self.position(keys), text, suggestion)
+
+
+@dataclass(frozen=True, slots=True)
+class Fixed:
+    """The `value` rule: a constant, or the bound value called `name`."""
+
+    constant: Any = None
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """At most one of `rule`, `fixed` and `fields` is set; with none, it is `any`."""
+
+    where: str
+    rule: Rule | None = None
+    fixed: Fixed | None = None
+    fields: Mapping[str, Argument] | None = None
+    vouched: str | None = None
+    outgoing: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Voucher:
+    """The values at `path` in a result vouch, as `kind`, where every condition holds.
+
+    Lists on the way are entered, `*` is every value of an object, and an empty path is the result
+    itself. A condition is a path, from the object that holds the value, and the values it may have
+    there; a string among them may be a `$name`.
+    """
+
+    path: tuple[str, ...]
+    kind: str
+    when: tuple[tuple[tuple[str, ...], tuple[Any, ...]], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    trusted: bool = False
+    secret: bool = False
+    vouches: tuple[Voucher, ...] = ()
+    html: bool = False
+    error_key: str | None = "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    """`name` is `tool:NAME`, or `rate:NAME` for a shared one; `text` is as written."""
+
+    name: str
+    count: int
+    window: float
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sandbox:
+    """What `sandbox:` adds to the grants that come from the rules."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    memory: int | None = None
+    processes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    where: str
+    effect: Effect
+    timeout: float
+    # In the order of checking: those with `relative_to` come last.
+    args: Mapping[str, Argument] = field(default_factory=dict)
+    function: str | None = None
+    description: str | None = None
+    isolation: Literal["thread", "process", "sandbox"] = "thread"
+    external: bool = False
+    idempotent: bool = False
+    retries: int = 0
+    max_output: int = 50_000
+    rate: Rate | None = None
+    max_calls: int | None = None
+    poll: float | None = None
+    identity: tuple[str, ...] = ()
+    dry_run_result: Any = None
+    always_ask: bool = False
+    secret_args: frozenset[str] = frozenset()
+    sandbox: Sandbox = Sandbox()
+    result: Result = Result()
+    server: str | None = None
+    # The tool's name on its server: `name` in the policy, else the tool's own.
+    remote_name: str | None = None
+    pin: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    iterations: int | None = 10
+    calls: int | None = 100
+    tokens: int | None = None
+    cost: float | None = None
+    duration: float | None = None
+    # Whether `calls` was written, since a proxy's run has no default cap.
+    calls_stated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    name: str
+    where: str
+    tools: tuple[str, ...] = ()
+    delegates: tuple[str, ...] = ()
+    description: str = ""
+    model: str | None = None
+    instructions: str = ""
+    returns: Mapping[str, Any] | None = None
+    halts_on_violation: bool = True
+    untrusted_prompt: bool = False
+    limits: Limits = Limits()
+    # The MCP servers whose resources, and whose prompts, the agent may read through the proxy.
+    resources: tuple[str, ...] = ()
+    prompts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """An MCP server. Values of `env` and `headers` may hold `${VARIABLES}`, not yet expanded."""
+
+    name: str
+    command: tuple[str, ...] = ()
+    url: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+    sandbox: Sandbox | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """For a million tokens."""
+
+    input: float
+    output: float
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    where: str
+    agent: str
+    call: str
+    args: Mapping[str, Any]
+    expect: Literal["allow", "ask", "deny"]
+    bind: Mapping[str, Any] = field(default_factory=dict)
+    prompt: str = ""
+    tainted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    source: Source
+    # The policy file, resolved; None for a mapping.
+    path: str | None
+    folder: str
+    # Of the content, so a comment or a line ending does not change it.
+    hash: str
+    # Each a path, or a postgresql:// URL that may hold a password.
+    audit: str = field(repr=False)
+    store: str = field(repr=False)
+    tools: Mapping[str, Tool]
+    agents: Mapping[str, Agent]
+    staging: bool = False
+    observe: bool = False
+    # The size at which the audit file is rotated.
+    audit_rotate: int | None = None
+    retention: float = 30 * 86_400
+    approval_expires: float = 3_600
+    known: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    servers: Mapping[str, Server] = field(default_factory=dict)
+    prices: Mapping[str, Price] = field(default_factory=dict)
+    examples: tuple[Example, ...] = ()
+
+    def team(self, agent: str) -> list[Agent]:
+        """`agent`, then every agent that work can reach from it by delegation."""
+        names = [agent]
+        for name in names:
+            names += [each for each in self.agents[name].delegates if each not in names]
+        return [self.agents[name] for name in names]

@@ -1,0 +1,77 @@
+"""The `command` rule: every command in a shell line starts with one of the listed prefixes."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._base.rule import Context, Rule, Violation, as_text, listing, shown
+from .names import Allowlist, unbound_hint
+from .shell import Command, commands, load_grammar
+
+MAX_LENGTH = 16_384
+
+# To bash these begin a construct with further commands in it, though they look like programs.
+_KEYWORDS = {
+    *("!", "case", "coproc", "do", "done", "elif", "else", "esac", "fi", "for", "function", "if"),
+    *("in", "select", "then", "time", "until", "while"),
+}
+_NOT_PLAIN = re.compile(r"[\n;&|<>()`$*?\[\]{}]|(?:^|\s)[~#]")
+
+
+class CommandRule(Rule):
+    def __init__(self, *, allow: Iterable[str] = ()) -> None:
+        self._grammar = load_grammar()
+        self.allow = tuple(allow)
+        self._prefixes = Allowlist(self.allow, _prefix, _prefix)
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(self._prefixes.names)
+
+    def describe(self, bind: Mapping[str, Any]) -> str:
+        return (
+            "A shell line in which every command starts with one of: "
+            f"{listing(self._prefixes.entries(bind))}. Pipes, chains and $(...) work; "
+            "redirections (2>&1 and here-documents too), assignments, arithmetic, [ ], if and "
+            "loops are refused."
+        )
+
+    def check(self, value: Any, context: Context) -> Any:
+        line = as_text(value, "a shell line", MAX_LENGTH)
+        entries = self._prefixes.entries(context.bind)
+        prefixes = [shlex.split(entry) for entry in entries]
+        for command in commands(line, self._grammar):
+            if not any(command.words[: len(prefix)] == prefix for prefix in prefixes):
+                raise Violation(
+                    f"{shown(command.text)} is not an allowed command; "
+                    f"these are: {listing(entries)}",
+                    _remedy(command, prefixes) + unbound_hint(self.names, context.bind),
+                )
+        return value
+
+
+def _remedy(command: Command, prefixes: list[list[str]]) -> str:
+    """Suggests a prefix as long as those that the policy has for the same program."""
+    length = max((len(prefix) for prefix in prefixes if prefix[:1] == command.words[:1]), default=1)
+    words = [word for word in command.words[:length] if word is not None]
+    if words != command.words[:length]:
+        return "a prefix matches only words that are spelt out, with no expansion in them"
+    return f"add {shown(shlex.join(words))} to `allow`"
+
+
+def _prefix(entry: str) -> str:
+    try:
+        words = shlex.split(entry)
+    except ValueError:
+        words = []
+    if not words or "=" in words[0] or _NOT_PLAIN.search(entry):
+        raise ValueError(
+            f"{shown(entry)} must be a command's first words, such as `git status`, "
+            "with no wildcard or operator; whatever follows them is allowed"
+        )
+    if words[0] in _KEYWORDS:
+        raise ValueError(f"{shown(words[0])} is a keyword of the shell, not a command")
+    return shlex.join(words)

@@ -1,0 +1,231 @@
+"""The `path` rule: where a path really leads, links and all, must lie under a root."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from .._base.rule import NEVER, Context, Rule, Violation, as_text, listing, shown
+from .exclusions import Exclusion, excluding
+from .names import unbound, unbound_hint
+from .places import Origin, Place, below
+from .protected import protection
+
+MAX_LENGTH = 4096
+MAX_NAME = 255
+MAX_DEPTH = 128
+
+_OTHER_HOME = re.compile(r"~[\w-]+(?:/|\Z)")
+
+
+class PathRule(Rule):
+    def __init__(
+        self,
+        *,
+        under: Iterable[str] | None = None,
+        excluded: Iterable[str] = (),
+        base: str | None = None,
+        relative_to: str | None = None,
+        folder: str,
+        home: str,
+        resolve: Callable[[str], str],
+    ) -> None:
+        if base is not None and relative_to is not None:
+            raise ValueError("`base` and `relative_to` both say where a path starts; keep one")
+        self.under = tuple(under or ())
+        self.excluded = tuple(excluded)
+        self.base = base
+        self.relative_to = relative_to
+        self.folder = folder
+        self.home = home
+        # With no `under` at all, the folder that `relative_to` names is the root.
+        self.inherits_root = under is None and relative_to is not None
+        origin = Origin(folder, home, resolve)
+        self._places = [Place(entry, origin) for entry in self.under]
+        self._base = None if base is None else Place(base, origin)
+        self._exclusions = [Exclusion(entry, origin) for entry in self.excluded]
+        self._root_names = frozenset(name for place in self._places for name in place.names)
+        self._static_roots = None if self._root_names else self.roots({})
+        # Empty where the start depends on a bound value.
+        self._static_starts = self._starts({})
+
+    @property
+    def names(self) -> frozenset[str]:
+        excluded = (exclusion.names for exclusion in self._exclusions)
+        return self._root_names.union(self._base.names if self._base else (), *excluded)
+
+    def roots(self, bind: Mapping[str, Any]) -> list[str]:
+        """The allowed folders in this run. No link is resolved from a bound segment on."""
+        return [folder for place in self._places for folder in place.folders(bind)]
+
+    def describe(self, bind: Mapping[str, Any]) -> str:
+        roots = f"`{self.relative_to}`" if self.inherits_root else listing(self.roots(bind))
+        words = f"A path under {roots}"
+        if self.excluded:
+            words += f", except {listing(self.excluded)}"
+        if self.relative_to:
+            return f"{words}. A relative path starts at `{self.relative_to}`."
+        starts = self._starts(bind)
+        return f"{words}. A relative path starts at {starts[0]}." if starts else f"{words}."
+
+    def base_for(self, bind: Mapping[str, Any]) -> str | None:
+        """Where a relative path starts in this run."""
+        return next(iter(self._starts(bind)), None)
+
+    def check(self, value: Any, context: Context) -> str:
+        try:
+            return self._check(value, context)
+        except Violation as violation:
+            violation.normalised = self._unprotected(value, context)
+            violation.firm = violation.normalised is None
+            raise
+
+    def _unprotected(self, value: Any, context: Context) -> str | None:
+        """What the tool would receive under a rule with no roots, if that rule would admit it."""
+        try:
+            typed = _well_formed(value, context)
+            if self.relative_to is not None:
+                self._check_as_typed(typed, self.relative_to, ["/"], context)
+                return typed
+            path = self._absolute(typed, context)
+            real = context.resolve(path)
+            destroys_link = context.effect == "destroy" and _entry(path, context) != real
+            return None if destroys_link or protection(real, context) else real
+        except (Violation, OSError):
+            return None
+
+    def _check(self, value: Any, context: Context) -> str:
+        typed = _well_formed(value, context)
+        roots = self._static_roots or self.roots(context.bind)
+        try:
+            if self.relative_to is not None:
+                self._check_as_typed(typed, self.relative_to, roots, context)
+                return typed
+            path = self._absolute(typed, context)
+            real = context.resolve(path)
+            self._admit(typed, real, roots, context)
+            if real != path and (self._exclusions or context.effect == "destroy"):
+                self._check_link(typed, _entry(path, context), real, roots, context)
+        except OSError as error:
+            raise Violation(f"{shown(typed)} cannot be resolved: {error.strerror}", NEVER) from None
+        return real
+
+    def _starts(self, bind: Mapping[str, Any]) -> list[str]:
+        if self._base is None:
+            return self._places[0].folders(bind) if self._places else []
+        folders = self._base.folders(bind)
+        return folders if len(folders) == 1 else []
+
+    def _absolute(self, typed: str, context: Context) -> str:
+        starts = self._static_starts or self._starts(context.bind)
+        if not starts and self._base is not None:
+            names = self._base.names
+            missing = next((name for name in names if name not in context.bind), names[0])
+            raise unbound(missing, "base", "one folder")
+        first = typed[:1]
+        if first == "/":
+            return typed
+        if first == "~":
+            if typed == "~" or typed.startswith("~/"):
+                return context.home + typed[1:]
+            if _OTHER_HOME.match(typed):
+                raise Violation(f"{shown(typed)} names a user's home; write the whole path", NEVER)
+        if not starts:
+            # Falling back on the next root would put a tenant's file in a shared folder.
+            raise Violation(
+                f"{shown(typed)} is relative, and this run has no folder for it to start at",
+                f"put a folder first in `under`{unbound_hint(self._root_names, context.bind)}",
+            )
+        return f"{starts[0]}/{typed}"
+
+    def _check_as_typed(self, typed: str, sibling: str, roots: list[str], context: Context) -> None:
+        """The tool does its own joining, so every way in which it may read the value must pass."""
+        anchor = context.siblings.get(sibling)
+        if not isinstance(anchor, str) or not anchor.startswith("/"):
+            raise Violation(
+                f"{shown(typed)} starts at `{sibling}`, which is not one absolute path",
+                f"give `{sibling}` a `path` rule, and a value in every call",
+            )
+        if typed.startswith(("~", "-", ":")):
+            raise Violation(
+                f"{shown(typed)} could be read as a home folder, an option or a git pathspec; "
+                "put ./ before it",
+                NEVER,
+            )
+        anchor = context.resolve(anchor)
+        roots = [anchor] if self.inherits_root else roots
+        path = posixpath.join(anchor, typed)
+        real = context.resolve(path)
+        self._admit(typed, real, roots, context)
+        # A tool may drop `x/..` as text, follow x first, or create x on the way.
+        for step in re.finditer(r"/\.\.(?=/|\Z)", path):
+            left = posixpath.normpath(path[: step.start()] or "/")
+            if context.resolve(left) != left:
+                raise Violation(f"{shown(typed)} has .. after a symbolic link", NEVER)
+            if below(anchor, left) is None:
+                self._admit(typed, left, roots, context)
+        entry = _entry(path, context)
+        if entry != real:
+            # The tool may act on the link, and not on what it leads to.
+            self._admit(typed, entry, roots, context)
+            self._check_link(typed, entry, real, roots, context)
+
+    def _admit(self, typed: str, real: str, roots: list[str], context: Context) -> None:
+        for root in roots:
+            if below(real, root) is not None:
+                break
+        else:
+            raise Violation(
+                f"{shown(typed)} is outside the allowed folders: {listing(roots)}",
+                f"it leads to {shown(real, 300)}: add that or a folder above it to `under`"
+                + unbound_hint(self._root_names, context.bind),
+            )
+        if what := protection(real, context):
+            raise Violation(
+                f"{shown(typed)} is protected: it is {what}",
+                "no policy allows it; keep those files apart from what the tool works on",
+            )
+        if self._exclusions:
+            self._check_exclusions(typed, real, roots, context)
+
+    def _check_link(
+        self, typed: str, entry: str, real: str, roots: list[str], context: Context
+    ) -> None:
+        if entry != real and context.effect == "destroy":
+            raise Violation(
+                f"{shown(typed)} is a symbolic link, and what it leads to could be destroyed", NEVER
+            )
+        # `.env` stays excluded when it is a link to a file of another name.
+        self._check_exclusions(typed, entry, roots, context)
+
+    def _check_exclusions(self, typed: str, path: str, roots: list[str], context: Context) -> None:
+        if exclusion := excluding(self._exclusions, path, roots, context.bind):
+            pattern = shown(exclusion.entry)
+            raise Violation(
+                f"{shown(typed)} is excluded by {pattern}", f"remove {pattern} from `except`"
+            )
+
+
+def _well_formed(value: object, context: Context) -> str:
+    typed = as_text(value, "a path", MAX_LENGTH)
+    if len(typed) > MAX_DEPTH:
+        segments = typed.split("/")
+        if len(segments) > MAX_DEPTH or max(map(len, segments)) > MAX_NAME:
+            raise Violation(
+                f"{shown(typed)} is over {MAX_DEPTH} folders deep, "
+                f"or has a name of over {MAX_NAME} characters",
+                NEVER,
+            )
+    if not typed and context.effect != "read":
+        raise Violation("the path is empty; name a file, or . for the folder itself", NEVER)
+    return typed
+
+
+def _entry(path: str, context: Context) -> str:
+    """`path` with every link resolved but a final one."""
+    while path.endswith(("/", "/.")):
+        path = path.rpartition("/")[0]
+    parent, _, name = path.rpartition("/")
+    return posixpath.normpath(posixpath.join(context.resolve(parent or "/"), name))

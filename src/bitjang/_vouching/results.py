@@ -1,0 +1,120 @@
+"""What a result vouches for, by the `vouches` of its tool."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from .._base.policy import Result, Voucher
+from .._rules.names import literal, literals, name_in
+from .kinds import keys
+from .prompt import named
+from .weblinks import strings
+
+# The most values of one result that are read. Past it, a person is asked.
+MAX_VALUES = 10_000
+
+_PIECE = re.compile(r"[^\W\d_]+|\d+")
+_URL_DRESSING = re.compile(r"^\w+://(?:www\.)?")
+# Anything shorter turns up inside other words by chance.
+_SHORTEST_EMBEDDED = 4
+
+
+def vouchers(
+    result: Result, data: Any, args: Mapping[str, Any], bind: Mapping[str, Any]
+) -> Iterator[tuple[str, str]]:
+    """Each (kind, key) that the JSON `data` vouches for, as the result of a call with `args`."""
+    if not result.vouches:
+        return
+    sent = _Sent(args)
+    seen: set[tuple[str, str]] = set()
+    for voucher in result.vouches:
+        kind = voucher.kind
+        for holder, value in _at(data, voucher.path, None):
+            if not isinstance(value, str | int | float) or not _holds(voucher, holder, bind):
+                continue
+            whole = keys(kind, value)
+            for key in sorted(named(kind, str(value))) if whole is None else whole:
+                if (kind, key) in seen:
+                    continue
+                if len(seen) >= MAX_VALUES:
+                    return
+                seen.add((kind, key))
+                if not sent.holds(kind, key):
+                    yield kind, key
+
+
+def _at(value: Any, path: tuple[str, ...], holder: Any) -> Iterator[tuple[Any, Any]]:
+    """Each value at `path`, after the object that holds it. A missing one is `...`, not null."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _at(item, path, holder)
+    elif not path:
+        yield holder, value
+    elif not isinstance(value, dict):
+        yield holder, ...
+    else:
+        for item in value.values() if path[0] == "*" else [value.get(path[0], ...)]:
+            yield from _at(item, path[1:], value)
+
+
+def _holds(voucher: Voucher, holder: Any, bind: Mapping[str, Any]) -> bool:
+    """A condition on a list needs every item to meet it, so that an outsider cannot join one."""
+    for path, allowed in voucher.when:
+        found = [value for _, value in _at(holder, path, None)]
+        if not found or not all(any(_is(v, entry, bind) for entry in allowed) for v in found):
+            return False
+    return True
+
+
+def _is(value: Any, entry: Any, bind: Mapping[str, Any]) -> bool:
+    if isinstance(entry, str) and (name := name_in(entry)):
+        return literal(value) in literals(bind, name)
+    return bool(value == entry) and isinstance(value, bool) == isinstance(entry, bool)
+
+
+class _Sent:
+    """A call's arguments. A result that repeats one has only the model's word for it."""
+
+    def __init__(self, args: Mapping[str, Any]) -> None:
+        self._texts = list(strings(list(args.values())))
+        pieces = [_pieces(text) for text in self._texts]
+        self._joined = " ".join(map("".join, pieces))
+        self._pieces = {piece.lstrip("0") for each in pieces for piece in each}
+        self._keys: dict[str, set[str]] = {}
+
+    def holds(self, kind: str, key: str) -> bool:
+        if kind not in self._keys:
+            self._keys[kind] = {
+                key
+                for text in self._texts
+                for key in (*(keys(kind, text) or ()), *named(kind, text))
+            }
+        if key in self._keys[kind]:
+            return True
+        # The tool may have made a relative path absolute.
+        if kind == "path" and any(tail in self._keys[kind] for tail in _tails(key)):
+            return True
+        pieces = _pieces(_URL_DRESSING.sub("", key) if kind == "url" else key)
+        joined = "".join(pieces)
+        if len(joined) >= _SHORTEST_EMBEDDED and joined in self._joined:
+            return True
+        # Put together from several arguments, or from the words of one.
+        return all(piece.lstrip("0") in self._pieces for piece in pieces)
+
+
+def _pieces(text: str) -> list[str]:
+    """The words and numbers of `text`, without case, accents, escapes or what is invisible."""
+    text = unicodedata.normalize("NFKD", unquote(text)).casefold()
+    if not text.isascii():
+        text = "".join(char for char in text if unicodedata.category(char) not in ("Mn", "Cf"))
+    return _PIECE.findall(text)
+
+
+def _tails(path: str) -> Iterator[str]:
+    for slash in re.finditer("/", path[-4096:]):
+        tail = slash.string[slash.end() :]
+        yield from (tail, f"~/{tail}")
