@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .._base.errors import Unavailable
-from .base import Database, Row, Schema, Session
+from .base import Database, Row, Schema, SqlTransaction
 
-__all__ = ["Database", "Row", "Schema", "Session", "is_postgres", "open_database"]
+__all__ = ["Database", "Row", "Schema", "SqlTransaction", "is_postgres", "open_database"]
 
 
 def is_postgres(location: str) -> bool:

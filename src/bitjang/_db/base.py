@@ -23,7 +23,7 @@ class Schema(NamedTuple):
     steps: tuple[tuple[str, ...], ...]
 
 
-class Session(Protocol):
+class SqlTransaction(Protocol):
     """An open transaction. Each statement sees whatever was committed before it."""
 
     def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]: ...
@@ -41,7 +41,7 @@ class Session(Protocol):
 class Database(Protocol):
     """Safe to share between threads, and after a fork. It reconnects after any failure."""
 
-    def transaction(self, *, durable: bool = False) -> AbstractContextManager[Session]:
+    def transaction(self, *, durable: bool = False) -> AbstractContextManager[SqlTransaction]:
         """Rolled back on any exception. A `durable` commit survives a loss of power."""
 
     def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:

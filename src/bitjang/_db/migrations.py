@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from .._base.errors import Unavailable
-from .base import Schema, Session
+from .base import Schema, SqlTransaction
 
 TABLE = "bitjang_schema"
 
 
-def is_current(session: Session, schema: Schema, table_exists: str) -> bool:
+def is_current(session: SqlTransaction, schema: Schema, table_exists: str) -> bool:
     """Takes no lock. `table_exists` is the dialect's query for a table of a given name."""
     if not session.query(table_exists, (TABLE,)):
         return False
     return _version(session, schema) == len(schema.steps)
 
 
-def migrate(session: Session, schema: Schema) -> None:
+def migrate(session: SqlTransaction, schema: Schema) -> None:
     """Of several processes that start together, one does the work and the rest find it done."""
     session.lock("schema")
     session.change(
@@ -31,7 +31,7 @@ def migrate(session: Session, schema: Schema) -> None:
     )
 
 
-def _version(session: Session, schema: Schema) -> int:
+def _version(session: SqlTransaction, schema: Schema) -> int:
     rows = session.query(f"SELECT version FROM {TABLE} WHERE component = ?", (schema.component,))
     version: int = rows[0][0] if rows else 0
     if version > len(schema.steps):

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._base.errors import ApprovalError
 from .._base.store import Approval
-from .._db import Database, Row, Session
+from .._db import Database, Row, SqlTransaction
 from .schema import decode, encode, key
 
 _MOST_PENDING = 100
@@ -19,7 +19,7 @@ _SELECT = "SELECT id, request, state, decider, created, expires FROM bitjang_app
 _UNEXPIRED = "expires > (SELECT clock())"
 
 
-def find(session: Session, fingerprint: str) -> Approval | None:
+def find(session: SqlTransaction, fingerprint: str) -> Approval | None:
     rows = session.query(
         f"{_SELECT} WHERE fingerprint = ? AND {_UNEXPIRED} AND state <> 'used' ORDER BY created",
         (key(fingerprint),),
@@ -28,7 +28,7 @@ def find(session: Session, fingerprint: str) -> Approval | None:
 
 
 def request(
-    session: Session, fingerprint: str, call: Mapping[str, Any], lasts: float
+    session: SqlTransaction, fingerprint: str, call: Mapping[str, Any], lasts: float
 ) -> Approval | None:
     """`call` holds the request's run, agent, tool, args and reason."""
     run = key(call["run"])
@@ -58,7 +58,7 @@ def pending(database: Database) -> list[Approval]:
     return [_approval(row) for row in rows]
 
 
-def decide(session: Session, id: str, *, approve: bool, by: str) -> Approval:
+def decide(session: SqlTransaction, id: str, *, approve: bool, by: str) -> Approval:
     decided = session.change(
         "UPDATE bitjang_approvals SET state = ?, decider = ?"
         " WHERE id = ? AND state = 'pending' AND expires > clock()",
@@ -79,7 +79,7 @@ def decide(session: Session, id: str, *, approve: bool, by: str) -> Approval:
     raise ApprovalError(f"approval {id} was already decided: {verdict} by {approval.by}")
 
 
-def use(session: Session, id: str) -> bool:
+def use(session: SqlTransaction, id: str) -> bool:
     used = session.change(
         "UPDATE bitjang_approvals SET state = 'used'"
         " WHERE id = ? AND state = 'approved' AND expires > clock()",
@@ -88,14 +88,14 @@ def use(session: Session, id: str) -> bool:
     return used == 1
 
 
-def restore(session: Session, id: str) -> None:
+def restore(session: SqlTransaction, id: str) -> None:
     session.change(
         "UPDATE bitjang_approvals SET state = 'approved' WHERE id = ? AND state = 'used'",
         (key(id),),
     )
 
 
-def sweep(session: Session, expired_before: float, limit: int) -> int:
+def sweep(session: SqlTransaction, expired_before: float, limit: int) -> int:
     return session.change(
         "DELETE FROM bitjang_approvals WHERE id IN"
         " (SELECT id FROM bitjang_approvals WHERE expires <= ? ORDER BY expires LIMIT ?)",

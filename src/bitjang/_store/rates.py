@@ -7,7 +7,7 @@ the window, so a decision reads two index entries, however large N is.
 from __future__ import annotations
 
 from .._base.policy import Rate
-from .._db import Session
+from .._db import SqlTransaction
 from .schema import key
 
 _LOOK = """
@@ -22,7 +22,7 @@ _LOOK = """
 """
 
 
-def take(session: Session, rate: Rate) -> float:
+def take(session: SqlTransaction, rate: Rate) -> float:
     name = key(rate.name)
     session.lock(f"rate:{name}")
     [(now, last, oldest)] = session.query(_LOOK, (name, rate.count, name))
@@ -35,7 +35,7 @@ def take(session: Session, rate: Rate) -> float:
     return 0.0
 
 
-def sweep(session: Session, now: float, limit: int) -> int:
+def sweep(session: SqlTransaction, now: float, limit: int) -> int:
     return session.change(
         "DELETE FROM bitjang_slots WHERE (rate, number) IN"
         " (SELECT rate, number FROM bitjang_slots WHERE expires <= ? ORDER BY expires LIMIT ?)",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._db import Session
+from .._db import SqlTransaction
 from .schema import decode, encode, key
 
 # Three parameters each, within the 999 of an old SQLite.
@@ -14,7 +14,7 @@ _ROWS_A_STATEMENT = 300
 class RunFacts:
     """Locks the run. Reads a fact when it is first asked for, and writes the changes in `save`."""
 
-    def __init__(self, session: Session, run: str, retention: float) -> None:
+    def __init__(self, session: SqlTransaction, run: str, retention: float) -> None:
         self._session = session
         self._run = key(run)
         self._retention = retention
@@ -65,7 +65,7 @@ class RunFacts:
             )
 
 
-def sweep(session: Session, now: float, limit: int) -> int:
+def sweep(session: SqlTransaction, now: float, limit: int) -> int:
     """Delete up to `limit` expired runs, passing over any that is in use."""
     deleted = 0
     expired = "SELECT run FROM bitjang_runs WHERE expires <= ?"
@@ -83,6 +83,6 @@ def _lock_name(run: str) -> str:
     return f"run:{run}"
 
 
-def _delete(session: Session, run: str) -> None:
+def _delete(session: SqlTransaction, run: str) -> None:
     session.change("DELETE FROM bitjang_facts WHERE run = ?", (run,))
     session.change("DELETE FROM bitjang_runs WHERE run = ?", (run,))

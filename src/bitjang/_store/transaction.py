@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.policy import Rate
 from .._base.store import Approval
-from .._db import Session
+from .._db import SqlTransaction
 from . import approvals, rates
 from .runs import RunFacts
 
@@ -19,7 +19,7 @@ class Transaction:
     before its rate, and takes one rate at most.
     """
 
-    def __init__(self, session: Session, facts: RunFacts | None) -> None:
+    def __init__(self, session: SqlTransaction, facts: RunFacts | None) -> None:
         self._session = session
         self._facts = facts
 
