@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -52,6 +52,18 @@ class Argument:
     fields: Mapping[str, Argument] | None = None
     vouched: str | None = None
     outgoing: bool = False
+
+    @property
+    def sends_outward(self) -> bool:
+        """Whether its value reaches an outsider, and so could carry a secret out."""
+        by_rule = self.rule is not None and self.rule.sends_outward
+        return by_rule or self.outgoing or self.vouched == "url"
+
+    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Argument]]:
+        """Yields this entry, at `path`, and then the entries of its fields at any depth."""
+        yield path, self
+        for name, inner in (self.fields or {}).items():
+            yield from inner.walk((*path, name))
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +139,44 @@ class Tool:
     # The tool's name on its server: `name` in the policy, else the tool's own.
     remote_name: str | None = None
     pin: str | None = None
+
+    def arguments(self) -> Iterator[tuple[tuple[str, ...], Argument]]:
+        """Yields each entry under `args` at any depth, with its path, such as ("mail", "to")."""
+        for name, argument in self.args.items():
+            yield from argument.walk((name,))
+
+    def argument_values(self, values: Mapping[str, Any]) -> Iterator[tuple[str, Argument, Any]]:
+        """Yields each value that the model chose at any depth, with its dotted name and entry."""
+        return _chosen(self.args, values, "")
+
+    def rules(self) -> list[Rule]:
+        return [argument.rule for _, argument in self.arguments() if argument.rule is not None]
+
+    def keys_of(self, path: tuple[str, ...]) -> tuple[str, ...]:
+        """Where the argument at `path` stands in the policy file."""
+        below = (key for name in path[1:] for key in ("fields", name))
+        return ("tools", self.name, "args", path[0], *below)
+
+    def sends_outward(self, values: Mapping[str, Any]) -> bool:
+        """Whether a call with these values could carry a secret to an outsider."""
+        return self.external or any(
+            argument.sends_outward and value is not None
+            for _, argument, value in self.argument_values(values)
+        )
+
+
+def _chosen(
+    listed: Mapping[str, Argument], values: Any, prefix: str
+) -> Iterator[tuple[str, Argument, Any]]:
+    if isinstance(values, list):
+        for item in values:
+            yield from _chosen(listed, item, prefix)
+    elif isinstance(values, Mapping):
+        for name, argument in listed.items():
+            if name in values and argument.fixed is None:
+                yield prefix + name, argument, values[name]
+                if argument.fields is not None:
+                    yield from _chosen(argument.fields, values[name], f"{prefix}{name}.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 
-from .._base.policy import Agent, Argument, Policy, Tool
+from .._base.policy import Agent, Policy, Tool
 from .._base.printable import printable
 from .lint import rule_name
 
@@ -46,16 +45,15 @@ def _grant(agent: Agent, tool: Tool) -> str:
         _code(tool.name),
         tool.effect,
         f"server {_code(tool.server)}" if tool.server else tool.isolation,
-        ", ".join(_arguments(tool.args, "")) or "none",
+        ", ".join(_arguments(tool)) or "none",
         ", ".join(each for each in limits if isinstance(each, str)),
     )
 
 
-def _arguments(listed: Mapping[str, Argument], prefix: str) -> list[str]:
+def _arguments(tool: Tool) -> list[str]:
     cells = []
-    for name, argument in listed.items():
+    for path, argument in tool.arguments():
         if argument.fields:
-            cells += _arguments(argument.fields, f"{prefix}{name}.")
             continue
         marks = (
             rule_name(argument),
@@ -63,7 +61,7 @@ def _arguments(listed: Mapping[str, Argument], prefix: str) -> list[str]:
             argument.outgoing and "outgoing",
         )
         cells.append(
-            f"{_code(prefix + name)} ({', '.join(m for m in marks if isinstance(m, str))})"
+            f"{_code('.'.join(path))} ({', '.join(m for m in marks if isinstance(m, str))})"
         )
     return cells
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from difflib import get_close_matches
 
 from .._arguments.answers import admits_free_text
 from .._base.errors import Problem
-from .._base.policy import Agent, Argument, Keys, Policy, Tool
+from .._base.policy import Agent, Argument, Policy, Tool
 from .._rules.number import NumberRule
 from .._rules.path import PathRule
 from .._rules.text import TextRule
@@ -54,16 +54,10 @@ def rule_name(argument: Argument) -> str:
     return "any" if argument.fixed is None else "value"
 
 
-def _arguments(listed: Mapping[str, Argument], keys: Keys) -> Iterator[tuple[Keys, Argument]]:
-    for name, argument in listed.items():
-        yield (*keys, name), argument
-        yield from _arguments(argument.fields or {}, (*keys, name, "fields"))
-
-
 def _marks(tool: Tool) -> set[str]:
     """Which rules its arguments have, with `outgoing`, and each vouched kind as `vouched KIND`."""
     marks = set()
-    for _, argument in _arguments(tool.args, ()):
+    for _, argument in tool.arguments():
         marks.add(rule_name(argument))
         if argument.vouched:
             marks.add(f"vouched {argument.vouched}")
@@ -91,7 +85,7 @@ def _constrains(argument: Argument) -> bool:
 
 def _of_tool(policy: Policy, tool: Tool) -> Iterator[Problem]:
     warn, keys = policy.source.problem, ("tools", tool.name)
-    arguments = list(_arguments(tool.args, (*keys, "args")))
+    arguments = [(tool.keys_of(path), argument) for path, argument in tool.arguments()]
     for at, argument in arguments:
         if isinstance(argument.rule, PathRule) and argument.rule.excluded:
             yield warn(
@@ -204,6 +198,6 @@ def _way_out(policy: Policy, tool: Tool) -> str | None:
         return None
     if not tool.external:
         return f"Nothing stands in between. Mark the text of {tool.name} `outgoing: true`."
-    if any(_constrains(argument) for _, argument in _arguments(tool.args, ())):
+    if any(_constrains(argument) for _, argument in tool.arguments()):
         return None
     return f"A person is asked, but no rule limits where {tool.name} sends. Add one, or `vouched`."

@@ -10,7 +10,7 @@ from .._arguments.schemas import unknown_fields
 from .._base.attempt import failed
 from .._base.binding import Binding
 from .._base.errors import Problem
-from .._base.policy import Argument, Policy, Tool
+from .._base.policy import Policy, Tool
 from .._base.rule import Protected
 from .._rules.path import PathRule
 from .annotations import innermost
@@ -120,19 +120,13 @@ def mismatches(policy: Policy, tool: Tool, mismatch: Mismatch) -> list[Problem]:
     ]
 
 
-def every_argument(listed: Mapping[str, Argument]) -> Iterator[Argument]:
-    for argument in listed.values():
-        yield argument
-        yield from every_argument(argument.fields or {})
-
-
 def _is_writable(policy: Policy, folder: str) -> bool:
     roots = [root for tool in policy.tools.values() for root in tool.sandbox.write]
     roots += [
         root
         for tool in policy.tools.values()
         if tool.effect != "read"
-        for argument in every_argument(tool.args)
+        for _, argument in tool.arguments()
         if isinstance(argument.rule, PathRule)
         for root in argument.rule.roots({})
     ]

@@ -216,9 +216,7 @@ def _argument(old: Argument, new: Argument, sandbox: bool) -> Changes:
 
 
 def _holds(argument: Argument, *kinds: str) -> bool:
-    return kind(argument) in kinds or any(
-        _holds(each, *kinds) for each in (argument.fields or {}).values()
-    )
+    return any(kind(each) in kinds for _, each in argument.walk())
 
 
 def _fixed(fixed: Fixed) -> str:

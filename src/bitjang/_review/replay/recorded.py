@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ..._audit import EVERY_ARGUMENT
 from ..._base.policy import Argument, Tool
-from ..._runtime.toolbox import every_argument
 
 
 class Unknowable(Exception):
@@ -31,7 +30,7 @@ def recover(record: Mapping[str, Any], tool: Tool) -> Sent:
     if checked := [name for name, each in lost.items() if each.rule or each.fields is not None]:
         raise Unknowable(f"{', '.join(checked)} was masked or cut in the trail")
 
-    arguments = list(every_argument(tool.args))
+    arguments = [argument for _, argument in tool.arguments()]
     in_rules = {name for each in arguments if each.rule for name in each.rule.names}
     in_values = {each.fixed.name for each in arguments if each.fixed and each.fixed.name}
     # A masked value still shows that it was bound, and a `value` needs no more than that.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import ceil
 from typing import Any
 
-from ..._base.policy import Argument, Keys, Policy, Tool
+from ..._base.policy import Keys, Policy, Tool
 from .figures import counted, figures, percentile, span
 from .reach import Folders, Reach
 from .tally import OTHER_TOOLS, Tally, Use
@@ -170,7 +170,7 @@ class Judge:
             edit = "List the usual values under `known`, or let a trusted tool's result vouch."
         elif cause == "unknown_effect":
             edit = f"Set `identity` or `idempotent: true` on tools.{tool.name}."
-        elif any(map(_asks_above, tool.args.values())):
+        elif _asks_above(tool):
             edit = f"Raise `ask_above` in tools.{tool.name}.args over the usual amounts."
         else:
             return
@@ -182,7 +182,7 @@ class Judge:
         enough, written = reach.enough(), list(reach.written)
         if reach.blind or not enough or enough == written:
             return
-        keys = ["tools", tool.name, "args", *".fields.".join(reach.fields).split(".")]
+        keys = tool.keys_of(reach.fields)
         edit = f"`{reach.key}: {_yaml(enough)}`"
         if isinstance(reach, Folders):
             if reach.base is None and enough[0] != written[0]:
@@ -192,7 +192,7 @@ class Judge:
             if any("/" in pattern.rstrip("/") for pattern in reach.excluded):
                 edit += "; check that `except` still names what it should"
         yield self._finding(
-            *(reach.kind, None, tool.name, tuple(keys)),
+            *(reach.kind, None, tool.name, keys),
             message=f"{tool.name}.{'.'.join(reach.fields)} allows {_yaml(written)}, but "
             f"{reach.values:,} uses stayed within {_yaml(enough)}.",
             edit=f"In {'.'.join(keys)}, set {edit}.",
@@ -201,9 +201,8 @@ class Judge:
         )
 
 
-def _asks_above(argument: Argument) -> bool:
-    nested = (argument.fields or {}).values()
-    return getattr(argument.rule, "ask_above", None) is not None or any(map(_asks_above, nested))
+def _asks_above(tool: Tool) -> bool:
+    return any(getattr(rule, "ask_above", None) is not None for rule in tool.rules())
 
 
 def _yaml(value: Any) -> str:

@@ -15,7 +15,7 @@ from ..._base.rule import Protected
 from ..._rules.url import UrlRule
 from ..paths import outermost, within_any
 from ..wire import Module, Spec
-from .grants import rules, stated, with_rules
+from .grants import stated, with_rules
 from .host import this_host
 from .plan import (
     Grants,
@@ -70,7 +70,7 @@ class Planner:
     def check(self, tool: Tool) -> None:
         """Raises Unenforceable for what no run could be given."""
         grants = self.grants(tool, {})
-        urls = [rule for rule in rules(tool.args) if isinstance(rule, UrlRule)]
+        urls = [rule for rule in tool.rules() if isinstance(rule, UrlRule)]
         bound = sorted(f"${name}" for rule in urls for name in rule.names)
         self._plan(grants._replace(hosts=(*grants.hosts, *bound)))
         for link, _ in grants.links:
@@ -85,7 +85,7 @@ class Planner:
         plan = self._fixed.get(tool.name)
         if plan is None:
             plan = self._plan(self.grants(tool, bind))
-            if not any(rule.names for rule in rules(tool.args)):
+            if not any(rule.names for rule in tool.rules()):
                 self._fixed[tool.name] = plan
         return plan
 
