@@ -15,13 +15,11 @@ from time import monotonic
 from typing import Any
 
 from .._base.attempt import Attempt, failed
-from .._core.state import Place
-from .._core.world import World
 from . import threads
 
-Caller = tuple[World, Place]
-# The run whose tool is running here. A job has a context of its own, so this ends with it.
-CALLER: ContextVar[Caller | None] = ContextVar("bitjang_caller", default=None)
+# Identifies the run whose tool is executing, so that an agent started inside a tool can inherit
+# from that run. Each job runs in its own copy of the context, so the value ends with the job.
+CALLER: ContextVar[object | None] = ContextVar("bitjang_caller", default=None)
 MAX_ABANDONED = 32
 # How long a cancelled coroutine gets to clean up before its caller moves on.
 _CLEAN_UP = 0.02
@@ -50,7 +48,7 @@ class Job:
         coroutine: bool,
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
-        caller: Caller | None = None,
+        caller: object | None = None,
     ) -> None:
         self.function, self.coroutine, self.args, self.kwargs = function, coroutine, args, kwargs
         self.caller = caller
@@ -201,7 +199,7 @@ def _in_thread(job: Job) -> Attempt:
     done = threading.Lock()
     done.acquire()
     try:
-        threads.submit(job.run, (), lambda result, error: done.release(), waits=True)
+        threads.submit(job.run, (), lambda result, error: done.release())
     except RuntimeError as error:
         return _no_thread(error)
     return _wait(job, done)

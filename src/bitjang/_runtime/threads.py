@@ -13,8 +13,6 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from typing import Any
 
-from . import handoff
-
 _IDLE_SECONDS = 30.0
 _MOST_IDLE = 32
 # Called with the result and None, or None and the exception.
@@ -28,12 +26,7 @@ class _Thread:
         self.wake = threading.Lock()
         self.wake.acquire()
         self.job: tuple[Context, Callable[..., Any], tuple[Any, ...], Done] | None = None
-        # While it is pinned, the processors that it may otherwise use.
-        self.allowed: set[int] | None = None
-        thread = threading.Thread(target=self._serve, name="bitjang", daemon=True)
-        thread.start()
-        assert thread.native_id
-        self.id = thread.native_id
+        threading.Thread(target=self._serve, name="bitjang", daemon=True).start()
 
     def _serve(self) -> None:
         self.wake.acquire()
@@ -47,8 +40,6 @@ class _Thread:
 
     def _work(self) -> bool:
         assert self.job is not None
-        if self.allowed:
-            handoff.unpin(self.allowed)
         (context, function, args, done), self.job = self.job, None
         try:
             result, error = context.run(function, *args), None
@@ -61,22 +52,14 @@ class _Thread:
         return stays
 
 
-def submit(
-    function: Callable[..., Any], args: tuple[Any, ...], done: Done, waits: bool = False
-) -> None:
-    """Runs `function` with the caller's context variables. RuntimeError if no thread can start.
-
-    `waits`: the caller has nothing to do until it ends.
-    """
+def submit(function: Callable[..., Any], args: tuple[Any, ...], done: Done) -> None:
+    """Runs `function` with the caller's context variables. RuntimeError if no thread can start."""
     try:
         thread = _idle.pop()
     except IndexError:
         thread = _Thread()
     thread.job = copy_context(), function, args, done
-    thread.allowed = pinned = handoff.pin(thread.id) if waits else None
     thread.wake.release()
-    if pinned:
-        os.sched_yield()
 
 
 def future(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
 import time
 from collections import deque
@@ -18,9 +16,6 @@ from .wire import Spec
 # Sandboxed workers forked ahead of need, and `process` workers kept for reuse.
 _SPARES = 2
 _MAX_IDLE = 8
-# After an answer this quick, the next is waited for awake: being woken would add a good part of it.
-_QUICK = 0.0003
-_PROCESSORS = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class Crew:
@@ -33,7 +28,7 @@ class Crew:
         self._lock = threading.Lock()
         self._idle: deque[Worker] = deque()
         self._busy: set[Worker] = set()
-        self._retired = self._killed = self._quick = False
+        self._retired = self._killed = False
         # A worker whose folders are swept notes what is in them as it is forked, so it cannot wait.
         self._spares = _SPARES if spec.plan and not spec.plan.swept else 0
         self.server = ForkServer(spec)
@@ -48,9 +43,7 @@ class Crew:
             if self._killed:  # Just now, and so without this worker.
                 raise Vanished("its fork server was ended")
             yield from worker.await_ready(START_ALLOWANCE)
-            began, awake = time.monotonic(), self._quick and len(self._busy) < _PROCESSORS
-            attempt = yield from worker.call(request, timeout, _QUICK if awake else 0)
-            self._quick = time.monotonic() - began < _QUICK
+            attempt = yield from worker.call(request, timeout)
             if not worker.sound or (self._plan and self._plan.swept):
                 attempt = _with_notes(attempt, (yield from worker.end()).notes)
             reusable = worker.sound and not self._plan

@@ -60,7 +60,6 @@ class Worker:
         self._received = bytearray()
         self._ready = False
         self._group = 0
-        self._awake_until = 0.0
         self._ending: Ending | None = None
         self.idle_since = time.monotonic()
         # True while it has answered every call that it was sent.
@@ -94,10 +93,8 @@ class Worker:
             _, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
             raise NotStarted(detail)
 
-    def call(self, request: bytes, timeout: float, awake: float) -> Steps[Attempt]:
-        """For `awake` seconds, the answer is waited for without sleeping."""
-        now = time.monotonic()
-        deadline, self._awake_until = now + timeout, now + min(awake, timeout)
+    def call(self, request: bytes, timeout: float) -> Steps[Attempt]:
+        deadline = time.monotonic() + timeout
         self.sound = False
         try:
             yield from self._hand_over(request, deadline)
@@ -200,7 +197,7 @@ class Worker:
         while (body := self._take_frame()) is None:
             if overdue:
                 raise TimeoutError
-            yield Wait(deadline, self._fds, (), self._poll, self._awake_until)
+            yield Wait(deadline, self._fds, (), self._poll)
             overdue = time.monotonic() >= deadline
             try:
                 part = self._channel.recv(CHUNK)

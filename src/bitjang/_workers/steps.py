@@ -21,8 +21,6 @@ class Wait(NamedTuple):
     writable: tuple[int, ...] = ()
     # `watching` the same descriptors, from a caller that waits on them often.
     poll: select.poll | None = None
-    # Until then, a caller with no loop keeps looking, and does not sleep.
-    awake_until: float = 0.0
 
 
 Steps = Generator[Wait, None, T]
@@ -63,9 +61,6 @@ async def adrive(steps: Steps[T]) -> T:
 
 def ready(wait: Wait) -> bool:
     poll = wait.poll or watching(wait.readable, wait.writable)
-    while time.monotonic() < wait.awake_until:
-        if poll.poll(0):
-            return True
     return bool(poll.poll(_left(wait) * 1000))
 
 

@@ -11,7 +11,6 @@ from .._base.binding import Steps
 from .._base.errors import Unavailable
 from .._base.values import digest
 from .._core.state import Tree
-from .._runtime.deadline import Caller
 from .._runtime.session import Session
 
 # The parts of messages in the user's role. None stands for what is not text, such as a file.
@@ -29,7 +28,7 @@ class History(NamedTuple):
 class Reading:
     """`caller` is the run whose tool started this one, so that a model wrote the prompt."""
 
-    def __init__(self, session: Session, caller: Caller | None) -> None:
+    def __init__(self, session: Session, caller: Any) -> None:
         self._session, self._caller = session, caller
         self.opened = False
         # The words that the invocation began with, and the results that are accounted for.

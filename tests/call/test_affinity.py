@@ -1,4 +1,4 @@
-"""A thread is woken on its caller's processor. Nobody may be able to tell."""
+"""A call never changes which processors a thread may use."""
 
 import os
 import sys
