@@ -1,4 +1,7 @@
+import ast
+import asyncio
 import json
+from pathlib import Path
 
 import pytest
 from anthropic import beta_tool
@@ -6,7 +9,7 @@ from anthropic.lib.tools import ToolError
 from support.project import read, write
 from support.providers import Provider, Raw, Turn, results
 
-from bitjang import Denied, PolicyError
+from bitjang import Denied, PolicyError, adapters
 from bitjang.adapters.anthropic import AnthropicGuard
 
 PAY = ("pay", {"amount": 1}, "c1")
@@ -29,9 +32,9 @@ def start(adapter, paid):
     tools = {"pay": write("amount"), "tip": write(args={"amount": {"number": {"max": 5}}})}
     guard = adapter(AnthropicGuard, tools, agent={"on_violation": "continue"})
 
-    def start(provider, guard=guard, **params):
+    def start(provider, guard=guard, asynchronous=False, **params):
         fixed = {"tools": [pay], "messages": [{"role": "user", "content": "Go."}]} | params
-        client = provider.client("anthropic")
+        client = provider.client("anthropic", asynchronous=asynchronous)
         return guard.tool_runner(client, model="test-model", max_tokens=99, thread=False, **fixed)
 
     return start
@@ -74,6 +77,17 @@ def test_leaving_the_loop_runs_nothing_more(start, paid):
     assert not paid
 
 
+def test_leaving_an_async_loop_runs_nothing_more(start, paid):
+    async def leave(runner):
+        await anext(runner)
+        await runner.close()
+        return [message async for message in runner]
+
+    with Provider([PAY]) as provider:
+        assert not asyncio.run(leave(start(provider, asynchronous=True)))
+    assert not paid
+
+
 def test_the_sdks_tool_error_is_final(start, project):
     with Provider([("pay", {"amount": 13}, "c1"), "Done."]) as provider:
         start(provider).until_done()
@@ -81,7 +95,8 @@ def test_the_sdks_tool_error_is_final(start, project):
     assert is_error and "no funds" in text and project.records()[0]["ran"] == "yes"
 
 
-def streamed(block, delta, stop):
+def streamed(block, delta, stop, length=None):
+    """With a `length`, the stream just ends after that many events."""
     usage = {"input_tokens": 100, "output_tokens": 10}
     message = {"id": "m", "type": "message", "role": "assistant", "model": "test-model"}
     events = {
@@ -93,7 +108,7 @@ def streamed(block, delta, stop):
         "message_stop": {},
     }
     lines = (f"event: {k}\ndata: {json.dumps({'type': k, **v})}\n\n" for k, v in events.items())
-    return Raw("".join(lines).encode())
+    return Raw("".join(list(lines)[:length]).encode())
 
 
 def test_a_streamed_run_is_guarded(start, project, paid):
@@ -220,3 +235,91 @@ def test_max_iterations_may_equal_the_agents_limit(start, adapter, project, paid
     with Provider([PAY, ("pay", {"amount": 2}, "c2")]) as provider:
         assert start(provider, guard, max_iterations=2).until_done().stop_reason == "tool_use"
     assert paid == [1, 2] and not project.records("halt")
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize(
+    ("stop", "length"),
+    [
+        ("max_tokens", None),
+        ("model_context_window_exceeded", None),
+        ("end_turn", None),
+        ("a_reason_of_the_future", None),
+        (None, None),
+        ("tool_use", 3),
+        ("tool_use", 4),
+    ],
+)
+def test_a_streamed_call_runs_only_after_the_stop_reason_tool_use(
+    start, project, paid, stop, length, asynchronous
+):
+    use = {"type": "tool_use", "id": "c1", "name": "pay", "input": {}}
+    # The SDK completes this to arguments that the tool would take.
+    cut = {"type": "input_json_delta", "partial_json": '{"amount": 1, "no'}
+    with Provider([streamed(use, cut, stop, length)]) as provider:
+        runner = start(provider, asynchronous=asynchronous, stream=True, run_tools_eagerly=True)
+        last = asyncio.run(runner.until_done()) if asynchronous else runner.until_done()
+    assert last.content[0].input == {"amount": 1}
+    assert not paid and [record["cause"] for record in project.records()] == ["cut_off"]
+
+
+def payment(amount):
+    return {"type": "tool_use", "id": f"c{amount}", "name": "pay", "input": {"amount": amount}}
+
+
+@pytest.mark.parametrize(("token", "expected"), [("t", [1, 2]), (None, [2])])
+def test_a_paused_turns_calls_run_only_if_that_turn_is_resumed(
+    start, lenient, paid, token, expected
+):
+    details = token and {"type": "pause_turn", "resumption": {"type": "available", "token": token}}
+    paused = message("pause_turn", payment(1), stop_details=details)
+    with Provider([paused, message("tool_use", payment(2), id="m2"), "Done."]) as provider:
+        runner = start(provider)
+        next(runner), next(runner)
+        assert not paid
+        runner.until_done()
+    answered = [id for id, _, _ in results(provider.requests[2]["messages"])]
+    assert paid == expected and answered == [f"c{amount}" for amount in expected]
+
+
+@pytest.mark.parametrize("limit", [2, 3])
+def test_a_summary_counts_for_the_agents_limit_but_not_for_max_iterations(
+    start, adapter, lenient, paid, limit
+):
+    agent = {"limits": {"iterations": limit}}
+    guard = adapter(AnthropicGuard, {"pay": write("amount")}, agent=agent)
+    summary = message("compaction", {"type": "compaction", "content": "So far."})
+    with Provider([PAY, summary, ("pay", {"amount": 2}, "c2")]) as provider:
+        runner = start(provider, guard, max_iterations=2)
+        next(runner)
+        runner.compact_before_next_turn()
+        if limit == 3:
+            assert runner.until_done().stop_reason == "tool_use"
+        else:
+            with pytest.raises(Denied, match="iterations"):
+                runner.until_done()
+    assert len(provider.requests) == limit
+
+
+def private_names(node):
+    """The private names that this piece of syntax takes from something other than `self`."""
+    match node:
+        case ast.Attribute(value, name) if ast.unparse(value) != "self":
+            names = [name]
+        case ast.Call(ast.Name("getattr" | "hasattr" | "setattr"), [_, ast.Constant(name), *_]):
+            names = [name]
+        case ast.ImportFrom(module, imported, 0):
+            names = [*module.split("."), *(each.name for each in imported)]
+        case ast.Import(imported):
+            names = [part for each in imported for part in each.name.split(".")]
+        case _:
+            names = []
+    return [name for name in names if name.startswith("_") and not name.endswith("__")]
+
+
+def test_only_the_sdks_public_names_are_used():
+    files = list(Path(adapters.__file__).parent.glob("*anthropic*.py"))
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
+    found = {name for node in nodes for name in private_names(node)}
+    # `_replace` is a named tuple's public method.
+    assert files and found <= {"_replace"}

@@ -1,4 +1,11 @@
-"""For the Anthropic SDK's tool runner."""
+"""Guards the Anthropic SDK's tool runner.
+
+The SDK's runner still talks to the model and keeps the history. It is given only the tools'
+definitions, and asks the guard for each turn's results, so it cannot run a tool by itself.
+"""
+
+# The SDK's version is checked before anything is imported from it.
+# ruff: noqa: E402
 
 from __future__ import annotations
 
@@ -9,6 +16,10 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
+from ._versions import require_extra
+
+require_extra("anthropic")
+
 from anthropic.lib.tools import BetaAsyncFunctionTool, BetaFunctionTool, ToolError
 
 from .._arguments.describe import SYSTEM_NOTICE
@@ -18,8 +29,9 @@ from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
 from .._runtime.python_signature import PythonSignature
 from .._wire import anthropic, history
-from .._wire.format import Answer, Reply, ToolCall, accepted_arguments, as_mapping, read
+from .._wire.format import Answer, Reply, ToolCall, accepted_arguments, read
 from ._adapter import Adapter
+from ._anthropic_runner import Progress, current_params, messages_in
 from ._invocation import Invocation, Invoke
 from ._reading import History, Words
 from ._tools import Catalog, Offer
@@ -36,13 +48,14 @@ class AnthropicGuard(Adapter):
         """Takes the place of `client.beta.messages.tool_runner`, for a sync or an async client."""
         params = _guarded_params(params, self._catalog)
         invocation = drive(self._start(*self._settings(context)))
-        own = _Tools(invocation)
-        runner = client.beta.messages.tool_runner(tools=own.add(tools), **params)
-        kind = _AsyncRunner if hasattr(runner, "__anext__") else _Runner
-        return kind(runner, invocation, own)
+        guarded_tools = _Tools(invocation)
+        runner = client.beta.messages.tool_runner(tools=guarded_tools.add(tools), **params)
+        wrapper = _AsyncRunner if hasattr(runner, "__anext__") else _Runner
+        return wrapper(runner, invocation, guarded_tools, Progress(params.get("max_iterations")))
 
 
 def _guarded_params(params: Mapping[str, Any], catalog: Catalog) -> dict[str, Any]:
+    """Adds the notice about tool output to the system prompt, and refuses remote tools."""
     if params.get("mcp_servers"):
         catalog.refuse("the provider calls the `mcp_servers` itself")
     system, notice = params.get("system") or [], {"type": "text", "text": SYSTEM_NOTICE}
@@ -51,13 +64,14 @@ def _guarded_params(params: Mapping[str, Any], catalog: Catalog) -> dict[str, An
 
 
 class _Tools:
-    """The SDK gets only their definitions, so it has nothing that it could run by itself."""
+    """The application's tools, each matched with its entry in the policy."""
 
     def __init__(self, invocation: Invocation) -> None:
         self._invocation = invocation
-        self._own: dict[str, Any] = {}
+        self._by_name: dict[str, Any] = {}
 
     def add(self, tools: Iterable[Any]) -> list[dict[str, Any]]:
+        """Returns the definitions to give the SDK in place of the tools."""
         invocation, tools = self._invocation, list(tools)
         for tool in tools:
             if not hasattr(tool, "call") or not hasattr(tool, "to_dict"):
@@ -65,7 +79,7 @@ class _Tools:
                 invocation.catalog.refuse(f"{name!r} is not a function tool")
         bindings = invocation.catalog.bind(map(self._offer, tools))
         invocation.bindings.update(bindings)
-        self._own.update({tool.name: tool for tool in tools})
+        self._by_name.update({tool.name: tool for tool in tools})
         return [self._definition(binding) for binding in bindings.values()]
 
     def remove(self, names: Iterable[str]) -> None:
@@ -84,32 +98,33 @@ class _Tools:
         return Offer(tool.name, about, schema, code and validate, code)
 
     def _definition(self, binding: Binding) -> dict[str, Any]:
-        definition = dict(self._own[binding.tool.name].to_dict())
+        definition = dict(self._by_name[binding.tool.name].to_dict())
         if "input_schema" in definition:
             described = self._invocation.describe(binding)
             definition["description"], definition["input_schema"] = described
         return definition
 
-    def use(self, name: str) -> Invoke | None:
-        tool: Any = self._own.get(name)
+    def invoker(self, name: str) -> Invoke | None:
+        """The function that runs this tool on checked arguments, or None for an unknown tool."""
+        tool: Any = self._by_name.get(name)
         entry = self._invocation.session.world.policy.tools.get(name)
 
-        def returned(result: Any) -> Any:
+        def as_result(result: Any) -> Any:
             if isinstance(result, str) and entry is not None and entry.result.vouches:
-                # The SDK has a tool return text, in which no field could vouch.
+                # The SDK's tools return JSON as text, but `vouches` names fields of an object.
                 with suppress(ValueError, RecursionError):
                     return Shaped(result, json.loads(result))
             return list(result) if isinstance(result, Iterator) else result
 
         def invoke(args: dict[str, Any]) -> Any:
             try:
-                return returned(tool.call(args))
+                return as_result(tool.call(args))
             except ToolError as error:
                 return failed(error)._replace(kind="permanent")
 
         async def ainvoke(args: dict[str, Any]) -> Any:
             try:
-                return returned(await tool.call(args))
+                return as_result(await tool.call(args))
             except ToolError as error:
                 return failed(error)._replace(kind="permanent")
 
@@ -117,15 +132,21 @@ class _Tools:
 
 
 class _BaseRunner:
-    """The SDK's runner, which has the guard answer each turn."""
+    """Wraps the SDK's runner. Whatever is not defined here is passed on to it."""
 
-    def __init__(self, runner: Any, invocation: Invocation, tools: _Tools) -> None:
+    def __init__(
+        self, runner: Any, invocation: Invocation, tools: _Tools, progress: Progress
+    ) -> None:
         self._runner, self._invocation, self._tools = runner, invocation, tools
-        # The SDK's latest message or stream, then what came of it.
-        self._item: Any = None
+        self._progress = progress
+        self._is_closed = False
+        # What the SDK yielded last: a message, or a stream of one.
+        self._response: Any = None
+        # These three are worked out from that response, each only once.
         self._reply: Reply | None = None
-        self._wanted: list[ToolCall] = []
+        self._calls_to_run: list[ToolCall] = []
         self._results: list[dict[str, Any]] | None = None
+        # The SDK's loop gets each turn's results from this method.
         runner.generate_tool_call_response = self.generate_tool_call_response
 
     def __getattr__(self, name: str) -> Any:
@@ -140,51 +161,60 @@ class _BaseRunner:
         self._runner.remove_tools(*filter(self._invocation.catalog.lists, names))
 
     def set_messages_params(self, params: Any) -> None:
-        catalog, old = self._invocation.catalog, list(self._runner._params.get("tools", ()))
-        params = params(self._runner._params) if callable(params) else params
-        kept = list(params.get("tools") or ())
-        if any(tool not in old for tool in kept):
+        catalog, current = self._invocation.catalog, current_params(self._runner)
+        old_tools = list(current.get("tools", ()))
+        params = params(current) if callable(params) else params
+        new_tools = list(params.get("tools") or ())
+        if any(tool not in old_tools for tool in new_tools):
             catalog.refuse("`set_messages_params` changes a tool", "Use `add_tools`.")
         self._runner.set_messages_params(_guarded_params(params, catalog))
-        self._tools.remove(tool["name"] for tool in old if tool not in kept)
+        self._tools.remove(tool["name"] for tool in old_tools if tool not in new_tools)
 
-    def _advance(self) -> Steps[Any]:
-        """Answers the last turn, and gives the next, or None."""
+    def compact_before_next_turn(self, compaction: Any = None) -> None:
+        self._runner.compact_before_next_turn(compaction)
+        self._progress.summary_requested()
+
+    def _next_response(self) -> Steps[Any]:
+        """Runs the last turn's calls, then asks the model again. Returns None at the end."""
         invocation, runner = self._invocation, self._runner
-        if runner._closed:
+        if self._is_closed:
             return None
-        messages = _as_dicts(runner._params["messages"])
+        messages = messages_in(current_params(runner))
         if not invocation.reading.opened:
             yield from invocation.reading.open(_prompt(messages), _history(messages))
-        yield from self._answer()
+        yield from self._run_calls()
         yield from invocation.reading.read(_history(messages))
         reply = self._reply
         if reply is None or reply.stop is None or reply.stop_reason == "compaction":
-            # Where the SDK stops by itself, no further turn is asked of the agent's limits.
-            last = reply is not None and runner._iteration_count + 1 == runner._max_iterations
-            if not last or (yield from invocation.session.halt()):
+            # A turn that `max_iterations` prevents must not count against the agent's limits.
+            # A halt is still raised, which `begin_turn` does.
+            is_last = reply is not None and self._progress.out_of_iterations
+            if not is_last or (yield from invocation.session.halt()):
                 yield from invocation.begin_turn()
-        item = yield waiting(next, anext, runner, None)
-        if item is not None:
-            self._item, self._reply, self._results = item, None, None
-            if not hasattr(item, "get_final_message"):
+        response = yield waiting(next, anext, runner, None)
+        if response is not None:
+            self._progress.request_sent(runner)
+            self._response, self._reply, self._results = response, None, None
+            # A stream is left for the application to read first.
+            if not _is_stream(response):
                 yield from self._read_reply()
-        return item
+        return response
 
     def _read_reply(self) -> Steps[Reply]:
+        """Waits for the whole of the latest response, and records its turn."""
         if self._reply is None:
-            message = self._item
-            if hasattr(message, "get_final_message"):
+            message = self._response
+            if _is_stream(message):
                 message = yield waiting(message.get_final_message, message.get_final_message)
             self._reply = reply = read(anthropic, message)
-            # The SDK leaves out the calls of a model that declined, and adds a resumed turn's.
-            wanted = self._runner._calls_to_answer(message) if reply.runnable else []
-            self._wanted = [ToolCall(e.name, e.input, e.id, e.id) for e in wanted]
-            for use in (block for block in message.content if block.type == "tool_use"):
-                # The API would not take back what is not an object.
-                use.input = (
-                    use.input if isinstance(use.input, dict) else accepted_arguments(use.input)
-                )
+            self._progress.reply_received(message)
+            # Only the stop reason `tool_use` makes a reply runnable. Arguments that parse prove
+            # nothing: the SDK completes broken JSON, and raises nothing if a stream just ends.
+            self._calls_to_run = self._progress.calls_to_answer() if reply.runnable else []
+            for block in message.content:
+                # This message goes back to the API, which takes only an object as arguments.
+                if block.type == "tool_use" and not isinstance(block.input, dict):
+                    block.input = accepted_arguments(block.input)
             tokens = reply.input_tokens, reply.output_tokens
             yield from self._invocation.session.record_turn(str(message.model), *tokens)
             yield from self._invocation.reading.read(
@@ -192,8 +222,9 @@ class _BaseRunner:
             )
         return self._reply
 
-    def _answer(self) -> Steps[dict[str, Any] | None]:
-        if self._item is None:
+    def _run_calls(self) -> Steps[dict[str, Any] | None]:
+        """Runs the latest reply's calls once, and returns the message that holds their results."""
+        if self._response is None:
             return None
         reply = yield from self._read_reply()
         if self._results is None:
@@ -201,16 +232,17 @@ class _BaseRunner:
 
             def bound(each: ToolCall) -> Call:
                 call = Call(each.tool, each.args, each.id, turn=turn.hex())
-                return invocation.bound(call, self._tools.use(each.tool))
+                return invocation.bound(call, self._tools.invoker(each.tool))
 
-            calls, ids = self._wanted, {each.id for each in self._wanted}
-            left = [each for each in reply.calls if each.id not in ids]
+            calls, ids = self._calls_to_run, {each.id for each in self._calls_to_run}
+            # The calls that do not run are recorded too.
+            skipped = [each for each in reply.calls if each.id not in ids]
             why = "a fallback" if reply.runnable else reply.stop_reason
-            outcomes = yield from session.skip(list(map(bound, left)), why)
+            outcomes = yield from session.skip(list(map(bound, skipped)), why)
             if reply.runnable:
                 outcomes = yield from session.batch(list(map(bound, calls)))
             answers = [Answer(outcome.text, outcome.is_error) for outcome in outcomes]
-            self._results = anthropic.answers(calls if reply.runnable else left, answers)
+            self._results = anthropic.answers(calls if reply.runnable else skipped, answers)
             yield from invocation.reading.remember(*(outcome.text for outcome in outcomes))
         return self._results[0] if self._results else None
 
@@ -220,9 +252,9 @@ class _Runner(_BaseRunner):
         return self
 
     def __next__(self) -> Any:
-        if (item := drive(self._advance())) is None:
+        if (response := drive(self._next_response())) is None:
             raise StopIteration
-        return item
+        return response
 
     def until_done(self) -> Any:
         for _ in self:
@@ -230,7 +262,11 @@ class _Runner(_BaseRunner):
         return self._runner.until_done()
 
     def generate_tool_call_response(self) -> dict[str, Any] | None:
-        return drive(self._answer())
+        return drive(self._run_calls())
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._runner.close()
 
 
 class _AsyncRunner(_BaseRunner):
@@ -238,9 +274,9 @@ class _AsyncRunner(_BaseRunner):
         return self
 
     async def __anext__(self) -> Any:
-        if (item := await adrive(self._advance())) is None:
+        if (response := await adrive(self._next_response())) is None:
             raise StopAsyncIteration
-        return item
+        return response
 
     async def until_done(self) -> Any:
         async for _ in self:
@@ -248,23 +284,25 @@ class _AsyncRunner(_BaseRunner):
         return await self._runner.until_done()
 
     async def generate_tool_call_response(self) -> dict[str, Any] | None:
-        return await adrive(self._answer())
+        return await adrive(self._run_calls())
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self._runner.close()
 
 
-def _as_dicts(messages: Sequence[Any]) -> list[dict[str, Any]]:
-    """A history may hold the SDK's own objects."""
-    return [
-        {**message, "content": list(map(as_mapping, history.blocks(message)))}
-        for message in map(as_mapping, messages)
-    ]
+def _is_stream(response: Any) -> bool:
+    return hasattr(response, "get_final_message")
 
 
 def _prompt(messages: Sequence[dict[str, Any]]) -> Words:
+    """The user's messages at the end of the history."""
     said = (each for each in reversed(messages) if each["role"] != "system")
     return _history([*takewhile(lambda each: each["role"] == "user", said)][::-1]).words
 
 
 def _history(messages: Sequence[dict[str, Any]]) -> History:
+    """The user's words and the tools' results. None stands for an attachment or a summary."""
     blocks = [(each["role"], block) for each in messages for block in each["content"]]
     words = [e.get("text") for role, e in blocks if role == "user" and e["type"] != "tool_result"]
     summaries = [None for _, block in blocks if block["type"] == "compaction"]
