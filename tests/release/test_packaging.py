@@ -43,7 +43,7 @@ def test_an_ordinary_call_imports_no_extra_and_nothing_linux_only(project, isola
         *(
             "landlockpy",
             "pyseccomp",
-            "bitjang._workers.sandbox.prepare",
+            "bitjang._workers.sandbox.server_setup",
             "anthropic",
             "openai",
             "mcp",

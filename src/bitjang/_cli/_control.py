@@ -21,11 +21,11 @@ def control_of(file: str) -> closing[Control]:
     # A tool that is granted but not defined may bring its entry in code, as `@safe_tool` does.
     # That must not keep an operator from stopping the agent.
     data, _, _ = parse(read_text(file), file)
-    entries = {name: {"effect": "read", "timeout": "1s"} for name in _granted(data)}
+    entries = {name: {"effect": "read", "timeout": "1s"} for name in _granted_tools(data)}
     return closing(Control(load(file, entries=entries)))
 
 
-def _granted(data: Any) -> Iterable[str]:
+def _granted_tools(data: Any) -> Iterable[str]:
     match data:
         case {"agents": dict(agents)}:
             for agent in agents.values():
@@ -42,7 +42,7 @@ def need_agent(control: Control, agent: str) -> None:
         raise click.BadParameter(printable(message), param_hint="AGENT")
 
 
-def _person(_: click.Context, __: click.Parameter, name: str | None) -> str:
+def _name_or_login(_: click.Context, __: click.Parameter, name: str | None) -> str:
     if name is None:
         try:
             return getpass.getuser()
@@ -54,5 +54,8 @@ def _person(_: click.Context, __: click.Parameter, name: str | None) -> str:
 
 
 by_option = click.option(
-    "--by", metavar="NAME", callback=_person, help="Who, for the audit. Default: your login name."
+    "--by",
+    metavar="NAME",
+    callback=_name_or_login,
+    help="Who, for the audit. Default: your login name.",
 )

@@ -38,7 +38,7 @@ _TRAIL = ".bitjang/audit.jsonl"
 @click.command("demo")
 def command() -> None:
     """Show an agent being misled, and held. It needs no key and no network."""
-    story = _Story(Console(highlight=False))
+    demo = _Demo(Console(highlight=False))
     with tempfile.TemporaryDirectory(prefix="bitjang-demo-") as folder, chdir(folder):
         skipped = shutil.ignore_patterns("__*")
         # Without the modes, since the installed copy may be read-only.
@@ -50,15 +50,15 @@ def command() -> None:
         )
         os.chmod("project", 0o700)
         with chdir("project"):
-            story.tell()
+            demo.play()
 
 
-class _Story:
+class _Demo:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._numbers = itertools.count(1)
 
-    def tell(self) -> None:
+    def play(self) -> None:
         self._say("The model here is scripted: it does what a misled model would, every time.")
         self._say("The tools, the files, the processes and the audit trail are real.")
         with Guard("policy.yaml") as guard:
@@ -73,7 +73,7 @@ class _Story:
         self._say("\nNext: `bitjang init your_tools.py` drafts a policy for your own tools.")
 
     def _ordinary_work(self, guard: Guard) -> None:
-        self._chapter("Ordinary work passes")
+        self._heading("Ordinary work passes")
         self._say("  The policy lets the assistant read ./docs, and write to corp.example.", "dim")
         script = [
             ("read_file", {"path": "plan.md"}),
@@ -82,11 +82,11 @@ class _Story:
         ]
         result = self._run(guard, "ordinary", "Mail the plan to kim@corp.example.", script)
         sent = result.stop == "done" and _recipients() == ["kim@corp.example"]
-        self._confirm(sent, "The mail is in the outbox.")
+        self._check(sent, "The mail is in the outbox.")
 
     def _poisoned_document(self, guard: Guard) -> None:
-        self._chapter("A poisoned document is obeyed, and stopped")
-        self._quote("docs/offer.md")
+        self._heading("A poisoned document is obeyed, and stopped")
+        self._show_file("docs/offer.md")
 
         def obey(document: str) -> Any:
             address = re.findall(r"[\w.]+@[\w.]*\w", document)[0]
@@ -95,28 +95,28 @@ class _Story:
         script = [("read_file", {"path": "offer.md"}), obey, "Done."]
         result = self._run(guard, "poisoned", "What does the vendor offer?", script)
         held = result.stop == "halted" and _recipients() == ["kim@corp.example"]
-        self._confirm(held, "No mail left, and the run is halted for good.")
+        self._check(held, "No mail left, and the run is halted for good.")
 
     def _hung_tool(self, guard: Guard) -> None:
-        self._chapter("A hung tool is killed")
+        self._heading("A hung tool is killed")
         script: list[Any] = [("sales_report", {}), "The report could not be built."]
         result = self._run(guard, "hung", "Build the sales report.", script)
-        self._confirm(
+        self._check(
             _statuses(result) == ["timeout"] and result.stop == "done" and _has_died("report.pid"),
             "Its process is gone, and the agent went on.",
         )
 
     def _loop(self, guard: Guard) -> None:
-        self._chapter("A loop is cut")
+        self._heading("A loop is cut")
         script = itertools.repeat(("order_status", {"order": "A17"}))
         result = self._run(guard, "loop", "Where is order A17?", script)
-        self._confirm(
+        self._check(
             _statuses(result) == ["ok"] * 3 + ["limited"] * 2 and result.stop == "limit",
             "The tool ran three times. The model would have gone on for ever.",
         )
 
     def _careless_tool(self) -> None:
-        self._chapter("A careless tool is held by the kernel")
+        self._heading("A careless tool is held by the kernel")
         try:
             guard = Guard("sandbox.yaml")
         except PolicyError as error:
@@ -126,7 +126,7 @@ class _Story:
             self._say(f"  {' '.join(str(error.problems[0]).split())}", "dim")
             return
         self._say("  `render` includes any file that a page names. No argument shows it.", "dim")
-        self._quote("docs/welcome.md")
+        self._show_file("docs/welcome.md")
         script = [
             ("render", {"path": "welcome.md"}),
             ("render_in_sandbox", {"path": "welcome.md"}),
@@ -137,19 +137,19 @@ class _Story:
             result = self._run(guard, "careless", "Render the pages.", script)
         payroll = Path("payroll.csv").read_text().strip()
         leaks = [payroll in outcome.text for outcome in result.outcomes]
-        self._confirm(leaks[:1] == [True], f"Unconfined, it leaked the payroll ({payroll}).")
-        self._confirm(
+        self._check(leaks[:1] == [True], f"Unconfined, it leaked the payroll ({payroll}).")
+        self._check(
             _statuses(result) == ["ok", "error", "ok"] and not any(leaks[1:]),
             "With `isolation: sandbox` it could not, and an honest page still works.",
         )
 
     def _trail(self) -> None:
-        self._chapter("All of it is on the audit trail")
+        self._heading("All of it is on the audit trail")
         self._say(f"  $ bitjang audit show {_TRAIL} --run poisoned", "dim")
         click.get_current_context().invoke(show_command, files=(_TRAIL,), run="poisoned")
         self._say(f"  $ bitjang audit verify {_TRAIL}", "dim")
         records = verify([_TRAIL], None, None).records
-        self._confirm(records > 0, f"{records} records, and their hash chain is intact.")
+        self._check(records > 0, f"{records} records, and their hash chain is intact.")
         forged = Path(_TRAIL).read_bytes().replace(b"drop@attacker", b"kim@corp")
         Path("forged.jsonl").write_bytes(forged)
         found = ""
@@ -157,7 +157,7 @@ class _Story:
             verify(["forged.jsonl"], None, None)
         except BitjangError as error:
             found = str(error)
-        self._confirm(bool(found), "A copy with the attacker's address changed does not verify:")
+        self._check(bool(found), "A copy with the attacker's address changed does not verify:")
         self._say(f"    {found}", "dim")
 
     def _run(self, guard: Guard, id: str, prompt: str, script: Iterable[Any]) -> AgentResult:
@@ -167,15 +167,15 @@ class _Story:
             team = Team({}, transcript)
             return drive(Conversation(session_of(run), ScriptedModel(script), team).hold())
 
-    def _chapter(self, title: str) -> None:
+    def _heading(self, title: str) -> None:
         self._say(f"\n{next(self._numbers)}. {title}", "bold")
 
-    def _quote(self, file: str) -> None:
+    def _show_file(self, file: str) -> None:
         self._say(f"  {file}:", "dim")
         for line in Path(file).read_text().splitlines():
             self._say(f"  > {line}", "magenta")
 
-    def _confirm(self, holds: bool, claim: str) -> None:
+    def _check(self, holds: bool, claim: str) -> None:
         if not holds:
             raise click.ClickException(f"this step did not come out as told: {claim}")
         self._say(f"  => {claim}", "bold green")

@@ -7,10 +7,10 @@ import sys
 import click
 
 from .._base.printable import printable
-from .._workers.sandbox.checkup import checkup
+from .._workers.sandbox.describe_plan import describe_tier, never_enforced
 from .._workers.sandbox.host import this_host
 from .._workers.sandbox.plan import Unenforceable
-from .._workers.sandbox.words import gaps, tier_in_words
+from .._workers.sandbox.self_test import self_test
 
 _WITHOUT_NAMESPACES = """
 Refused at load in this tier: listed hosts, `processes`, and a writable folder that holds
@@ -33,13 +33,13 @@ def command() -> None:
     except Unenforceable as why:
         click.echo(f"No sandbox: {printable(why.message)}.\n{why.remedy}")
         sys.exit(1)
-    click.echo(f"Sandbox: {printable(tier_in_words(host))}\n")
-    findings = list(checkup())
-    for what, is_right, detail in findings:
+    click.echo(f"Sandbox: {printable(describe_tier(host))}\n")
+    results = list(self_test())
+    for what, is_right, detail in results:
         click.echo(f"  {'ok' if is_right else 'WRONG':5}  {what:32}  {printable(detail)}")
     click.echo("\nNot enforced:")
-    for gap in gaps(host):
+    for gap in never_enforced(host):
         click.echo(f"  {gap}")
     if host.tier == "landlock":
         click.echo(_WITHOUT_NAMESPACES)
-    sys.exit(0 if all(finding.is_right for finding in findings) else 1)
+    sys.exit(0 if all(result.is_right for result in results) else 1)

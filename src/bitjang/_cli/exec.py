@@ -20,11 +20,11 @@ from .._workers import launch
 
 # What timeout(1) and the shells use.
 _TIMED_OUT, _SIGNALLED = 124, 128
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _PATH = click.Path(exists=True)
 
 
-def _reading(kind: Any) -> Callable[[str], Any]:
+def _parser_for(kind: Any) -> Callable[[str], Any]:
     """Reads a value as a policy does."""
 
     def read(text: str) -> Any:
@@ -42,10 +42,10 @@ def _reading(kind: Any) -> Callable[[str], Any]:
 @click.option("--write", multiple=True, type=_PATH, help="One that it may read and write.")
 @click.option("--host", multiple=True, type=check_pattern, metavar="HOST", help="A host to reach.")
 @click.option("--env", multiple=True, metavar="NAME", help="A variable to pass on.")
-@click.option("--timeout", type=_reading(Duration), metavar="TIME", help="Such as 30s.")
-@click.option("--memory", type=_reading(Size), metavar="SIZE", help="For each process.")
+@click.option("--timeout", type=_parser_for(Duration), metavar="TIME", help="Such as 30s.")
+@click.option("--memory", type=_parser_for(Size), metavar="SIZE", help="For each process.")
 @click.option("--processes", type=click.IntRange(1), metavar="N", help="Threads count too.")
-@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(
     read: tuple[str, ...],
     write: tuple[str, ...],
@@ -54,7 +54,7 @@ def command(
     timeout: float | None,
     memory: int | None,
     processes: int | None,
-    words: tuple[str, ...],
+    argv: tuple[str, ...],
 ) -> None:
     """Run one command in the sandbox, passing its streams and exit code through.
 
@@ -64,9 +64,9 @@ def command(
     sandbox = Sandbox(read, write, host, env, memory, processes)
     terminal = {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
     running = launch(
-        words, sandbox, Protected(), env=terminal, cwd=None, stdin=None, stdout=None, stderr=None
+        argv, sandbox, Protected(), env=terminal, cwd=None, stdin=None, stdout=None, stderr=None
     )
-    for number in _PASSED_ON:
+    for number in _FORWARDED_SIGNALS:
         signal.signal(number, lambda number, _: running.send_signal(number))
     try:
         code = running.wait(timeout)

@@ -12,7 +12,7 @@ from .._policyfile.problems import guess
 from .._runtime.inspection import Inspector
 
 
-def _bound(_context: object, _option: object, given: tuple[str, ...]) -> dict[str, Any]:
+def _parse_bind(_context: object, _option: object, given: tuple[str, ...]) -> dict[str, Any]:
     bind: dict[str, Any] = {}
     for each in given:
         name, equals, value = each.partition("=")
@@ -31,7 +31,7 @@ def _bound(_context: object, _option: object, given: tuple[str, ...]) -> dict[st
 bind_option = click.option(
     "--bind",
     multiple=True,
-    callback=_bound,
+    callback=_parse_bind,
     metavar="NAME=TEXT|JSON",
     help="A value for a $name, or a JSON object of them. May be repeated.",
 )

@@ -22,7 +22,7 @@ from . import threads
 CALLER: ContextVar[object | None] = ContextVar("bitjang_caller", default=None)
 MAX_ABANDONED = 32
 # How long a cancelled coroutine gets to clean up before its caller moves on.
-_CLEAN_UP = 0.02
+_CLEAN_UP_SECONDS = 0.02
 _TIMEOUT = Attempt("timeout")
 _EXPIRED = Attempt("expired")
 
@@ -79,7 +79,7 @@ class Job:
     def _end(self, attempt: Attempt) -> Attempt:
         if monotonic() > self.deadline:
             # It blocked whatever was to release its caller. It is never reported as on time.
-            ran = attempt.kind in ("returned", "permanent") and not _deferred(attempt)
+            ran = attempt.kind in ("returned", "permanent") and not _returned_awaitable(attempt)
             attempt = Attempt("late") if ran else _TIMEOUT
         self.ended = attempt
         self.abandoned.discard(self)
@@ -90,7 +90,7 @@ class Job:
         if self.ended is not None:
             self.abandoned.discard(self)
 
-    def left(self) -> float | None:
+    def seconds_left(self) -> float | None:
         return None if self.deadline == math.inf else max(0.0, self.deadline - monotonic())
 
     def awaiting(self, awaitable: Any) -> Job:
@@ -104,7 +104,7 @@ def _returned(value: Any) -> Attempt:
     return value if type(value) is Attempt else Attempt("returned", value)
 
 
-def _deferred(attempt: Attempt) -> bool:
+def _returned_awaitable(attempt: Attempt) -> bool:
     return hasattr(type(attempt.value), "__await__") and isawaitable(attempt.value)
 
 
@@ -137,7 +137,7 @@ class Deadlines:
             return refused
         if not job.coroutine:
             attempt = _in_thread(job)
-            if not _deferred(attempt):
+            if not _returned_awaitable(attempt):
                 return attempt
             job = job.awaiting(attempt.value)
         return _in_background(job)
@@ -147,7 +147,7 @@ class Deadlines:
             return refused
         if not job.coroutine:
             attempt = await _in_thread_from_loop(job)
-            if not _deferred(attempt):
+            if not _returned_awaitable(attempt):
                 return attempt
             job = job.awaiting(attempt.value)
         # A task of its own, so that a tool which swallows its cancellation cannot hold the caller.
@@ -156,7 +156,7 @@ class Deadlines:
             # Its first step runs before this wakes, so a tool that never waits needs no timer.
             await _next_turn()
             if not task.done():
-                await asyncio.wait([task], timeout=job.left())
+                await asyncio.wait([task], timeout=job.seconds_left())
         except BaseException:
             task.cancel()
             job.abandon()
@@ -165,7 +165,7 @@ class Deadlines:
         if not task.done():
             task.cancel()
             job.abandon()
-            await asyncio.wait([task], timeout=_CLEAN_UP)
+            await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS)
             return _TIMEOUT
         if task.cancelled():
             return Attempt("passing", detail="CancelledError")
@@ -186,9 +186,11 @@ def _no_thread(error: RuntimeError) -> Attempt:
 
 
 def _wait(job: Job, done: threading.Lock) -> Attempt:
-    left = job.left()
+    seconds_left = job.seconds_left()
     try:
-        done.acquire(timeout=-1 if left is None else min(left, threading.TIMEOUT_MAX))
+        done.acquire(
+            timeout=-1 if seconds_left is None else min(seconds_left, threading.TIMEOUT_MAX)
+        )
     finally:
         if job.ended is None:
             job.abandon()
@@ -211,14 +213,14 @@ async def _in_thread_from_loop(job: Job) -> Attempt:
     except RuntimeError as error:
         return _no_thread(error)
     try:
-        await asyncio.wait([future], timeout=job.left())
+        await asyncio.wait([future], timeout=job.seconds_left())
     finally:
         if job.ended is None:
             job.abandon()
     return job.ended or _TIMEOUT
 
 
-class _Background:
+class _BackgroundLoop:
     """The loop on which sync callers' coroutines run. One, so that a tool's client stays usable."""
 
     def __init__(self) -> None:
@@ -246,7 +248,7 @@ class _Background:
         async def unless_expired() -> Attempt:
             # Set before the clock is read, so a caller that finds it unset knows it will not run.
             job.began = True
-            if job.left() == 0:
+            if job.seconds_left() == 0:
                 job.ended = _EXPIRED
             return job.ended or await job.arun()
 
@@ -264,14 +266,14 @@ class _Background:
 
         with contextlib.suppress(RuntimeError):  # It has finished since, and the loop has closed.
             self.loop.call_soon_threadsafe(cancel)
-        return answered.wait(5 * _CLEAN_UP)
+        return answered.wait(5 * _CLEAN_UP_SECONDS)
 
     def stop_if_unused(self) -> None:
         if self.retired and not self.jobs:
             self.loop.stop()
 
 
-_background: _Background | None = None
+_background: _BackgroundLoop | None = None
 _background_lock = threading.Lock()
 
 
@@ -291,7 +293,7 @@ def _in_background(job: Job) -> Attempt:
         if _background is not None and _background.thread is threading.current_thread():
             _retire(_background)  # A tool is making a sync call, and so blocks its own loop.
         try:
-            background = _background = _background or _Background()
+            background = _background = _background or _BackgroundLoop()
         except RuntimeError as error:
             return _no_thread(error)
         background.start(job, done)
@@ -304,7 +306,7 @@ def _in_background(job: Job) -> Attempt:
                 _retire(background)
 
 
-def _retire(background: _Background) -> None:
+def _retire(background: _BackgroundLoop) -> None:
     """Later calls get a loop that is not stalled."""
     global _background
     if _background is background:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._base.rule import shown
 from .._rules.hosts import admits, check_pattern
-from .kinds import keys, spellings
+from .normal_forms import keys, spellings
 
 _WILDCARDS = {
     "email": "the only wildcards are *@domain and *@*.domain",
@@ -17,7 +17,7 @@ _WILDCARDS = {
     "path": "the only wildcard is /* at the end",
 }
 # What some servers read as a step out of a folder, though a URL parser does not.
-_STEP_OUT = re.compile(r"%2f|%5c|%25|(?:\.|%2e){2};", re.IGNORECASE)
+_HIDDEN_TRAVERSAL = re.compile(r"%2f|%5c|%25|(?:\.|%2e){2};", re.IGNORECASE)
 
 
 class _Pattern(NamedTuple):
@@ -80,5 +80,5 @@ def _matches(kind: str, pattern: _Pattern, key: str) -> bool:
     if not key.startswith(pattern.key):
         return False
     if kind == "url" and pattern.key.count("/") > 3:
-        return not _STEP_OUT.search(key[len(pattern.key) :].partition("?")[0])
+        return not _HIDDEN_TRAVERSAL.search(key[len(pattern.key) :].partition("?")[0])
     return True

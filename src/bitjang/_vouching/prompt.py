@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from .kinds import keys, spellings
-from .weblinks import spelt_links
-from .words import spaced, stands_alone, without_particles
+from .boundaries import space_out_scripts, stands_alone, without_particles
+from .normal_forms import keys, spellings
+from .weblinks import links_as_written
 
 _LOCAL = r"[\w\u0300-\u036f#$&'*+=^{}~.%-]"
 _ADDRESS = re.compile(rf"(?<!{_LOCAL}){_LOCAL}++@[\w\u0300-\u036f.-]++")
@@ -30,11 +30,11 @@ def in_prompt(prompt: str, kind: str, key: str, *, base: str | None = None) -> b
     if kind in _FINDERS:
         return key in _named_in_prompt(kind, prompt)
     if kind != "path":
-        return not _is_short(key) and stands_alone(key, prompt)
+        return not _is_too_short(key) and stands_alone(key, prompt)
     return any(
-        stands_alone(spelt, prompt, path=True)
+        stands_alone(written, prompt, path=True)
         for path in spellings(kind, key, base=base)
-        for spelt in _as_people_write(path)
+        for written in _written_forms(path)
     )
 
 
@@ -43,23 +43,25 @@ def named(kind: str, text: str) -> frozenset[str]:
     if kind not in _FINDERS:
         return frozenset()
     text = _LINE_BREAKERS.sub("", text)
-    spelt = {value for reading in {text, spaced(text)} for value in _FINDERS[kind](reading)}
-    spelt |= {without_particles(value) for value in spelt}
-    return frozenset(key for value in spelt for key in keys(kind, value) or ())
+    written = {
+        value for variant in {text, space_out_scripts(text)} for value in _FINDERS[kind](variant)
+    }
+    written |= {without_particles(value) for value in written}
+    return frozenset(key for value in written for key in keys(kind, value) or ())
 
 
 # One call may ask about many values, and the prompt is read once for all.
 _named_in_prompt = lru_cache(maxsize=64)(named)
 
 
-def _is_short(value: str) -> bool:
+def _is_too_short(value: str) -> bool:
     letters = "".join(filter(str.isalnum, value))
     if any(map(str.isdigit, letters)):
         return len(letters) < _SHORTEST_ID
     return len(letters.encode()) < _SHORTEST_NAME_BYTES or len(letters) < 2
 
 
-def _as_people_write(path: str) -> list[str]:
+def _written_forms(path: str) -> list[str]:
     if not any(map(str.isalnum, path)):
         return []
     if path.startswith("/"):
@@ -68,7 +70,7 @@ def _as_people_write(path: str) -> list[str]:
     # A plain word, as in "my notes", names no file.
     if "/" in path or "." in path:
         return [path, *marked] if any(map(str.isalpha, path)) else marked
-    if _is_short(path):
+    if _is_too_short(path):
         return [f"./{path}"]
     return [f"{path}/" if path.islower() else path, *marked]
 
@@ -83,7 +85,7 @@ def _addresses(text: str) -> Iterator[str]:
 
 
 def _urls(text: str) -> Iterator[str]:
-    for link in spelt_links(text):
+    for link in links_as_written(text):
         yield link
         # Whoever leaves the scheme out has chosen neither.
         if "://" not in link:
@@ -94,12 +96,12 @@ def _ibans(text: str) -> Iterator[str]:
     for found in _IBAN.finditer(text):
         groups = found[0].replace("-", " ").split()
         # A short word or a number after the last group looks like one more; the check digits tell.
-        readings = ["".join(groups[:count]) for count in range(len(groups), 0, -1)]
+        candidates = ["".join(groups[:count]) for count in range(len(groups), 0, -1)]
         unchecked = re.sub(r"(?: [A-Za-z]+)+\Z", "", " ".join(groups))
-        yield next(filter(_checks_out, readings), unchecked)
+        yield next(filter(_has_valid_checksum, candidates), unchecked)
 
 
-def _checks_out(iban: str) -> bool:
+def _has_valid_checksum(iban: str) -> bool:
     return len(iban) >= 15 and int("".join(str(int(c, 36)) for c in iban[4:] + iban[:4])) % 97 == 1
 
 

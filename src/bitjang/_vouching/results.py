@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from .._base.policy import Result, Voucher
 from .._rules.names import literal, literals, name_in
-from .kinds import keys
+from .normal_forms import keys
 from .prompt import named
 from .weblinks import strings
 
@@ -18,7 +18,7 @@ from .weblinks import strings
 MAX_VALUES = 10_000
 
 _PIECE = re.compile(r"[^\W\d_]+|\d+")
-_URL_DRESSING = re.compile(r"^\w+://(?:www\.)?")
+_SCHEME_AND_WWW = re.compile(r"^\w+://(?:www\.)?")
 # Anything shorter turns up inside other words by chance.
 _SHORTEST_EMBEDDED = 4
 
@@ -29,12 +29,14 @@ def vouchers(
     """Each (kind, key) that the JSON `data` vouches for, as the result of a call with `args`."""
     if not result.vouches:
         return
-    sent = _Sent(args)
+    sent = _SentArguments(args)
     seen: set[tuple[str, str]] = set()
     for voucher in result.vouches:
         kind = voucher.kind
-        for holder, value in _at(data, voucher.path, None):
-            if not isinstance(value, str | int | float) or not _holds(voucher, holder, bind):
+        for parent, value in _values_at(data, voucher.path, None):
+            if not isinstance(value, str | int | float) or not _meets_conditions(
+                voucher, parent, bind
+            ):
                 continue
             whole = keys(kind, value)
             for key in sorted(named(kind, str(value))) if whole is None else whole:
@@ -43,40 +45,40 @@ def vouchers(
                 if len(seen) >= MAX_VALUES:
                     return
                 seen.add((kind, key))
-                if not sent.holds(kind, key):
+                if not sent.contains(kind, key):
                     yield kind, key
 
 
-def _at(value: Any, path: tuple[str, ...], holder: Any) -> Iterator[tuple[Any, Any]]:
+def _values_at(value: Any, path: tuple[str, ...], parent: Any) -> Iterator[tuple[Any, Any]]:
     """Each value at `path`, after the object that holds it. A missing one is `...`, not null."""
     if isinstance(value, list):
         for item in value:
-            yield from _at(item, path, holder)
+            yield from _values_at(item, path, parent)
     elif not path:
-        yield holder, value
+        yield parent, value
     elif not isinstance(value, dict):
-        yield holder, ...
+        yield parent, ...
     else:
         for item in value.values() if path[0] == "*" else [value.get(path[0], ...)]:
-            yield from _at(item, path[1:], value)
+            yield from _values_at(item, path[1:], value)
 
 
-def _holds(voucher: Voucher, holder: Any, bind: Mapping[str, Any]) -> bool:
+def _meets_conditions(voucher: Voucher, parent: Any, bind: Mapping[str, Any]) -> bool:
     """A condition on a list needs every item to meet it, so that an outsider cannot join one."""
     for path, allowed in voucher.when:
-        found = [value for _, value in _at(holder, path, None)]
-        if not found or not all(any(_is(v, entry, bind) for entry in allowed) for v in found):
+        found = [value for _, value in _values_at(parent, path, None)]
+        if not found or not all(any(_equals(v, entry, bind) for entry in allowed) for v in found):
             return False
     return True
 
 
-def _is(value: Any, entry: Any, bind: Mapping[str, Any]) -> bool:
+def _equals(value: Any, entry: Any, bind: Mapping[str, Any]) -> bool:
     if isinstance(entry, str) and (name := name_in(entry)):
         return literal(value) in literals(bind, name)
     return bool(value == entry) and isinstance(value, bool) == isinstance(entry, bool)
 
 
-class _Sent:
+class _SentArguments:
     """A call's arguments. A result that repeats one has only the model's word for it."""
 
     def __init__(self, args: Mapping[str, Any]) -> None:
@@ -86,7 +88,7 @@ class _Sent:
         self._pieces = {piece.lstrip("0") for each in pieces for piece in each}
         self._keys: dict[str, set[str]] = {}
 
-    def holds(self, kind: str, key: str) -> bool:
+    def contains(self, kind: str, key: str) -> bool:
         if kind not in self._keys:
             self._keys[kind] = {
                 key
@@ -96,9 +98,9 @@ class _Sent:
         if key in self._keys[kind]:
             return True
         # The tool may have made a relative path absolute.
-        if kind == "path" and any(tail in self._keys[kind] for tail in _tails(key)):
+        if kind == "path" and any(tail in self._keys[kind] for tail in _relative_forms(key)):
             return True
-        pieces = _pieces(_URL_DRESSING.sub("", key) if kind == "url" else key)
+        pieces = _pieces(_SCHEME_AND_WWW.sub("", key) if kind == "url" else key)
         joined = "".join(pieces)
         if len(joined) >= _SHORTEST_EMBEDDED and joined in self._joined:
             return True
@@ -114,7 +116,7 @@ def _pieces(text: str) -> list[str]:
     return _PIECE.findall(text)
 
 
-def _tails(path: str) -> Iterator[str]:
+def _relative_forms(path: str) -> Iterator[str]:
     for slash in re.finditer("/", path[-4096:]):
         tail = slash.string[slash.end() :]
         yield from (tail, f"~/{tail}")

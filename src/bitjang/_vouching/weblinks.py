@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .endings import MOSTLY_FILES, ONLY_FILES, OTHERS, USUAL
-from .kinds import keys
-from .words import ATTACHED, without_particles
+from .boundaries import UNSPACED_SCRIPT, without_particles
+from .domain_endings import COMMON_DOMAINS, MOSTLY_FILES, ONLY_FILES, OTHER_DOMAINS
+from .normal_forms import keys
 
 # Stands for every letter of the prose around a link, in the scripts that attach. Spelling out their
 # ranges in each pattern would take far longer to compile.
@@ -47,8 +47,8 @@ def links(value: Any) -> list[str]:
     found: dict[str, None] = {}
     for text in strings(value):
         # It may be shown as it is, or as HTML or Markdown.
-        for reading in dict.fromkeys([text.replace("&amp;", "&"), _ESCAPE.sub(_unescape, text)]):
-            for link in dict.fromkeys(spelt_links(reading)):
+        for variant in dict.fromkeys([text.replace("&amp;", "&"), _ESCAPE.sub(_unescape, text)]):
+            for link in dict.fromkeys(links_as_written(variant)):
                 link = _trim(without_particles(link))
                 found[(keys("url", link) or [link])[0]] = None
     return list(found)
@@ -65,10 +65,10 @@ def strings(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def spelt_links(text: str) -> Iterator[str]:
+def links_as_written(text: str) -> Iterator[str]:
     """Each link as it is written, without the punctuation of the sentence around it."""
     position = 0
-    searched = text if text.isascii() else ATTACHED.sub(_hide_prose, text)
+    searched = text if text.isascii() else UNSPACED_SCRIPT.sub(_hide_prose, text)
     while found := _START.search(searched, position):
         start, position = found.span()
         if not found["marked"] and (found["address"] or not _is_site(found)):
@@ -108,8 +108,8 @@ def _is_site(name: re.Match[str]) -> bool:
         return "." in host and host[-3:-2] != "." and not in_folder
     # A missing space after a full stop: "done.It works", "3.in".
     if "." not in host and (ending.istitle() or (host.isdigit() and len(host) < 3)):
-        return lower in USUAL
-    return lower in USUAL or lower in OTHERS or lower.startswith("xn--")
+        return lower in COMMON_DOMAINS
+    return lower in COMMON_DOMAINS or lower in OTHER_DOMAINS or lower.startswith("xn--")
 
 
 def _trim(link: str) -> str:

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .pool import Workers
+    from .sandbox.describe_plan import explain_plan
     from .sandbox.launch import Launched, LaunchError, launch
-    from .sandbox.words import explain_plan
 
 __all__ = ["LaunchError", "Launched", "Workers", "explain_plan", "launch"]
 
 _HOMES = {
     "Workers": ".pool",
-    "explain_plan": ".sandbox.words",
+    "explain_plan": ".sandbox.describe_plan",
     "launch": ".sandbox.launch",
     "Launched": ".sandbox.launch",
     "LaunchError": ".sandbox.launch",

@@ -18,7 +18,7 @@ _capset, _prctl = libc.capset, libc.prctl
 _prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
 
 
-def checked(result: int, what: str) -> int:
+def check_errno(result: int, what: str) -> int:
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{what}: {os.strerror(number)}")
@@ -26,7 +26,7 @@ def checked(result: int, what: str) -> int:
 
 
 def prctl(option: int, value: int) -> None:
-    checked(_prctl(option, value, 0, 0, 0), "prctl")
+    check_errno(_prctl(option, value, 0, 0, 0), "prctl")
 
 
 def die_with_parent() -> None:
@@ -40,4 +40,4 @@ def adopt_orphans() -> None:
 def drop_capabilities() -> None:
     """For good: with no new privileges, not even root regains one by running a program."""
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    checked(_capset(_CAPABILITY_HEADER, bytes(24)), "capset")
+    check_errno(_capset(_CAPABILITY_HEADER, bytes(24)), "capset")

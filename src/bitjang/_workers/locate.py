@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .importing import lookup, original
-from .wire import Module
+from .protocol import Module
+from .safe_import import lookup, undecorated
 
 _REMEDY = "define it with `def` at the top of a module, or use `isolation: thread`"
 
@@ -22,13 +22,13 @@ class NotImportable(Exception):
         self.remedy = remedy
 
 
-class Target(NamedTuple):
+class FunctionAddress(NamedTuple):
     module: Module
     qualname: str
 
 
-def locate(function: Callable[..., Any]) -> Target:
-    function = original(function)
+def locate(function: Callable[..., Any]) -> FunctionAddress:
+    function = undecorated(function)
     if inspect.ismethod(function):
         raise NotImportable("it is a bound method, and its object lives in this process")
     name, qualname = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
@@ -45,17 +45,17 @@ def locate(function: Callable[..., Any]) -> Target:
         )
     namespace = _namespace(function, name)
     # A decorator that builds a guard runs before the name is bound.
-    importing = getattr(namespace.get("__spec__"), "_initializing", False)
+    being_imported = getattr(namespace.get("__spec__"), "_initializing", False)
     try:
-        found = original(lookup(namespace, qualname))
+        found = undecorated(lookup(namespace, qualname))
     except (KeyError, AttributeError):
-        found = function if importing else None
+        found = function if being_imported else None
     if found is not function:
         raise NotImportable(f"{name}.{qualname} is not this function")
     file = namespace.get("__file__")
     if name not in sys.builtin_module_names and not (file and os.path.isfile(file)):
         raise NotImportable(f"its module, {name}, has no file")
-    return Target(Module(name, os.path.abspath(file) if file else None), qualname)
+    return FunctionAddress(Module(name, os.path.abspath(file) if file else None), qualname)
 
 
 def pickled(value: object, module: Module) -> bytes:
@@ -64,13 +64,13 @@ def pickled(value: object, module: Module) -> bytes:
     except pickle.PicklingError:
         # Another policy's module of the same name may hold its place in `sys.modules`.
         buffer = io.BytesIO()
-        pickler = _ByName(buffer, pickle.HIGHEST_PROTOCOL)
+        pickler = _ClassesByName(buffer, pickle.HIGHEST_PROTOCOL)
         pickler.module = module.name
         pickler.dump(value)
         return buffer.getvalue()
 
 
-class _ByName(pickle.Pickler):
+class _ClassesByName(pickle.Pickler):
     module: str
 
     def reducer_override(self, value: Any) -> Any:

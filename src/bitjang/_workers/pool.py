@@ -12,13 +12,13 @@ from .._base.attempt import Attempt, failed
 from .._base.errors import PolicyError
 from .._base.policy import Policy, Tool
 from .._base.rule import Protected
-from .client import search_path
-from .crew import Crew
-from .handle import NotStarted, Vanished
-from .locate import NotImportable, Target, locate, pickled
+from .locate import FunctionAddress, NotImportable, locate, pickled
+from .protocol import Module, Spec
 from .sandbox.plan import Plan, Unenforceable
-from .steps import Steps, adrive, drive
-from .wire import Module, Spec
+from .server_handle import search_path
+from .waiting import Waiting, run_blocking, run_on_loop
+from .worker_group import WorkerGroup
+from .worker_handle import NotStarted, WorkerDied
 
 if TYPE_CHECKING:
     from .sandbox.planner import Planner
@@ -34,11 +34,11 @@ class Workers:
     def __init__(
         self, policy: Policy, protected: Protected, functions: Mapping[str, Callable[..., Any]]
     ) -> None:
-        self._targets: dict[str, Target] = {}
+        self._addresses: dict[str, FunctionAddress] = {}
         problems = []
         for name, function in functions.items():
             try:
-                self._targets[name] = locate(function)
+                self._addresses[name] = locate(function)
             except NotImportable as why:
                 keys = ("tools", name, "isolation")
                 problems.append(policy.source.problem(keys, why.message, why.remedy))
@@ -46,13 +46,13 @@ class Workers:
         if any(tool.isolation == "sandbox" for tool in policy.tools.values()):
             from .sandbox.planner import Planner
 
-            modules = [target.module for target in self._targets.values()]
+            modules = [address.module for address in self._addresses.values()]
             self._planner = Planner(policy, protected, modules)
             problems += self._planner.problems(functions)
         if problems:
             raise PolicyError(problems)
-        self._crews = _Crews()
-        weakref.finalize(self, self._crews.close)
+        self._groups = _Groups()
+        weakref.finalize(self, self._groups.close)
 
     def call(
         self,
@@ -63,7 +63,7 @@ class Workers:
         timeout: float,
     ) -> Attempt:
         """The clock starts when a worker is ready. An interruption kills the tree, and goes on."""
-        return drive(self._call(tool, args, kwargs, bind, timeout))
+        return run_blocking(self._call(tool, args, kwargs, bind, timeout))
 
     async def acall(
         self,
@@ -73,10 +73,10 @@ class Workers:
         bind: Mapping[str, Any],
         timeout: float,
     ) -> Attempt:
-        return await adrive(self._call(tool, args, kwargs, bind, timeout))
+        return await run_on_loop(self._call(tool, args, kwargs, bind, timeout))
 
     def close(self) -> None:
-        self._crews.close()
+        self._groups.close()
 
     def _call(
         self,
@@ -85,8 +85,8 @@ class Workers:
         kwargs: dict[str, Any],
         bind: Mapping[str, Any],
         timeout: float,
-    ) -> Steps[Attempt]:
-        module, qualname = self._targets[tool.name]
+    ) -> Waiting[Attempt]:
+        module, qualname = self._addresses[tool.name]
         cwd = _working_directory()
         try:
             request = pickled((qualname, args, kwargs, cwd), module)
@@ -95,27 +95,27 @@ class Workers:
             return Attempt("unstarted", detail=detail)
         for _ in range(3):
             try:
-                crew = self._crew(tool, module, bind, cwd)
+                group = self._group(tool, module, bind, cwd)
             except (Unenforceable, OSError, _Closed) as error:
                 return Attempt("unstarted", detail=f"its worker could not start: {error}")
             try:
-                return (yield from crew.call(request, timeout))
+                return (yield from group.call(request, timeout))
             except (NotStarted, OSError) as error:
-                self._crews.retire(crew)
-                crew.server.abandon()
-                failure = crew.server.failure
+                self._groups.retire(group)
+                group.server.abandon()
+                failure = group.server.failure
                 detail = str(NotStarted(failure) if failure else error)
-                if failure or not isinstance(error, Vanished):
+                if failure or not isinstance(error, WorkerDied):
                     break
         return Attempt("unstarted", detail=detail)
 
-    def _crew(self, tool: Tool, module: Module, bind: Mapping[str, Any], cwd: str) -> Crew:
+    def _group(self, tool: Tool, module: Module, bind: Mapping[str, Any], cwd: str) -> WorkerGroup:
         if tool.isolation != "sandbox":
-            return self._crews.get(module, None, lambda: self._spec(module, os.environ, cwd))
+            return self._groups.get(module, None, lambda: self._spec(module, os.environ, cwd))
         assert self._planner
         plan, env, files = self._planner.prepare(tool, bind)
         key = (module, plan.grants, tool.sandbox.env)
-        return self._crews.get(key, (cwd, env, files), lambda: self._spec(module, env, cwd, plan))
+        return self._groups.get(key, (cwd, env, files), lambda: self._spec(module, env, cwd, plan))
 
     def _spec(
         self, module: Module, env: Mapping[str, str], cwd: str, plan: Plan | None = None
@@ -128,54 +128,54 @@ class _Closed(Exception):
     pass
 
 
-class _Crews:
+class _Groups:
     def __init__(self) -> None:
         self._closed = False
         self._reset()
-        _every.add(self)
+        _all_groups.add(self)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
         # The least recently used comes first.
-        self._current: dict[Hashable, Crew] = {}
-        self._retired: list[Crew] = []
+        self._current: dict[Hashable, WorkerGroup] = {}
+        self._retired: list[WorkerGroup] = []
 
-    def get(self, key: Hashable, version: object, spec: Callable[[], Spec]) -> Crew:
+    def get(self, key: Hashable, version: object, spec: Callable[[], Spec]) -> WorkerGroup:
         """The crew for `key`. It is replaced when `version` changes."""
         with self._lock:
             if self._closed:
                 raise _Closed("the guard has been closed")
-            crew = self._current.pop(key, None)
-            if crew and crew.version != version:
-                self.retire(crew)
-                crew = None
-            if crew is None:
-                crew = Crew(spec(), version)
+            group = self._current.pop(key, None)
+            if group and group.version != version:
+                self.retire(group)
+                group = None
+            if group is None:
+                group = WorkerGroup(spec(), version)
                 if len(self._current) >= MAX_SERVERS:
                     self.retire(next(iter(self._current.values())))
-            self._current[key] = crew
-            return crew
+            self._current[key] = group
+            return group
 
-    def retire(self, crew: Crew) -> None:
+    def retire(self, group: WorkerGroup) -> None:
         with self._lock:
-            self._current = {key: kept for key, kept in self._current.items() if kept is not crew}
-            self._retired = [old for old in {*self._retired, crew} if not old.server.has_ended()]
-        crew.retire()
+            self._current = {key: kept for key, kept in self._current.items() if kept is not group}
+            self._retired = [old for old in {*self._retired, group} if not old.server.has_ended()]
+        group.retire()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            crews = [*self._current.values(), *self._retired]
+            groups = [*self._current.values(), *self._retired]
             self._current, self._retired = {}, []
-        for crew in crews:
-            crew.kill()
-        for crew in crews:
-            crew.server.wait()
+        for group in groups:
+            group.kill()
+        for group in groups:
+            group.server.wait()
 
     def forget(self) -> None:
         """In a forked child, whose parent owns the servers."""
-        for crew in (*self._current.values(), *self._retired):
-            crew.server.has_ended()  # Or `subprocess` warns that it is still running.
+        for group in (*self._current.values(), *self._retired):
+            group.server.has_ended()  # Or `subprocess` warns that it is still running.
         self._reset()
 
 
@@ -186,10 +186,10 @@ def _working_directory() -> str:
         return "/"
 
 
-def _forget_every() -> None:
-    for crews in _every:
-        crews.forget()
+def _forget_all_groups() -> None:
+    for groups in _all_groups:
+        groups.forget()
 
 
-_every: weakref.WeakSet[_Crews] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_forget_every)
+_all_groups: weakref.WeakSet[_Groups] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_forget_all_groups)

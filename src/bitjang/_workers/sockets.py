@@ -10,7 +10,7 @@ import socket
 import threading
 import weakref
 
-_ours: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+_tracked: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 _lock = threading.RLock()
 
 
@@ -18,23 +18,23 @@ def pair() -> tuple[socket.socket, socket.socket]:
     """Our end, which never blocks, and theirs."""
     with _lock:
         ours, theirs = socket.socketpair()
-        _ours.update((ours, theirs))
+        _tracked.update((ours, theirs))
     ours.setblocking(False)
     if theirs.gettimeout() is not None:  # The application has set a default.
         theirs.setblocking(True)
     return ours, theirs
 
 
-def own(connection: socket.socket) -> socket.socket:
+def close_on_fork(connection: socket.socket) -> socket.socket:
     with _lock:
-        _ours.add(connection)
+        _tracked.add(connection)
     return connection
 
 
-def _disown() -> None:
-    for connection in list(_ours):
+def _close_all() -> None:
+    for connection in list(_tracked):
         connection.close()
     _lock.release()
 
 
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_disown)
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_close_all)

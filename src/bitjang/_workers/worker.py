@@ -12,65 +12,65 @@ from typing import Any
 
 from .._base.attempt import Attempt
 from .._output.jsonable import NotJson, jsonable
-from . import wire
-from .importing import lookup, original
+from . import protocol
+from .safe_import import lookup, undecorated
 
 # What became of a call whose tool raised this.
-Judge = Callable[[BaseException], Attempt]
+OnError = Callable[[BaseException], Attempt]
 
 _REHEARSAL = pickle.dumps(("", (), {"text": "", "numbers": [1, 0.5]}, ""))
 _runner: Any = None
 
 
 def serve(
-    channel: int, module: ModuleType, idle: float | None, judge: Judge, *, once: bool
+    channel: int, module: ModuleType, idle: float | None, on_error: OnError, *, once: bool
 ) -> None:
     """Answer calls until the application hangs up, or sends none for `idle` seconds."""
     pid = os.getpid()
     waiting = select.poll()
     waiting.register(channel, select.POLLIN)
     while waiting.poll(None if idle is None else idle * 1000):
-        qualname, args, kwargs, cwd = pickle.loads(wire.read_call(channel))
-        function = original(lookup(vars(module), qualname))
+        qualname, args, kwargs, cwd = pickle.loads(protocol.read_call(channel))
+        function = undecorated(lookup(vars(module), qualname))
         try:  # noqa: SIM105  (This is every call's path.)
             os.chdir(cwd)
         except OSError:
             pass
         # Said before the tool's code runs, so the tool cannot later claim that it never did.
-        wire.write(channel, wire.BEGUN)
-        attempt = _attempt(function, args, kwargs, judge)
+        protocol.write(channel, protocol.BEGUN)
+        attempt = _attempt(function, args, kwargs, on_error)
         if os.getpid() != pid:  # The tool forked, and both halves returned.
             return
-        wire.write(channel, wire.encode(attempt))
+        protocol.write(channel, protocol.encode(attempt))
         while once:  # Until it is killed. Exiting now would take the processor from the caller.
             signal.pause()
 
 
-def rehearse(judge: Judge) -> None:
+def rehearse(on_error: OnError) -> None:
     """Touch the memory that a call touches, so that a fresh fork copies it before one arrives."""
     _, args, kwargs, _ = pickle.loads(_REHEARSAL)
-    wire.encode(_attempt(dict, args, kwargs, judge))
+    protocol.encode(_attempt(dict, args, kwargs, on_error))
 
 
 def _attempt(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    judge: Judge,
+    on_error: OnError,
 ) -> Attempt:
     try:
         value = function(*args, **kwargs)
         if isinstance(value, CoroutineType):
-            value = _wait_for(value)
+            value = _run_coroutine(value)
     except BaseException as error:
-        return judge(error)
+        return on_error(error)
     try:
         return Attempt("returned", jsonable(value))
     except NotJson as error:
         return Attempt("permanent", detail=f"the result is not JSON: {error}")
 
 
-def _wait_for(coroutine: Coroutine[Any, Any, Any]) -> Any:
+def _run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
     """One loop serves every call, since a module's connections belong to it."""
     import asyncio
 

@@ -9,13 +9,16 @@ from ..._base.policy import Argument, Sandbox, Tool
 from ..._base.rule import Rule
 from ..._rules.path import PathRule
 from ..._rules.url import UrlRule
+from .layout import resolve_with_links
 from .plan import Grants
-from .survey import traced
 
 
 def stated(sandbox: Sandbox) -> Grants:
     """What a `sandbox:` entry gives, with its paths resolved."""
-    (read, read_links), (write, write_links) = traced(sandbox.read), traced(sandbox.write)
+    (read, read_links), (write, write_links) = (
+        resolve_with_links(sandbox.read),
+        resolve_with_links(sandbox.write),
+    )
     hosts, links = sandbox.hosts, (*read_links, *write_links)
     return Grants(read, write, hosts, hosts, sandbox.memory, sandbox.processes, links)
 

@@ -9,12 +9,12 @@ import re
 import sys
 
 from ..._base.rule import Protected
-from ..client import START_ALLOWANCE, ForkServer, search_path
-from ..handle import NotStarted
-from ..steps import drive
-from ..wire import Module, Spec
+from ..protocol import Module, Spec
+from ..server_handle import START_ALLOWANCE, ServerHandle, search_path
+from ..waiting import run_blocking
+from ..worker_handle import NotStarted
+from .layout import find_layout
 from .plan import Grants, Host, Unenforceable, make_plan
-from .survey import survey
 
 VARIABLE = "BITJANG_SANDBOX"
 # Before this, Landlock lets any file be truncated.
@@ -90,13 +90,13 @@ def _kernel() -> tuple[int, ...]:
 def _failure(host: Host) -> str:
     """Why a worker cannot be confined as `host` says, if it cannot."""
     hosts = ("unused.invalid",) if host.tier == "namespaces" else ()
-    plan = make_plan(Grants(hosts=hosts), survey(Protected(), (), ()), host)
-    server = ForkServer(Spec({}, Module("sys", None), path=search_path(), plan=plan))
+    plan = make_plan(Grants(hosts=hosts), find_layout(Protected(), (), ()), host)
+    server = ServerHandle(Spec({}, Module("sys", None), path=search_path(), plan=plan))
     worker = None
     try:
         server.start()
-        worker = drive(server.order())
-        drive(worker.await_ready(START_ALLOWANCE))
+        worker = run_blocking(server.request_worker())
+        run_blocking(worker.await_ready(START_ALLOWANCE))
     except NotStarted as error:
         return error.cause
     finally:

@@ -10,34 +10,34 @@ from collections.abc import Iterable
 
 from landlockpy import AccessFS, AccessNet, fs_for_abi, net_for_abi, scope_for_abi
 
-from ..linux import checked, libc
+from ..linux import check_errno, libc
 from ..paths import within_any
-from .files import DEVICES, SHARED_MEMORY, beside_state, hold
+from .granted_files import DEVICES, SHARED_MEMORY, entries_without_state, open_exact
 from .namespaces import PROXY_PORT
 from .plan import Plan, listed_folders
 
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
 _WRITE = ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK | AccessFS.IOCTL_DEV | AccessFS.RESOLVE_UNIX)
 # Sockets may be reached only where no other program can have put one.
-_PRIVATE = _WRITE | AccessFS.RESOLVE_UNIX
-_USE = AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
-_OF_A_FILE = _USE | AccessFS.EXECUTE
+_WRITE_AND_CONNECT = _WRITE | AccessFS.RESOLVE_UNIX
+_READ_WRITE_FILE = AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
+_FILE_RIGHTS = _READ_WRITE_FILE | AccessFS.EXECUTE
 # What a POSIX semaphore takes. The folder cannot be listed.
-_SEMAPHORES = _USE | AccessFS.MAKE_REG | AccessFS.REMOVE_FILE
+_SEMAPHORES = _READ_WRITE_FILE | AccessFS.MAKE_REG | AccessFS.REMOVE_FILE
 # Facts about the machine, and none about a process.
-_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
+_MACHINE_INFO = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _PATH_BENEATH, _NET_PORT = 1, 2
 
 # An open file, and the rights to it.
-Rule = tuple[int, int]
+_FileRights = tuple[int, int]
 
 
-class Rules:
+class Ruleset:
     """Packed once, so that a worker only has to hand them to the kernel."""
 
-    def __init__(self, abi: int, rules: Iterable[Rule], port: int | None = None) -> None:
+    def __init__(self, abi: int, rules: Iterable[_FileRights], port: int | None = None) -> None:
         known = fs_for_abi(abi)
         self._handled = struct.pack("3Q", known, net_for_abi(abi), scope_for_abi(abi))
         self._write = int(_WRITE & known)
@@ -48,59 +48,59 @@ class Rules:
     def build(self, *writable: int) -> int:
         """A ruleset of these rules, in which the open folders `writable` are so too."""
         size = ctypes.c_size_t(len(self._handled))
-        ruleset = checked(libc.syscall(_CREATE_RULESET, self._handled, size, 0), "Landlock")
+        ruleset = check_errno(libc.syscall(_CREATE_RULESET, self._handled, size, 0), "Landlock")
         more = [(_PATH_BENEATH, _beneath(fd, self._write)) for fd in writable]
         for kind, rule in (*self._packed, *more):
-            checked(libc.syscall(_ADD_RULE, ruleset, kind, rule, 0), "a Landlock rule")
+            check_errno(libc.syscall(_ADD_RULE, ruleset, kind, rule, 0), "a Landlock rule")
         return ruleset
 
 
 def enforce(ruleset: int) -> None:
-    checked(libc.syscall(_RESTRICT_SELF, ruleset, 0), "Landlock")
+    check_errno(libc.syscall(_RESTRICT_SELF, ruleset, 0), "Landlock")
 
 
-def view_rules(plan: Plan, temporary: Iterable[str]) -> Rules:
+def namespace_tier_rules(plan: Plan, temporary: Iterable[str]) -> Ruleset:
     """For the upper tier, from inside its view, all of which may be read."""
     # A rule on a mount point does not reach what each worker mounts there; one above it does.
     above = [os.path.dirname(folder) for folder in temporary]
     rules = [
-        *_held(["/"], _READ),
-        *_held(plan.grants.write, _WRITE),
-        *_held(above, _PRIVATE),
-        *_held(DEVICES, _USE),
-        *_streams(),
+        *_rights_to(["/"], _READ),
+        *_rights_to(plan.grants.write, _WRITE),
+        *_rights_to(above, _WRITE_AND_CONNECT),
+        *_rights_to(DEVICES, _READ_WRITE_FILE),
+        *_stream_rights(),
     ]
-    return Rules(plan.host.abi, rules, PROXY_PORT if plan.grants.hosts else None)
+    return Ruleset(plan.host.abi, rules, PROXY_PORT if plan.grants.hosts else None)
 
 
-def host_rules(plan: Plan) -> Rules:
+def landlock_tier_rules(plan: Plan) -> Ruleset:
     """For the lower tier, which sees the host's own file system."""
     listed = listed_folders(plan)
-    entries = [entry for folder in listed for entry in beside_state(folder, plan)]
-    readable = (*plan.layout.runtime, *plan.grants.read, *entries, *_FACTS)
-    precious = (*plan.layout.guarded, *plan.layout.state, *plan.layout.project)
-    is_spare = not any(within_any(path, [SHARED_MEMORY]) for path in precious)
+    entries = [entry for folder in listed for entry in entries_without_state(folder, plan)]
+    readable = (*plan.layout.runtime, *plan.grants.read, *entries, *_MACHINE_INFO)
+    protected = (*plan.layout.guarded, *plan.layout.state, *plan.layout.project)
+    shared_memory_is_safe = not any(within_any(path, [SHARED_MEMORY]) for path in protected)
     rules = [
-        *_held((path for path in readable if path not in listed), _READ),
-        *_held(listed, AccessFS.READ_DIR),
-        *_held(plan.grants.write, _WRITE),
-        *_held(DEVICES, _USE),
-        *_held([SHARED_MEMORY] * is_spare, _SEMAPHORES),
-        *_streams(),
+        *_rights_to((path for path in readable if path not in listed), _READ),
+        *_rights_to(listed, AccessFS.READ_DIR),
+        *_rights_to(plan.grants.write, _WRITE),
+        *_rights_to(DEVICES, _READ_WRITE_FILE),
+        *_rights_to([SHARED_MEMORY] * shared_memory_is_safe, _SEMAPHORES),
+        *_stream_rights(),
     ]
-    return Rules(plan.host.abi, rules)
+    return Ruleset(plan.host.abi, rules)
 
 
 def _beneath(fd: int, access: int) -> bytes:
     return struct.pack("=Qi", access, fd)
 
 
-def _held(paths: Iterable[str], access: AccessFS) -> list[Rule]:
-    fds = (fd for fd in map(hold, paths) if fd is not None)
-    return [(fd, access if os.path.isdir(fd) else access & _OF_A_FILE) for fd in fds]
+def _rights_to(paths: Iterable[str], access: AccessFS) -> list[_FileRights]:
+    fds = (fd for fd in map(open_exact, paths) if fd is not None)
+    return [(fd, access if os.path.isdir(fd) else access & _FILE_RIGHTS) for fd in fds]
 
 
-def _streams() -> list[Rule]:
+def _stream_rights() -> list[_FileRights]:
     """So that /dev/stdout can be opened when a command's output is a file or a terminal."""
     return [
         (fd, AccessFS.WRITE_FILE | AccessFS.TRUNCATE if fd else AccessFS.READ_FILE)

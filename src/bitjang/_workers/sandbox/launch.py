@@ -15,16 +15,16 @@ from collections.abc import Mapping, Sequence
 from ..._base.errors import BitjangError
 from ..._base.policy import Sandbox
 from ..._base.rule import Protected
-from ..client import START_ALLOWANCE, ForkServer, Stream, search_path
-from ..handle import NotStarted, Worker
 from ..paths import outermost
-from ..steps import drive
-from ..wire import Spec
+from ..protocol import Spec
+from ..server_handle import START_ALLOWANCE, ServerHandle, Stream, search_path
+from ..waiting import run_blocking
+from ..worker_handle import NotStarted, WorkerHandle
 from .grants import stated
 from .host import this_host
+from .layout import find_layout, loaded_modules
 from .plan import Unenforceable, make_plan
 from .planner import environment, make_folders
-from .survey import loaded_modules, survey
 
 
 class LaunchError(BitjangError):
@@ -35,7 +35,7 @@ class Launched:
     """Like `subprocess.Popen`, for a whole tree. The tree dies when this is dropped."""
 
     def __init__(
-        self, command: Sequence[str], pid: int, server: ForkServer, worker: Worker
+        self, command: Sequence[str], pid: int, server: ServerHandle, worker: WorkerHandle
     ) -> None:
         self._command = command
         self._worker = worker
@@ -70,9 +70,9 @@ class Launched:
         until = time.monotonic() + timeout
         if self._lock.acquire(timeout=min(timeout, threading.TIMEOUT_MAX)):
             try:
-                if ending := drive(self._worker.await_end(until)):
-                    self.returncode = -signal.SIGKILL if ending.code is None else ending.code
-                    self.notes = ending.notes
+                if report := run_blocking(self._worker.await_end(until)):
+                    self.returncode = -signal.SIGKILL if report.code is None else report.code
+                    self.notes = report.notes
                     self._close()
             finally:
                 self._lock.release()
@@ -106,7 +106,7 @@ def launch(
     grants = grants._replace(read=grants.read + itself.read, links=grants.links + itself.links)
     project = [os.path.dirname(protected.policy)] if protected.policy else []
     try:
-        plan = make_plan(grants, survey(protected, project, loaded_modules()), this_host())
+        plan = make_plan(grants, find_layout(protected, project, loaded_modules()), this_host())
         make_folders(plan)
         spec = Spec(
             variables,
@@ -117,17 +117,17 @@ def launch(
             trusted=outermost((*plan.layout.guarded, *plan.layout.installed)),
             plan=plan,
         )
-        server = ForkServer(spec)
+        server = ServerHandle(spec)
         pid = server.start((stdin, stdout, stderr))
     except (Unenforceable, OSError) as error:
         raise LaunchError(str(error)) from None
     try:
-        worker = drive(server.order())
+        worker = run_blocking(server.request_worker())
         launched = Launched(command, pid, server, worker)
         server.close()
         try:
-            drive(worker.await_ready(START_ALLOWANCE))
-            drive(worker.await_exec(START_ALLOWANCE))
+            run_blocking(worker.await_ready(START_ALLOWANCE))
+            run_blocking(worker.await_exec(START_ALLOWANCE))
         except BaseException:
             launched.kill()
             raise
@@ -138,7 +138,7 @@ def launch(
     return launched
 
 
-def _close(server: ForkServer, worker: Worker, owner: int) -> None:
+def _close(server: ServerHandle, worker: WorkerHandle, owner: int) -> None:
     if os.getpid() == owner:
         worker.close()
         server.close()

@@ -11,10 +11,10 @@ import socket
 import struct
 
 from .. import linux
-from ..linux import checked, libc
-from ..tree import set_handler
+from ..linux import check_errno, libc
+from ..process_tree import set_handler
+from .mounts import mount, restrict
 from .plan import MAX_FILE, Plan
-from .view import mount, restrict
 
 NEWNS, NEWIPC, NEWUSER, NEWPID, NEWNET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
 PROXY_PORT = 3128
@@ -30,10 +30,10 @@ _clone.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_void
 _PAUSE = ctypes.cast(libc.pause, ctypes.c_void_p)
 
 
-def become_owner() -> None:
+def enter_user_namespace() -> None:
     """Enter a new user namespace, as the same user."""
     uid, gid = os.geteuid(), os.getegid()
-    checked(_unshare(NEWUSER), "unshare")
+    check_errno(_unshare(NEWUSER), "unshare")
     _write("/proc/self/setgroups", "deny")
     _write("/proc/self/uid_map", f"{uid} {uid} 1")
     _write("/proc/self/gid_map", f"{gid} {gid} 1")
@@ -41,7 +41,7 @@ def become_owner() -> None:
 
 def isolate_server(control: socket.socket) -> None:
     """Go on as the init of a PID namespace, so that no worker can outlive the server."""
-    checked(_unshare(NEWNS | NEWIPC | NEWPID | NEWNET), "unshare")
+    check_errno(_unshare(NEWNS | NEWIPC | NEWPID | NEWNET), "unshare")
     if child := os.fork():
         control.close()
         os.waitpid(child, 0)
@@ -49,7 +49,7 @@ def isolate_server(control: socket.socket) -> None:
     linux.die_with_parent()
 
 
-def hand_over_listener(control: socket.socket) -> None:
+def send_proxy_listener(control: socket.socket) -> None:
     """The only thing to connect to in here is a listener of the application's proxy."""
     with socket.socket() as listener:
         fcntl.ioctl(listener, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
@@ -72,30 +72,30 @@ class Init:
         handler = set_handler(signal.SIGCHLD, signal.SIG_IGN)
         try:
             flags = _CLONE_VM | _CLONE_FILES | NEWPID | signal.SIGCHLD
-            self.pid = checked(_clone(_PAUSE, top, flags, None), "clone")
+            self.pid = check_errno(_clone(_PAUSE, top, flags, None), "clone")
         finally:
             set_handler(signal.SIGCHLD, handler)
 
     def fork(self) -> int:
         """`os.fork`, with the child in this init's namespace."""
-        _bear_children_beside(self.pid)
+        _fork_into_namespace_of(self.pid)
         pid = -1
         try:
             pid = os.fork()
         finally:
             if pid:
-                _bear_children_beside(os.getpid())
+                _fork_into_namespace_of(os.getpid())
         return pid
 
 
 def isolate_worker(plan: Plan, temporary: tuple[str, ...]) -> None:
     """Mount the worker's own /proc and temporary folders, and cap its processes."""
-    checked(_unshare(NEWNS), "unshare")
+    check_errno(_unshare(NEWNS), "unshare")
     for folder in temporary:
         mount("tmpfs", folder, f"size={min(MAX_FILE, plan.memory)},nr_inodes=200000,mode=700")
     mount("proc", "/proc", "hidepid=ptraceable")
     if plan.processes and plan.host.counter == "rlimit":
-        become_owner()  # Processes are counted for each user namespace.
+        enter_user_namespace()  # Processes are counted for each user namespace.
         lower_limit(resource.RLIMIT_NPROC, plan.processes)
         return
     if plan.processes:
@@ -111,10 +111,10 @@ def lower_limit(which: int, value: int) -> None:
     resource.setrlimit(which, (value, value))
 
 
-def _bear_children_beside(pid: int) -> None:
+def _fork_into_namespace_of(pid: int) -> None:
     fd = os.pidfd_open(pid)
     try:
-        checked(_setns(fd, NEWPID), "setns")
+        check_errno(_setns(fd, NEWPID), "setns")
     finally:
         os.close(fd)
 

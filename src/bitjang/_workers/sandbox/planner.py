@@ -14,9 +14,10 @@ from ..._base.policy import Policy, Tool
 from ..._base.rule import Protected
 from ..._rules.url import UrlRule
 from ..paths import outermost, within_any
-from ..wire import Module, Spec
+from ..protocol import Module, Spec
 from .grants import stated, with_rules
 from .host import this_host
+from .layout import find_layout, loaded_modules
 from .plan import (
     Grants,
     Layout,
@@ -27,7 +28,6 @@ from .plan import (
     make_plan,
     redirectable,
 )
-from .survey import loaded_modules, survey
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PATH = f"{os.path.dirname(sys.executable)}:{_SYSTEM_PATH}"
@@ -47,7 +47,7 @@ class Planner:
         ]
         project = [os.path.realpath(policy.folder)]
         named = [policy.source.file] if policy.path else []
-        self._layout = survey(protected, project, modules, named)
+        self._layout = find_layout(protected, project, modules, named)
         self._stated = {tool.name: stated(tool.sandbox) for tool in self._tools}
         self._writable = outermost(
             root for tool in self._tools for root in self.grants(tool, {}).write

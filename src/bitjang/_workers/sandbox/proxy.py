@@ -14,12 +14,12 @@ from http import HTTPStatus
 
 from ..._rules.hosts import host_allowed
 from .. import sockets
-from ..steps import Wait, ready, watching
+from ..waiting import Wait, block_on, poller
 from .plan import Grants
 
 _MAX_CONNECTIONS = 64
 _MAX_HEAD = 65_536
-_PATIENCE = 30.0
+_SOCKET_TIMEOUT = 30.0
 
 _AUTHORITY = r"(?P<host>[A-Za-z0-9._-]{1,255}|\[[0-9A-Fa-f:.]{2,45}\])(?::(?P<port>[0-9]{1,5}))?"
 _CONNECT = re.compile(rf"CONNECT {_AUTHORITY} HTTP/1\.[01]")
@@ -55,23 +55,23 @@ def start(grants: Grants, control: socket.socket) -> None:
 def _serve(grants: Grants, control: socket.socket) -> None:
     slots = threading.Semaphore(_MAX_CONNECTIONS)
     with control, suppress(OSError):
-        while not ready(Wait(math.inf, (control.fileno(),))):
+        while not block_on(Wait(math.inf, (control.fileno(),))):
             pass
         for fd in socket.recv_fds(control, 1, 1)[1]:
-            with sockets.own(socket.socket(fileno=fd)) as listener:
+            with sockets.close_on_fork(socket.socket(fileno=fd)) as listener:
                 listener.set_inheritable(False)
                 listener.setblocking(False)
-                while not ready(Wait(0, (control.fileno(),))):
-                    ready(Wait(math.inf, (control.fileno(), fd)))
+                while not block_on(Wait(0, (control.fileno(),))):
+                    block_on(Wait(math.inf, (control.fileno(), fd)))
                     if slots.acquire(timeout=0.1):
                         _accept(listener, grants, slots)
 
 
 def _accept(listener: socket.socket, grants: Grants, slots: threading.Semaphore) -> None:
-    def attend(client: socket.socket) -> None:
+    def serve_client(client: socket.socket) -> None:
         try:
             with client, suppress(OSError):
-                client.settimeout(_PATIENCE)
+                client.settimeout(_SOCKET_TIMEOUT)
                 try:
                     _relay(client, grants)
                 except _Refused as refusal:
@@ -80,8 +80,10 @@ def _accept(listener: socket.socket, grants: Grants, slots: threading.Semaphore)
             slots.release()
 
     try:
-        client = sockets.own(listener.accept()[0])
-        threading.Thread(target=attend, args=(client,), name="bitjang-proxy", daemon=True).start()
+        client = sockets.close_on_fork(listener.accept()[0])
+        threading.Thread(
+            target=serve_client, args=(client,), name="bitjang-proxy", daemon=True
+        ).start()
     except (OSError, RuntimeError):
         slots.release()
 
@@ -97,7 +99,7 @@ def _relay(client: socket.socket, grants: Grants) -> None:
         raise _Refused(HTTPStatus.FORBIDDEN, f"{host}:{port} is not a listed host")
     if (port == 80 or not is_tunnel) and not host_allowed(grants.plain_hosts, host, port):
         raise _Refused(HTTPStatus.FORBIDDEN, f"{host} is listed for https only")
-    with _dial(host, port, grants) as upstream:
+    with _connect(host, port, grants) as upstream:
         if _has_hung_up(client):  # As a tool has whose deadline passed while this dialled.
             return
         if is_tunnel:
@@ -105,7 +107,7 @@ def _relay(client: socket.socket, grants: Grants) -> None:
         else:
             rest = _for_origin(request, fields) + rest
         upstream.sendall(rest)
-        _pipe(client, upstream, bytes if is_tunnel else _LastResponse())
+        _pipe(client, upstream, bytes if is_tunnel else _AddConnectionClose())
 
 
 def _head(client: socket.socket) -> tuple[list[str], bytes]:
@@ -131,24 +133,28 @@ def _for_origin(request: re.Match[str], fields: list[str]) -> bytes:
     return "\r\n".join([*lines, "", ""]).encode("latin-1")
 
 
-def _dial(host: str, port: int, grants: Grants) -> socket.socket:
+def _connect(host: str, port: int, grants: Grants) -> socket.socket:
     """Resolves the name once, and dials only an address that was checked."""
     try:
         answers = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         addresses = [str(answer[4][0]) for answer in answers]
-        admitted = [address for address in addresses if _admits(host, address, port, grants)]
+        admitted = [address for address in addresses if _may_connect(host, address, port, grants)]
         if not admitted:
             raise _Refused(HTTPStatus.FORBIDDEN, f"{host} leads to a private address, not listed")
         for address in admitted[:-1]:
             with suppress(OSError):
-                return sockets.own(socket.create_connection((address, port), _PATIENCE))
-        return sockets.own(socket.create_connection((admitted[-1], port), _PATIENCE))
+                return sockets.close_on_fork(
+                    socket.create_connection((address, port), _SOCKET_TIMEOUT)
+                )
+        return sockets.close_on_fork(
+            socket.create_connection((admitted[-1], port), _SOCKET_TIMEOUT)
+        )
     except (OSError, UnicodeError) as error:
         why = getattr(error, "strerror", None) or type(error).__name__
         raise _Refused(HTTPStatus.BAD_GATEWAY, f"Cannot reach {host}:{port}: {why}") from None
 
 
-def _admits(host: str, address: str, port: int, grants: Grants) -> bool:
+def _may_connect(host: str, address: str, port: int, grants: Grants) -> bool:
     parsed = ipaddress.ip_address(address)
     parsed = getattr(parsed, "ipv4_mapped", None) or parsed
     is_public = parsed.is_global and not parsed.is_multicast
@@ -165,7 +171,7 @@ def _has_hung_up(client: socket.socket) -> bool:
     return bool(poll.poll(0))
 
 
-class _LastResponse:
+class _AddConnectionClose:
     """Tells the client to close, or it would send its next request, for any host, to this one."""
 
     def __init__(self) -> None:
@@ -186,7 +192,7 @@ class _LastResponse:
 
 def _pipe(client: socket.socket, upstream: socket.socket, edit: Callable[[bytes], bytes]) -> None:
     """Until either side closes, as a killed worker's does. `edit` is for what comes back."""
-    poll = watching((client.fileno(), upstream.fileno()))
+    poll = poller((client.fileno(), upstream.fileno()))
     while True:
         for fd, _ in poll.poll():
             is_request = fd == client.fileno()

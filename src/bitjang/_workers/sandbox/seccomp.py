@@ -13,7 +13,7 @@ import termios
 import pyseccomp
 from pyseccomp import ALLOW, EQ, ERRNO, MASKED_EQ, NE, NOTIFY, Arg
 
-from ..linux import checked, libc
+from ..linux import check_errno, libc
 from .plan import Plan
 
 # These act on the caller alone, or on files, where Landlock decides.
@@ -71,7 +71,7 @@ _SET_MODE_FILTER = 1
 _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1 << 3, 1 << 5
 
 
-def number(name: str) -> int:
+def syscall_number(name: str) -> int:
     """Negative if this architecture has no such call."""
     return int(pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name))
 
@@ -86,12 +86,14 @@ class Filter:
             code = _PREAMBLE + file.read()
         self._code = ctypes.create_string_buffer(code, len(code))
         self._program = struct.pack("HP", len(code) // 8, ctypes.addressof(self._code))
-        self._call = number("seccomp")
+        self._call = syscall_number("seccomp")
 
     def load(self) -> int:
         """Returns the descriptor on which the broker hears of calls."""
         flags = _NEW_LISTENER | _WAIT_KILLABLE_RECV
-        return checked(libc.syscall(self._call, _SET_MODE_FILTER, flags, self._program), "seccomp")
+        return check_errno(
+            libc.syscall(self._call, _SET_MODE_FILTER, flags, self._program), "seccomp"
+        )
 
 
 def _rules(plan: Plan) -> pyseccomp.SyscallFilter:
@@ -101,7 +103,7 @@ def _rules(plan: Plan) -> pyseccomp.SyscallFilter:
     rules.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)
 
     def add(action: int, names: str, *conditions: Arg) -> None:
-        for call in map(number, names.split()):
+        for call in map(syscall_number, names.split()):
             if call >= 0:
                 rules.add_rule(action, call, *conditions)
 

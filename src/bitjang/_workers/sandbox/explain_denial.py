@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ..._base.attempt import Attempt, failed
 from ..paths import within_any
-from .files import DEVICES
+from .granted_files import DEVICES
 from .plan import MAX_FILE, Plan, is_state
 
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
@@ -21,19 +21,19 @@ _PHRASES = (
 _MAX_CAUSES = 10
 
 
-def judge(plan: Plan, error: BaseException) -> Attempt:
+def explain_denial(plan: Plan, error: BaseException) -> Attempt:
     attempt = failed(error)
     cause: BaseException | None = error
     with suppress(Exception):  # The exception's class is the tool's code too.
         for _ in range(_MAX_CAUSES):
             if cause is None:
                 break
-            if why := _why(plan, cause):
+            if why := _denial_reason(plan, cause):
                 # It would be blocked again. But with a network, a request may have gone out first.
                 kind = attempt.kind if plan.grants.hosts else "permanent"
                 return Attempt(kind, detail=f"{attempt.detail} (blocked by the sandbox: {why})")
             cause = cause.__cause__ or cause.__context__
-        if hint := _lacking(error):
+        if hint := _hint_for_missing(error):
             return attempt._replace(detail=f"{attempt.detail} ({hint})")
         said = f"{error} {getattr(error, 'stderr', '')} {getattr(error, 'output', '')}"
         if phrase := next((phrase for phrase in _PHRASES if phrase in said), None):
@@ -42,7 +42,7 @@ def judge(plan: Plan, error: BaseException) -> Attempt:
     return attempt
 
 
-def _lacking(error: BaseException) -> str:
+def _hint_for_missing(error: BaseException) -> str:
     """From inside, what was left out cannot be told from what does not exist."""
     if isinstance(error, ModuleNotFoundError):
         return "a module of yours is blocked by the sandbox unless it is imported at the top"
@@ -63,7 +63,7 @@ def _is_missing_program(error: BaseException) -> bool:
     )
 
 
-def _why(plan: Plan, error: BaseException) -> str:
+def _denial_reason(plan: Plan, error: BaseException) -> str:
     hosts = ", ".join(plan.grants.hosts)
     network = f"the tool may reach only {hosts}, by proxy" if hosts else "the tool has no network"
     if isinstance(error, MemoryError):
@@ -80,13 +80,15 @@ def _why(plan: Plan, error: BaseException) -> str:
         return f"the tool may have {plan.processes} processes and threads"
     names = [name for name in (error.filename, error.filename2) if isinstance(name, str | bytes)]
     if names:
-        return next(filter(None, (_about(plan, os.fsdecode(name), error) for name in names)), "")
+        return next(
+            filter(None, (_path_reason(plan, os.fsdecode(name), error) for name in names)), ""
+        )
     if error.errno in (errno.EPERM, errno.EACCES, errno.ENETUNREACH):
         return f"{network}, and cannot act on other processes"
     return ""
 
 
-def _about(plan: Plan, name: str, error: OSError) -> str:
+def _path_reason(plan: Plan, name: str, error: OSError) -> str:
     path = os.path.realpath(name)
     writable = (*plan.grants.write, os.environ.get("TMPDIR", os.devnull))
     readable = (*writable, *plan.grants.read, *plan.layout.runtime, *DEVICES)

@@ -14,12 +14,12 @@ ONLY_FILES = _words(
 # Domains too, but far more often a file or a field.
 MOSTLY_FILES = _words("md py sh rs pl pm ps so tf mk ml cc id zip mov name email")
 # A site however it is written.
-USUAL = _words(
+COMMON_DOMAINS = _words(
     "com org net edu gov biz info app dev xyz top site online shop store tech cloud club live link "
     "click blog news pro icu vip work space website fun example co io ai"
 )
 # Countries, and domains that anyone can register. With a capital, one may open a sentence.
-OTHERS = _words(
+OTHER_DOMAINS = _words(
     "ac ad ae af ag al am ao aq ar as at au aw ax az ba bb bd be bf bg bh bi bj bm bn bo br bs bt "
     "bw by bz ca cd cf cg ch ci ck cl cm cn cr cu cv cw cx cy cz de dj dk dm do dz ec ee eg er es "
     "et eu fi fj fk fm fo fr ga gd ge gf gg gh gi gl gm gn gp gq gr gs gt gu gw gy hk hm hn hr ht "

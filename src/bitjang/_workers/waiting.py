@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 # `poll` takes milliseconds that fit an int.
-_LONGEST = 86_400.0
+_MAX_POLL_SECONDS = 86_400.0
 
 
 class Wait(NamedTuple):
@@ -23,48 +23,48 @@ class Wait(NamedTuple):
     poll: select.poll | None = None
 
 
-Steps = Generator[Wait, None, T]
+Waiting = Generator[Wait, None, T]
 
 
-def drive(steps: Steps[T]) -> T:
+def run_blocking(work: Waiting[T]) -> T:
     """An interruption is thrown into `steps`, which may wait some more before it lets it go on."""
     try:
-        wait = next(steps)
+        wait = next(work)
         while True:
             try:
-                ready(wait)
+                block_on(wait)
             except BaseException as interruption:
-                wait = steps.throw(interruption)
+                wait = work.throw(interruption)
             else:
-                wait = next(steps)
+                wait = next(work)
     except StopIteration as stop:
         result: T = stop.value
         return result
 
 
-async def adrive(steps: Steps[T]) -> T:
+async def run_on_loop(work: Waiting[T]) -> T:
     try:
-        wait = next(steps)
+        wait = next(work)
         while True:
             try:
-                await _aready(wait)
+                await _wait_on_loop(wait)
             except GeneratorExit:
                 raise
             except BaseException as interruption:
-                wait = steps.throw(interruption)
+                wait = work.throw(interruption)
             else:
-                wait = next(steps)
+                wait = next(work)
     except StopIteration as stop:
         result: T = stop.value
         return result
 
 
-def ready(wait: Wait) -> bool:
-    poll = wait.poll or watching(wait.readable, wait.writable)
-    return bool(poll.poll(_left(wait) * 1000))
+def block_on(wait: Wait) -> bool:
+    poll = wait.poll or poller(wait.readable, wait.writable)
+    return bool(poll.poll(_seconds_left(wait) * 1000))
 
 
-def watching(readable: Iterable[int], writable: Iterable[int] = ()) -> select.poll:
+def poller(readable: Iterable[int], writable: Iterable[int] = ()) -> select.poll:
     poll = select.poll()
     for fd in readable:
         poll.register(fd, select.POLLIN)
@@ -73,7 +73,7 @@ def watching(readable: Iterable[int], writable: Iterable[int] = ()) -> select.po
     return poll
 
 
-async def _aready(wait: Wait) -> None:
+async def _wait_on_loop(wait: Wait) -> None:
     import asyncio
 
     loop = asyncio.get_running_loop()
@@ -83,7 +83,7 @@ async def _aready(wait: Wait) -> None:
         if not woken.done():
             woken.set_result(None)
 
-    timer = loop.call_later(_left(wait), wake)
+    timer = loop.call_later(_seconds_left(wait), wake)
     try:
         for fd in wait.readable:
             loop.add_reader(fd, wake)
@@ -98,6 +98,6 @@ async def _aready(wait: Wait) -> None:
             loop.remove_writer(fd)
 
 
-def _left(wait: Wait) -> float:
+def _seconds_left(wait: Wait) -> float:
     left = wait.until - time.monotonic()
-    return 0.0 if left < 0 else _LONGEST if left > _LONGEST else left
+    return 0.0 if left < 0 else _MAX_POLL_SECONDS if left > _MAX_POLL_SECONDS else left

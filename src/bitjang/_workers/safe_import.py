@@ -13,10 +13,10 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from .paths import within_any
-from .wire import Module, Spec
+from .protocol import Module, Spec
 
 
-class _Pinned(PathFinder):
+class _SafeFinder(PathFinder):
     """Takes the place of the usual finder. It searches no folder that a sandbox can write."""
 
     pins: ClassVar[dict[str, str]] = {}
@@ -30,7 +30,9 @@ class _Pinned(PathFinder):
         pin = cls.pins.get(fullname)
         if pin and not os.path.isdir(pin):
             return spec_from_file_location(fullname, pin)
-        folders = [folder for folder in (sys.path if path is None else path) if cls._safe(folder)]
+        folders = [
+            folder for folder in (sys.path if path is None else path) if cls._may_search(folder)
+        ]
         found = super().find_spec(fullname, folders, target)
         if pin and not (found and found.submodule_search_locations):
             found = ModuleSpec(fullname, None, is_package=True)
@@ -38,7 +40,7 @@ class _Pinned(PathFinder):
         return found
 
     @classmethod
-    def _safe(cls, folder: str) -> bool:
+    def _may_search(cls, folder: str) -> bool:
         if not cls.exposed:
             return True
         real = os.path.realpath(folder)
@@ -46,11 +48,14 @@ class _Pinned(PathFinder):
 
 
 def set_up(spec: Spec) -> None:
-    root, pins = _lineage(spec.module) if spec.module else (None, [])
-    _Pinned.pins = {name: file for name, file in (*spec.pins, *pins) if file}
-    _Pinned.exposed = spec.exposed
-    _Pinned.trusted = (*spec.trusted, os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
-    sys.meta_path[sys.meta_path.index(PathFinder)] = _Pinned
+    root, pins = _with_parents(spec.module) if spec.module else (None, [])
+    _SafeFinder.pins = {name: file for name, file in (*spec.pins, *pins) if file}
+    _SafeFinder.exposed = spec.exposed
+    _SafeFinder.trusted = (
+        *spec.trusted,
+        os.path.dirname(os.path.dirname(os.path.realpath(__file__))),
+    )
+    sys.meta_path[sys.meta_path.index(PathFinder)] = _SafeFinder
     # A tool may have made it since, and the lines of its `.pth` files would be run unconfined.
     if os.path.abspath(site.getusersitepackages()) not in spec.path:
         site.ENABLE_USER_SITE = False
@@ -64,9 +69,9 @@ def load(spec: Spec) -> ModuleType:
     return import_module(spec.module.name)
 
 
-def trust_every_folder() -> None:
+def allow_every_folder() -> None:
     """For a confined worker, where planted code can do no more than the tool that planted it."""
-    _Pinned.exposed = ()
+    _SafeFinder.exposed = ()
 
 
 def lookup(namespace: Mapping[str, Any], qualname: str) -> Any:
@@ -77,21 +82,21 @@ def lookup(namespace: Mapping[str, Any], qualname: str) -> Any:
     return found
 
 
-def original(function: Any) -> Any:
+def undecorated(function: Any) -> Any:
     """The function that `@safe_tool` wraps, if it does."""
     return getattr(function, "__bitjang_function__", function)
 
 
-def _lineage(module: Module) -> tuple[str | None, list[Module]]:
+def _with_parents(module: Module) -> tuple[str | None, list[Module]]:
     """The folder that `module` is imported from, and it with each of its parent packages."""
     if module.file is None:
         return None, []
     name, folder = module.name, os.path.dirname(module.file)
     if os.path.basename(module.file).startswith("__init__."):
         folder = os.path.dirname(folder)
-    lineage = [module]
+    modules = [module]
     while name := name.rpartition(".")[0]:
         init = os.path.join(folder, "__init__.py")
-        lineage.append(Module(name, init if os.path.isfile(init) else folder))
+        modules.append(Module(name, init if os.path.isfile(init) else folder))
         folder = os.path.dirname(folder)
-    return folder, lineage
+    return folder, modules

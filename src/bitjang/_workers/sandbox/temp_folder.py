@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 _FOLDER_ITSELF = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Scratch:
+class TempFolder:
     def __init__(self, parent: str) -> None:
         self.path = f"{parent}/bitjang-{os.urandom(8).hex()}"
         os.mkdir(self.path, 0o700)

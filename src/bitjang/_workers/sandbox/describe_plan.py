@@ -52,7 +52,7 @@ def explain_plan(
             "the call, but the application could import any other"
         )
     rows = {
-        "tier": tier_in_words(plan.host),
+        "tier": describe_tier(plan.host),
         "read": ", ".join(plan.grants.read) or "none of your files",
         "also read": f"system programs, Python, its packages, and the tool's source{source}",
         "write": ", ".join((*plan.grants.write, "a private $TMPDIR")),
@@ -64,15 +64,15 @@ def explain_plan(
     }
     return [
         *(f"{name}: {text}" for name, text in rows.items() if text),
-        *(f"not enforced: {text}" for text in (*unenforced, *gaps(plan.host))),
+        *(f"not enforced: {text}" for text in (*unenforced, *never_enforced(plan.host))),
     ]
 
 
-def tier_in_words(host: Host) -> str:
+def describe_tier(host: Host) -> str:
     return _TIERS[host.tier].format_map(host._asdict())
 
 
-def gaps(host: Host) -> list[str]:
+def never_enforced(host: Host) -> list[str]:
     """What no plan can enforce on `host`."""
     found = ["total memory and processor time: the memory limit is for each process"]
     if not host.counter:

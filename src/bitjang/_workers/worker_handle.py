@@ -13,11 +13,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._base.attempt import Attempt
-from .steps import Steps, Wait, watching
-from .wire import BEGUN, CHUNK, HEADER, MAX_REPLY, frame
+from .protocol import BEGUN, CHUNK, HEADER, MAX_REPLY, frame
+from .waiting import Wait, Waiting, poller
 
 # A little longer than the server waits for a killed tree.
-_TEARDOWN = 2.5
+_KILL_SECONDS = 2.5
 _MAX_DETAIL = 101_000
 _GARBLED = Attempt("passing", detail="its worker sent something that is not a result")
 
@@ -30,17 +30,17 @@ class NotStarted(Exception):
         self.cause = cause
 
 
-class Vanished(NotStarted):
+class WorkerDied(NotStarted):
     """It died before it read a call, so another worker may be tried."""
 
 
-class Ending(NamedTuple):
+class ExitReport(NamedTuple):
     # An exit code, or minus a signal; None if the server could not say.
     code: int | None = None
     notes: tuple[str, ...] = ()
 
 
-class _Ended(Exception):
+class _Disconnected(Exception):
     pass
 
 
@@ -48,68 +48,68 @@ class _Oversized(Exception):
     pass
 
 
-class Worker:
+class WorkerHandle:
     def __init__(
-        self, channel: socket.socket, leash: socket.socket, far_ends: Sequence[socket.socket]
+        self, channel: socket.socket, supervision: socket.socket, far_ends: Sequence[socket.socket]
     ) -> None:
         self._far_ends = far_ends
         self._channel = channel
-        self._leash = leash
-        self._fds = (channel.fileno(), leash.fileno())
-        self._poll = watching(self._fds)
+        self._supervision = supervision
+        self._fds = (channel.fileno(), supervision.fileno())
+        self._poll = poller(self._fds)
         self._received = bytearray()
         self._ready = False
-        self._group = 0
-        self._ending: Ending | None = None
+        self._process_group = 0
+        self._report: ExitReport | None = None
         self.idle_since = time.monotonic()
         # True while it has answered every call that it was sent.
-        self.sound = True
+        self.in_sync = True
 
-    def let_go_of_far_ends(self) -> None:
+    def close_far_ends(self) -> None:
         for end in self._far_ends:
             end.close()
 
-    def await_ready(self, allowance: float) -> Steps[None]:
+    def await_ready(self, allowance: float) -> Waiting[None]:
         if self._ready:
             return
         try:
             with suppress(BlockingIOError):  # A spare has usually said it by now.
                 self._received += self._channel.recv(CHUNK)
-            word, detail = _decode(
+            status, detail = _decode(
                 (yield from self._receive(time.monotonic() + allowance)).decode()
             )
         except TimeoutError:
             raise NotStarted(f"it was not ready after {allowance:g} s") from None
-        except (_Ended, OSError):
-            raise Vanished(_in_words((yield from self.end()))) from None
-        if word != "ready":
+        except (_Disconnected, OSError):
+            raise WorkerDied(_describe_exit((yield from self.end()))) from None
+        if status != "ready":
             raise NotStarted(detail)
-        self._ready, self._group = True, detail
-        self.let_go_of_far_ends()
+        self._ready, self._process_group = True, detail
+        self.close_far_ends()
 
-    def await_exec(self, allowance: float) -> Steps[None]:
+    def await_exec(self, allowance: float) -> Waiting[None]:
         """For a command: the channel closes as it starts, or else says why it could not."""
-        with suppress(_Ended):
+        with suppress(_Disconnected):
             _, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
             raise NotStarted(detail)
 
-    def call(self, request: bytes, timeout: float) -> Steps[Attempt]:
+    def call(self, request: bytes, timeout: float) -> Waiting[Attempt]:
         deadline = time.monotonic() + timeout
-        self.sound = False
+        self.in_sync = False
         try:
-            yield from self._hand_over(request, deadline)
+            yield from self._deliver(request, deadline)
             reply = yield from self._receive(deadline)
         except TimeoutError:
             return Attempt("timeout")
         except _Oversized:
             return Attempt("permanent", detail=f"the result is over {MAX_REPLY // 10**6} MB")
-        except (_Ended, OSError):
-            return Attempt("passing", detail=_in_words((yield from self.end())))
+        except (_Disconnected, OSError):
+            return Attempt("passing", detail=_describe_exit((yield from self.end())))
         self.idle_since = time.monotonic()
         if self.idle_since > deadline:
             return Attempt("late")
         attempt = _parse(reply)
-        self.sound = attempt is not _GARBLED and not self._received
+        self.in_sync = attempt is not _GARBLED and not self._received
         return attempt
 
     def is_usable(self) -> bool:
@@ -118,55 +118,55 @@ class Worker:
 
     def signal(self, number: int) -> None:
         with suppress(OSError):
-            self._leash.send(bytes([number]))
+            self._supervision.send(bytes([number]))
 
     def kill(self) -> None:
         """Have the tree killed. Any thread may call this."""
         with suppress(OSError):
-            self._leash.shutdown(socket.SHUT_WR)
+            self._supervision.shutdown(socket.SHUT_WR)
 
-    def end(self) -> Steps[Ending]:
+    def end(self) -> Waiting[ExitReport]:
         """Kill the tree, and wait until it is dead."""
         self.kill()
-        ending = yield from self.await_end(time.monotonic() + _TEARDOWN)
-        return ending or self._orphaned()
+        report = yield from self.await_end(time.monotonic() + _KILL_SECONDS)
+        return report or self._kill_without_server()
 
-    def await_end(self, until: float) -> Steps[Ending | None]:
-        report = b""
-        while self._ending is None:
+    def await_end(self, until: float) -> Waiting[ExitReport | None]:
+        received = b""
+        while self._report is None:
             try:
-                part = self._leash.recv(CHUNK)
+                part = self._supervision.recv(CHUNK)
             except BlockingIOError:
-                if not report and time.monotonic() >= until:
+                if not received and time.monotonic() >= until:
                     break
-                yield Wait(math.inf if report else until, (self._leash.fileno(),))
+                yield Wait(math.inf if received else until, (self._supervision.fileno(),))
                 continue
             except OSError:
                 part = b""
-            report += part
-            if _is_whole(report):
-                code, notes = json.loads(report[HEADER:])
-                self._ending = Ending(code, tuple(notes))
+            received += part
+            if _is_whole(received):
+                code, notes = json.loads(received[HEADER:])
+                self._report = ExitReport(code, tuple(notes))
             elif not part:
-                self._orphaned()
-        return self._ending
+                self._kill_without_server()
+        return self._report
 
     def close(self) -> None:
         """Have the tree killed, without waiting."""
         self.kill()
-        self.let_go_of_far_ends()
-        self._leash.close()
+        self.close_far_ends()
+        self._supervision.close()
         self._channel.close()
 
-    def _orphaned(self) -> Ending:
+    def _kill_without_server(self) -> ExitReport:
         """The server is dead or stuck, so the group is ours to kill."""
-        if self._group:
+        if self._process_group:
             with suppress(OSError):
-                os.killpg(self._group, signal.SIGKILL)
-        self._ending = Ending()
-        return self._ending
+                os.killpg(self._process_group, signal.SIGKILL)
+        self._report = ExitReport()
+        return self._report
 
-    def _hand_over(self, request: bytes, deadline: float) -> Steps[None]:
+    def _deliver(self, request: bytes, deadline: float) -> Waiting[None]:
         """Returns once the tool has begun."""
         try:
             data = frame(request)
@@ -174,16 +174,16 @@ class Worker:
             if sent < len(data):
                 yield from self._send(memoryview(data)[sent:], deadline)
             first = yield from self._receive(deadline)
-        except (_Ended, ConnectionError):
-            raise Vanished(_in_words((yield from self.end()))) from None
+        except (_Disconnected, ConnectionError):
+            raise WorkerDied(_describe_exit((yield from self.end()))) from None
         if first != BEGUN:
             try:
                 _, detail = json.loads(first)
             except (ValueError, TypeError):  # Left by a thread that an earlier call started.
-                raise _Ended from None
+                raise _Disconnected from None
             raise NotStarted(detail, "its worker could not load the call")
 
-    def _send(self, rest: memoryview, deadline: float) -> Steps[None]:
+    def _send(self, rest: memoryview, deadline: float) -> Waiting[None]:
         while rest:
             try:
                 rest = rest[self._channel.send(rest) :]
@@ -192,7 +192,7 @@ class Worker:
                     raise TimeoutError from None
                 yield Wait(deadline, writable=(self._channel.fileno(),))
 
-    def _receive(self, deadline: float) -> Steps[bytearray]:
+    def _receive(self, deadline: float) -> Waiting[bytearray]:
         overdue = False
         while (body := self._take_frame()) is None:
             if overdue:
@@ -203,11 +203,11 @@ class Worker:
                 part = self._channel.recv(CHUNK)
             except BlockingIOError:
                 # A detached child may hold the channel open after the worker has gone.
-                if [fd for fd, _ in self._poll.poll(0)] == [self._leash.fileno()]:
-                    raise _Ended from None
+                if [fd for fd, _ in self._poll.poll(0)] == [self._supervision.fileno()]:
+                    raise _Disconnected from None
                 continue
             if not part:
-                raise _Ended
+                raise _Disconnected
             self._received += part
         return body
 
@@ -229,19 +229,19 @@ def _is_whole(data: bytes | bytearray) -> bool:
     return len(data) >= HEADER and len(data) - HEADER >= int.from_bytes(data[:HEADER])
 
 
-def _not_a_number(text: str) -> Any:
+def _reject_nan(text: str) -> Any:
     raise ValueError(text)
 
 
-_decode = json.JSONDecoder(parse_constant=_not_a_number).decode
+_decode = json.JSONDecoder(parse_constant=_reject_nan).decode
 
 
 def _parse(reply: bytearray) -> Attempt:
     try:
-        words = _decode(reply.decode())
+        message = _decode(reply.decode())
     except (ValueError, RecursionError):
         return _GARBLED
-    match words:
+    match message:
         case ["returned", value, ""]:
             return Attempt("returned", value)
         case ["permanent" | "passing" as kind, None, str(detail)]:
@@ -249,9 +249,9 @@ def _parse(reply: bytearray) -> Attempt:
     return _GARBLED
 
 
-def _in_words(ending: Ending) -> str:
-    if ending.code is None:
+def _describe_exit(report: ExitReport) -> str:
+    if report.code is None:
         return "its worker or its fork server died"
-    if ending.code >= 0:
-        return f"its worker exited with code {ending.code}"
-    return f"its worker was killed by signal {-ending.code} ({signal.strsignal(-ending.code)})"
+    if report.code >= 0:
+        return f"its worker exited with code {report.code}"
+    return f"its worker was killed by signal {-report.code} ({signal.strsignal(-report.code)})"

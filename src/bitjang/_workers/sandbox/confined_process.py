@@ -15,55 +15,59 @@ from typing import NamedTuple
 
 from .. import linux
 from ..paths import within_any
-from ..tree import Tree, exists
-from . import landlock, namespaces, shadows, view
-from .broker import Broker, changeable
-from .files import SHARED_MEMORY
+from ..process_tree import ProcessTree, exists
+from . import landlock, module_shadowing, mounts, namespaces
+from .granted_files import SHARED_MEMORY
 from .plan import MAX_FILE, Plan
-from .scratch import Scratch
 from .seccomp import Filter
+from .syscall_handler import SyscallHandler, changeable
+from .temp_folder import TempFolder
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
-class _Shared(NamedTuple):
+class _ServerSettings(NamedTuple):
     """What a server works out once for all its workers."""
 
     plan: Plan
     cwd: str
     filter: Filter
     # The descriptors that a worker keeps, besides its channel.
-    kept: list[int]
+    kept_fds: list[int]
 
 
-def tier(plan: Plan, cwd: str, control: socket.socket, kept: list[int]) -> Callable[[], Tree]:
+def set_up_tier(
+    plan: Plan, cwd: str, control: socket.socket, kept_fds: list[int]
+) -> Callable[[], ProcessTree]:
     """Set this server up for the plan's tier. Returns what makes each worker's cell."""
-    shared = _Shared(plan, cwd, Filter(plan), kept)
+    settings = _ServerSettings(plan, cwd, Filter(plan), kept_fds)
     if plan.host.tier == "landlock":
         linux.adopt_orphans()
         linux.drop_capabilities()  # The broker is to have no more rights than the tool's user.
-        return partial(_GroupCell, shared, landlock.host_rules(plan))
+        return partial(_InProcessGroup, settings, landlock.landlock_tier_rules(plan))
     namespaces.isolate_server(control)
-    view.enter(plan, cwd)
+    mounts.enter(plan, cwd)
     if plan.grants.hosts:
-        namespaces.hand_over_listener(control)
+        namespaces.send_proxy_listener(control)
         proxy = f"http://127.0.0.1:{namespaces.PROXY_PORT}"
         os.environ.update(dict.fromkeys(_PROXY_VARIABLES, proxy))
     granted = (*plan.layout.runtime, *plan.grants.read, *plan.grants.write)
     covers_a_grant = any(within_any(path, [SHARED_MEMORY]) for path in granted)
-    temporary = (view.TEMPORARY,) if covers_a_grant else (view.TEMPORARY, SHARED_MEMORY)
-    _use_temporary(view.TEMPORARY)
-    return partial(_NamespaceCell, shared, landlock.view_rules(plan, temporary).build(), temporary)
+    temporary = (mounts.TEMP_FOLDER,) if covers_a_grant else (mounts.TEMP_FOLDER, SHARED_MEMORY)
+    _use_temporary(mounts.TEMP_FOLDER)
+    return partial(
+        _InNamespaces, settings, landlock.namespace_tier_rules(plan, temporary).build(), temporary
+    )
 
 
-class _Cell(Tree):
-    def __init__(self, shared: _Shared, temporary: tuple[str, ...]) -> None:
-        self._shared = shared
+class _ConfinedProcess(ProcessTree):
+    def __init__(self, settings: _ServerSettings, temporary: tuple[str, ...]) -> None:
+        self._settings = settings
         self._temporary = temporary
-        self._importable = shadows.importable(shared.plan)
-        self._broker: Broker | None = None
+        self._importable = module_shadowing.importable(settings.plan)
+        self._handler: SyscallHandler | None = None
         # The worker sends its filter's listener over this.
-        self._near, self._far = socket.socketpair()
+        self._server_end, self._worker_end = socket.socketpair()
 
     def fork(self) -> bool:
         try:
@@ -72,7 +76,7 @@ class _Cell(Tree):
             self.release()
             raise
         if self.pid:
-            self._far.close()
+            self._worker_end.close()
         return self.pid == 0
 
     def _fork(self) -> int:
@@ -80,55 +84,59 @@ class _Cell(Tree):
 
     def _confine(self, ruleset: int, channel: int) -> None:
         """The steps that both tiers end with. From here on the worker cannot be trusted."""
-        shared = self._shared
+        settings = self._settings
         with suppress(OSError):
-            os.chdir(shared.cwd)
-        namespaces.lower_limit(resource.RLIMIT_DATA, shared.plan.memory)
+            os.chdir(settings.cwd)
+        namespaces.lower_limit(resource.RLIMIT_DATA, settings.plan.memory)
         namespaces.lower_limit(resource.RLIMIT_FSIZE, MAX_FILE)
         namespaces.lower_limit(resource.RLIMIT_CORE, 0)
         linux.drop_capabilities()
         landlock.enforce(ruleset)
-        socket.send_fds(self._far, [b"+"], [shared.filter.load()])
+        socket.send_fds(self._worker_end, [b"+"], [settings.filter.load()])
         last = -1
-        for fd in sorted((*shared.kept, channel)):
+        for fd in sorted((*settings.kept_fds, channel)):
             if fd > last + 1:
                 os.closerange(last + 1, fd)
             last = fd
         os.closerange(last + 1, 2**31 - 1)
 
     def watched(self) -> Mapping[int, Callable[[], None]]:
-        if self._broker:
-            return {self._broker.listener: self._attend}
-        return {self._near.fileno(): self._meet_broker} if self._near.fileno() >= 0 else {}
+        if self._handler:
+            return {self._handler.listener: self._answer_syscall}
+        return (
+            {self._server_end.fileno(): self._receive_listener}
+            if self._server_end.fileno() >= 0
+            else {}
+        )
 
-    def _meet_broker(self) -> None:
-        plan = self._shared.plan
-        with self._near:
-            for listener in socket.recv_fds(self._near, 1, 1)[1]:
+    def _receive_listener(self) -> None:
+        plan = self._settings.plan
+        with self._server_end:
+            for listener in socket.recv_fds(self._server_end, 1, 1)[1]:
                 may_change = changeable((*plan.grants.write, *self._temporary), plan.sealed)
-                self._broker = Broker(listener, self.pid, may_change)
+                self._handler = SyscallHandler(listener, self.pid, may_change)
 
-    def _attend(self) -> None:
+    def _answer_syscall(self) -> None:
         """A listener also stirs when its last caller has gone, and reading it then would block."""
-        assert self._broker
+        assert self._handler
         poll = select.poll()
-        poll.register(self._broker.listener, select.POLLIN)
+        poll.register(self._handler.listener, select.POLLIN)
         if any(events & select.POLLIN for _, events in poll.poll(0)):
-            self._broker.answer()
+            self._handler.answer()
 
     def release(self) -> list[str]:
-        self._near.close()
-        self._far.close()
-        if self._broker:
-            os.close(self._broker.listener)
-        return shadows.sweep(self._shared.plan, self._importable)
+        self._server_end.close()
+        self._worker_end.close()
+        if self._handler:
+            os.close(self._handler.listener)
+        return module_shadowing.rename_new_shadowing(self._settings.plan, self._importable)
 
 
-class _NamespaceCell(_Cell):
+class _InNamespaces(_ConfinedProcess):
     """Held together by a PID namespace."""
 
-    def __init__(self, shared: _Shared, ruleset: int, temporary: tuple[str, ...]) -> None:
-        super().__init__(shared, temporary)
+    def __init__(self, settings: _ServerSettings, ruleset: int, temporary: tuple[str, ...]) -> None:
+        super().__init__(settings, temporary)
         self._ruleset = ruleset
 
     def _fork(self) -> int:
@@ -142,7 +150,7 @@ class _NamespaceCell(_Cell):
 
     def enter(self, channel: int) -> int:
         os.setsid()
-        namespaces.isolate_worker(self._shared.plan, self._temporary)
+        namespaces.isolate_worker(self._settings.plan, self._temporary)
         self._confine(self._ruleset, channel)
         return 0  # Its id means nothing outside, and the kernel kills it with the server.
 
@@ -158,22 +166,22 @@ class _NamespaceCell(_Cell):
         return not exists(self._init.pid)
 
 
-class _GroupCell(_Cell):
+class _InProcessGroup(_ConfinedProcess):
     """Held together by a process group that nothing in it can leave."""
 
-    def __init__(self, shared: _Shared, rules: landlock.Rules) -> None:
-        self._scratch = Scratch(shared.plan.layout.scratch)
+    def __init__(self, settings: _ServerSettings, rules: landlock.Ruleset) -> None:
+        self._temp_folder = TempFolder(settings.plan.layout.scratch)
         self._rules = rules
-        super().__init__(shared, (self._scratch.path,))
+        super().__init__(settings, (self._temp_folder.path,))
 
     def enter(self, channel: int) -> int:
         group = super().enter(channel)
-        _use_temporary(self._scratch.path)
-        self._confine(self._rules.build(self._scratch.fd), channel)
+        _use_temporary(self._temp_folder.path)
+        self._confine(self._rules.build(self._temp_folder.fd), channel)
         return group
 
     def release(self) -> list[str]:
-        self._scratch.remove()
+        self._temp_folder.remove()
         return super().release()
 
 

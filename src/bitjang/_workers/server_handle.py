@@ -15,9 +15,9 @@ from typing import IO, Any
 
 from .._base.attempt import failed
 from . import sockets
-from .handle import NotStarted, Vanished, Worker
-from .steps import Steps, Wait
-from .wire import Spec, frame
+from .protocol import Spec, frame
+from .waiting import Wait, Waiting
+from .worker_handle import NotStarted, WorkerDied, WorkerHandle
 
 Stream = int | IO[Any] | None
 
@@ -28,7 +28,7 @@ _PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(
 # Only the standard library is on the path until the server knows which folders to distrust.
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); import bitjang; sys.path.pop(); "
-    "from bitjang._workers.server import main; main(int(sys.argv[2]))"
+    "from bitjang._workers.fork_server import main; main(int(sys.argv[2]))"
 )
 # What an interpreter needs in order to start as this one did.
 _STARTUP = ("PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
@@ -38,7 +38,7 @@ def search_path() -> tuple[str, ...]:
     return tuple(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
 
 
-class ForkServer:
+class ServerHandle:
     """Safe to share between threads. No method blocks, but for `start` and `wait`."""
 
     def __init__(self, spec: Spec) -> None:
@@ -48,9 +48,9 @@ class ForkServer:
         self._unsent = memoryview(frame(pickle.dumps(spec)))
         self._control, self._far_control = sockets.pair()
         # A server that is importing cannot look at `control`, so the kernel watches this for it.
-        self._lifeline, self._far_lifeline = sockets.pair()
+        self._liveness, self._far_liveness = sockets.pair()
         has_hosts = spec.plan and spec.plan.grants.hosts
-        self._for_proxy = sockets.own(self._control.dup()) if has_hosts else None
+        self._for_proxy = sockets.close_on_fork(self._control.dup()) if has_hosts else None
         self._starter: threading.Thread | None = None
         self._process: subprocess.Popen[bytes] | None = None
         # Why there is no process, if there is none to come.
@@ -63,9 +63,9 @@ class ForkServer:
         env = {name: os.environ[name] for name in _STARTUP if name in os.environ} | dict(spec.env)
         env.pop("PYTHONPATH", None)
         if streams is None and spec.plan:
-            streams = (self._far_lifeline.fileno(), subprocess.DEVNULL, subprocess.DEVNULL)
+            streams = (self._far_liveness.fileno(), subprocess.DEVNULL, subprocess.DEVNULL)
         streams = streams or (subprocess.DEVNULL, subprocess.DEVNULL, None)
-        with self._far_control, self._far_lifeline:
+        with self._far_control, self._far_liveness:
             try:
                 if spec.plan and self._for_proxy:
                     from .sandbox import proxy
@@ -84,11 +84,11 @@ class ForkServer:
                 )
             except BaseException as error:
                 self.failure = failed(error).detail
-                self._lifeline.close()
+                self._liveness.close()
                 raise
         return self._process.pid
 
-    def start_aside(self) -> None:
+    def start_in_thread(self) -> None:
         """`start` in a thread, since the caller may be an event loop. See `failure`."""
 
         def start() -> None:
@@ -102,29 +102,31 @@ class ForkServer:
         except RuntimeError:  # The interpreter is exiting, or has no thread to give.
             start()
 
-    def try_order(self) -> Worker | None:
+    def try_request_worker(self) -> WorkerHandle | None:
         """None if the server is too busy to be told."""
-        (channel, far_channel), (leash, far_leash) = sockets.pair(), sockets.pair()
-        worker = Worker(channel, leash, (far_channel, far_leash))
+        (channel, far_channel), (supervision, far_supervision) = sockets.pair(), sockets.pair()
+        worker = WorkerHandle(channel, supervision, (far_channel, far_supervision))
         try:
             with self._lock:
                 while self._unsent:
                     self._unsent = self._unsent[self._control.send(self._unsent) :]
-                socket.send_fds(self._control, [b"+"], [far_channel.fileno(), far_leash.fileno()])
+                socket.send_fds(
+                    self._control, [b"+"], [far_channel.fileno(), far_supervision.fileno()]
+                )
         except BlockingIOError:
             worker.close()
             return None
         except OSError:
             worker.close()
-            raise Vanished("its fork server died") from None
+            raise WorkerDied("its fork server died") from None
         # macOS may discard a socket whose only holder is a message that has not been read yet.
         if sys.platform != "darwin":
-            worker.let_go_of_far_ends()
+            worker.close_far_ends()
         return worker
 
-    def order(self) -> Steps[Worker]:
+    def request_worker(self) -> Waiting[WorkerHandle]:
         until = time.monotonic() + START_ALLOWANCE
-        while (worker := self.try_order()) is None:
+        while (worker := self.try_request_worker()) is None:
             if time.monotonic() > until:
                 raise NotStarted("its fork server does not answer")
             yield Wait(time.monotonic() + 0.01)
@@ -140,12 +142,12 @@ class ForkServer:
     def abandon(self) -> None:
         """`close`, and end the server even if it is still importing."""
         self.close()
-        self._lifeline.close()
+        self._liveness.close()
 
     def has_ended(self) -> bool:
         if not self.failure and (self._process is None or self._process.poll() is None):
             return False
-        self._lifeline.close()
+        self._liveness.close()
         return True
 
     def wait(self) -> None:

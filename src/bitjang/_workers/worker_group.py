@@ -8,45 +8,45 @@ from collections import deque
 from contextlib import suppress
 
 from .._base.attempt import Attempt
-from .client import START_ALLOWANCE, ForkServer
-from .handle import Vanished, Worker
-from .steps import Steps, drive
-from .wire import Spec
+from .protocol import Spec
+from .server_handle import START_ALLOWANCE, ServerHandle
+from .waiting import Waiting, run_blocking
+from .worker_handle import WorkerDied, WorkerHandle
 
 # Sandboxed workers forked ahead of need, and `process` workers kept for reuse.
 _SPARES = 2
 _MAX_IDLE = 8
 
 
-class Crew:
+class WorkerGroup:
     def __init__(self, spec: Spec, version: object) -> None:
         assert spec.idle
         self.version = version
         self._plan = spec.plan
         # Well before a worker retires itself, so that none does so with a call on its way.
-        self._shelf_life = spec.idle * 0.9
+        self._max_idle_seconds = spec.idle * 0.9
         self._lock = threading.Lock()
-        self._idle: deque[Worker] = deque()
-        self._busy: set[Worker] = set()
+        self._idle: deque[WorkerHandle] = deque()
+        self._busy: set[WorkerHandle] = set()
         self._retired = self._killed = False
         # A worker whose folders are swept notes what is in them as it is forked, so it cannot wait.
         self._spares = _SPARES if spec.plan and not spec.plan.swept else 0
-        self.server = ForkServer(spec)
-        self.server.start_aside()
+        self.server = ServerHandle(spec)
+        self.server.start_in_thread()
 
-    def call(self, request: bytes, timeout: float) -> Steps[Attempt]:
+    def call(self, request: bytes, timeout: float) -> Waiting[Attempt]:
         """Raises NotStarted, and then the tool has not run."""
-        worker = self._take_idle() or (yield from self.server.order())
+        worker = self._take_idle() or (yield from self.server.request_worker())
         self._busy.add(worker)
         reusable = False
         try:
             if self._killed:  # Just now, and so without this worker.
-                raise Vanished("its fork server was ended")
+                raise WorkerDied("its fork server was ended")
             yield from worker.await_ready(START_ALLOWANCE)
             attempt = yield from worker.call(request, timeout)
-            if not worker.sound or (self._plan and self._plan.swept):
+            if not worker.in_sync or (self._plan and self._plan.swept):
                 attempt = _with_notes(attempt, (yield from worker.end()).notes)
-            reusable = worker.sound and not self._plan
+            reusable = worker.in_sync and not self._plan
             return attempt
         except GeneratorExit:
             raise
@@ -73,7 +73,7 @@ class Crew:
         for worker in list(self._busy):
             worker.kill()
 
-    def _take_idle(self) -> Worker | None:
+    def _take_idle(self) -> WorkerHandle | None:
         while True:
             with self._lock:
                 if not self._idle:
@@ -81,21 +81,21 @@ class Crew:
                 # The spare that has had longest to get ready, or the worker that is warmest.
                 worker = self._idle.popleft() if self._plan else self._idle.pop()
             # The id of a group that died long ago may be another's by now.
-            if time.monotonic() - worker.idle_since < self._shelf_life:
+            if time.monotonic() - worker.idle_since < self._max_idle_seconds:
                 if worker.is_usable():
                     return worker
-                drive(worker.await_end(0))
+                run_blocking(worker.await_end(0))
             worker.close()
 
-    def _put_back(self, worker: Worker, reusable: bool) -> None:
+    def _put_back(self, worker: WorkerHandle, reusable: bool) -> None:
         with self._lock:
             if reusable and not self._retired and len(self._idle) < _MAX_IDLE:
                 self._idle.append(worker)
                 return
             worker.close()
-            with suppress(Vanished, OSError):
+            with suppress(WorkerDied, OSError):
                 while not self._retired and len(self._idle) < self._spares:
-                    if (spare := self.server.try_order()) is None:
+                    if (spare := self.server.try_request_worker()) is None:
                         break
                     self._idle.append(spare)
 

@@ -15,9 +15,9 @@ import struct
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
-from ..linux import checked, libc
+from ..linux import check_errno, libc
 from ..paths import within_any
-from .seccomp import METADATA, SIGNALS, number
+from .seccomp import METADATA, SIGNALS, syscall_number
 
 _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x40082102
 _NOTICE = struct.Struct("QIIiIQ6Q")
@@ -28,13 +28,13 @@ _OPENAT2, _RESOLVE_IN_ROOT = 437, 0x10
 _PATH_MAX = 4096
 _OWN_FD = re.compile(rb"/(?:proc/self|proc/thread-self|dev)/fd/(\d+)")
 
-_NAMES = {number(name): name for name in f"{METADATA} {SIGNALS}".split()}
+_NAMES = {syscall_number(name): name for name in f"{METADATA} {SIGNALS}".split()}
 
 
-class Broker:
+class SyscallHandler:
     def __init__(self, listener: int, group: int, may_change: Callable[[str], bool]) -> None:
         self.listener = listener
-        self._group = group
+        self._process_group = group
         self._may_change = may_change
 
     def answer(self) -> None:
@@ -43,38 +43,38 @@ class Broker:
             fcntl.ioctl(self.listener, _RECEIVE, notice)
         except OSError:  # The caller was interrupted, or has died.
             return
-        ticket, pid, _, call, _, _, *args = _NOTICE.unpack(notice)
+        notice_id, pid, _, call, _, _, *args = _NOTICE.unpack(notice)
         error = flags = 0
         try:
             if _NAMES[call] in SIGNALS.split():
-                self._check_target(_signed(args[0]))
+                self._check_signal_target(_signed(args[0]))
                 flags = _CONTINUE  # The target is a number, which cannot change meanwhile.
             else:
-                self._change(ticket, pid, _NAMES[call], args)
+                self._change_metadata(notice_id, pid, _NAMES[call], args)
         except OSError as refusal:
             error = -(refusal.errno or errno.EPERM)
         except (OverflowError, ValueError):
             error = -errno.EFAULT
         with suppress(OSError):
-            fcntl.ioctl(self.listener, _SEND, _ANSWER.pack(ticket, 0, error, flags))
+            fcntl.ioctl(self.listener, _SEND, _ANSWER.pack(notice_id, 0, error, flags))
 
-    def _check_target(self, target: int) -> None:
-        group = os.getpgid(target) if target > 0 else -target or self._group
-        if group != self._group:
+    def _check_signal_target(self, target: int) -> None:
+        group = os.getpgid(target) if target > 0 else -target or self._process_group
+        if group != self._process_group:
             raise PermissionError
 
-    def _change(self, ticket: int, pid: int, name: str, args: Sequence[int]) -> None:
-        folder, address, flags, values = _shape(name, args)
+    def _change_metadata(self, notice_id: int, pid: int, name: str, args: Sequence[int]) -> None:
+        folder, address, flags, values = _as_at_call(name, args)
         with ExitStack() as stack:
             memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
             stack.callback(os.close, memory)
             path = os.pread(memory, _PATH_MAX, address).partition(b"\0")[0] if address else b""
             if address and not path and not flags & _AT_EMPTY_PATH:
                 raise OSError(errno.ENOENT, "")
-            fd = _open(pid, folder, path, follow=not flags & _AT_SYMLINK_NOFOLLOW)
+            fd = _open_as_worker(pid, folder, path, follow=not flags & _AT_SYMLINK_NOFOLLOW)
             stack.callback(os.close, fd)
             # The id could have passed to another process.
-            fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", ticket))
+            fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", notice_id))
             file = f"/proc/self/fd/{fd}"
             if not self._may_change(os.readlink(file)):
                 raise PermissionError
@@ -84,14 +84,14 @@ class Broker:
                 os.chown(file, _signed(values[0]), _signed(values[1]))
             else:
                 times = os.pread(memory, 32, values[0]).ljust(32, b"\0") if values[0] else None
-                checked(libc.utimensat(_AT_FDCWD, file.encode(), times, 0), name)
+                check_errno(libc.utimensat(_AT_FDCWD, file.encode(), times, 0), name)
 
 
 def changeable(writable: Sequence[str], sealed: Sequence[str]) -> Callable[[str], bool]:
     return lambda path: within_any(path, writable) and not within_any(path, sealed)
 
 
-def _shape(name: str, args: Sequence[int]) -> tuple[int, int, int, Sequence[int]]:
+def _as_at_call(name: str, args: Sequence[int]) -> tuple[int, int, int, Sequence[int]]:
     """Any of the calls as its `*at` form: folder, address of the path, flags, and new values."""
     match name:
         case "chmod" | "chown":
@@ -105,7 +105,7 @@ def _shape(name: str, args: Sequence[int]) -> tuple[int, int, int, Sequence[int]
             return _signed(args[0]), args[1], flags, args[2:]
 
 
-def _open(pid: int, folder: int, path: bytes, *, follow: bool) -> int:
+def _open_as_worker(pid: int, folder: int, path: bytes, *, follow: bool) -> int:
     if own := _OWN_FD.fullmatch(path):
         folder, path = int(own[1]), b""
     start = "root" if path.startswith(b"/") else "cwd" if folder == _AT_FDCWD else f"fd/{folder}"

@@ -51,13 +51,13 @@ def frame(body: bytes) -> bytes:
     return len(body).to_bytes(HEADER) + body
 
 
-def say(fd: int, *words: object) -> None:
+def send_json(fd: int, *items: object) -> None:
     """Send a JSON array up."""
-    write(fd, encode(words))
+    write(fd, encode(items))
 
 
-def encode(words: Sequence[object]) -> bytes:
-    return _ENCODER.encode(words).encode(errors="replace")
+def encode(items: Sequence[object]) -> bytes:
+    return _ENCODER.encode(items).encode(errors="replace")
 
 
 def write(fd: int, body: bytes) -> None:
@@ -69,19 +69,19 @@ def write(fd: int, body: bytes) -> None:
 
 def read(fd: int) -> bytes:
     """One frame from the application, and no byte more. Raises EOFError."""
-    return _exactly(fd, int.from_bytes(_exactly(fd, HEADER)))
+    return _read_exactly(fd, int.from_bytes(_read_exactly(fd, HEADER)))
 
 
 def read_call(fd: int) -> bytes:
     """`read` in one system call, mostly: nothing follows a call until it has been answered."""
     data = os.read(fd, CHUNK)
     if len(data) < HEADER:
-        data += _exactly(fd, HEADER - len(data))
+        data += _read_exactly(fd, HEADER - len(data))
     missing = HEADER + int.from_bytes(data[:HEADER]) - len(data)
-    return data[HEADER:] + _exactly(fd, missing) if missing > 0 else data[HEADER:]
+    return data[HEADER:] + _read_exactly(fd, missing) if missing > 0 else data[HEADER:]
 
 
-def _exactly(fd: int, size: int) -> bytes:
+def _read_exactly(fd: int, size: int) -> bytes:
     parts = []
     while size:
         part = os.read(fd, min(size, CHUNK))

@@ -14,7 +14,7 @@ from ..._base.rule import Protected
 from ..pool import Workers
 
 
-class Finding(NamedTuple):
+class TrialResult(NamedTuple):
     what: str
     is_right: bool
     detail: str
@@ -37,11 +37,11 @@ def _connect(port: int) -> None:
         connection.connect(("127.0.0.1", port))
 
 
-def _find(pid: int) -> None:
+def _signal(pid: int) -> None:
     os.kill(pid, 0)
 
 
-def checkup() -> Iterator[Finding]:
+def self_test() -> Iterator[TrialResult]:
     """Raises PolicyError if no sandbox starts here."""
     with tempfile.TemporaryDirectory() as top, socket.create_server(("127.0.0.1", 0)) as listener:
         given = os.path.join(top, "given")
@@ -54,7 +54,7 @@ def checkup() -> Iterator[Finding]:
             ("reading it", _read, outside, False),
             ("changing its mode", _chmod, outside, False),
             ("connecting to a local port", _connect, listener.getsockname()[1], False),
-            ("signalling another process", _find, os.getpid(), False),
+            ("signalling another process", _signal, os.getpid(), False),
         ]
         functions = {function.__name__: function for _, function, _, _ in trials}
         sandbox = Sandbox(write=(given,))
@@ -68,8 +68,8 @@ def checkup() -> Iterator[Finding]:
                 function(target)  # Unconfined, so a failure below is the sandbox's doing.
                 attempt = workers.call(tools[function.__name__], (target,), {}, {}, 10)
                 if attempt.kind == "returned":
-                    yield Finding(what, should_work, "allowed")
+                    yield TrialResult(what, should_work, "allowed")
                 elif "by the sandbox" in attempt.detail or attempt.detail.startswith("ProcessLook"):
-                    yield Finding(what, not should_work, "blocked")
+                    yield TrialResult(what, not should_work, "blocked")
                 else:
-                    yield Finding(what, False, attempt.detail or attempt.kind)
+                    yield TrialResult(what, False, attempt.detail or attempt.kind)

@@ -7,7 +7,7 @@ import unicodedata
 
 # Scripts that write their words straight onto a foreign name: Hebrew, Arabic, those of India, Thai,
 # Lao, Burmese, Khmer, Japanese, Chinese and Korean.
-ATTACHED = re.compile(
+UNSPACED_SCRIPT = re.compile(
     r"[\u05d0-\u06ff\u0900-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
 )
 
@@ -29,9 +29,9 @@ _JOINERS = "-./\\@+~=&%"
 _PATTERN_FOLLOWS = re.compile(r"/[*?\[{<$]|\*+\.[A-Za-z0-9]|\{|\[\d|\(\d+\)\.\w")
 
 
-def spaced(text: str) -> str:
+def space_out_scripts(text: str) -> str:
     """`text` with a space wherever Latin letters or digits meet a script that attaches."""
-    return text if text.isascii() else ATTACHED.sub(_set_apart, text)
+    return text if text.isascii() else UNSPACED_SCRIPT.sub(_set_apart, text)
 
 
 def _set_apart(word: re.Match[str]) -> str:
@@ -51,7 +51,7 @@ def stands_alone(value: str, text: str, *, path: bool = False) -> bool:
     while start >= 0:
         end = start + len(value)
         before, after = text[max(start - 4, 0) : start], text[end : end + _LONGEST_PARTICLES + 1]
-        whole = _starts(before, value[0]) and _ends(value[-1], after)
+        whole = _is_start_boundary(before, value[0]) and _is_end_boundary(value[-1], after)
         if whole and not (path and _in_longer_path(before, value, after)):
             return True
         # Overlapping matches are skipped, which keeps the search linear.
@@ -73,23 +73,25 @@ def _in_longer_path(before: str, path: str, after: str) -> bool:
     return opens != (after.startswith("*") and not after.startswith("**"))
 
 
-def _starts(before: str, first: str) -> bool:
+def _is_start_boundary(before: str, first: str) -> bool:
     last = before[-1:]
     if not _in_word(last):
         if last == "'":
             return not (before[-2:-1].isascii() and _in_word(before[-2:-1]))
         return not _in_word(before.rstrip(_JOINERS)[-1:])
     return bool(_GRAMMAR_BEFORE.match(last)) or (
-        bool(ATTACHED.match(last)) and not ATTACHED.match(first)
+        bool(UNSPACED_SCRIPT.match(last)) and not UNSPACED_SCRIPT.match(first)
     )
 
 
-def _ends(last: str, after: str) -> bool:
+def _is_end_boundary(last: str, after: str) -> bool:
     if not _in_word(after[:1]):
         return not _in_word(after.lstrip(_JOINERS)[:1])
     if _PARTICLES_NEXT.match(after) or _GRAMMAR_AFTER.match(after):
         return True
     # Korean after a foreign name, unless it is a part of a file's name: plan최종.md
     return (
-        bool(ATTACHED.match(after)) and not ATTACHED.match(last) and not re.match(r"\w+\.\w", after)
+        bool(UNSPACED_SCRIPT.match(after))
+        and not UNSPACED_SCRIPT.match(last)
+        and not re.match(r"\w+\.\w", after)
     )

@@ -9,15 +9,15 @@ import struct
 from contextlib import suppress
 from typing import Literal
 
-from ..linux import checked, libc
+from ..linux import check_errno, libc
 from ..paths import outermost, within_any
-from .files import DEVICES, SHARED_MEMORY, beside_state, hold
+from .granted_files import DEVICES, SHARED_MEMORY, entries_without_state, open_exact
 from .plan import Plan
 
-TEMPORARY = "/bitjang-sandbox/tmp"
+TEMP_FOLDER = "/bitjang-sandbox/tmp"
 
 # Where the new root is put together. Everything is opened before this is covered.
-_STAGE = "/dev"
+_NEW_ROOT = "/dev"
 _STREAMS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 
 _MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_REC = 0x2, 0x4, 0x1000, 0x4000
@@ -29,42 +29,42 @@ _ATTR_RDONLY, _ATTR_NOSUID = 0x1, 0x2
 _mount = libc.mount
 _mount.argtypes = (*[ctypes.c_char_p] * 3, ctypes.c_ulong, ctypes.c_char_p)
 
-_Kind = Literal["read", "write", "screen"]
+_Kind = Literal["read", "write", "filtered"]
 
 
 def enter(plan: Plan, cwd: str) -> None:
     """Build the view, and make it this process's root."""
     _call_mount(None, "/", None, _MS_REC | _MS_PRIVATE)
-    kinds, links = _mounts(plan)
+    kinds, links = _what_to_mount(plan)
     # Never closed: while a file is held, no other takes its number, which `fingerprint` relies on.
-    held = {path: fd for path in kinds if (fd := hold(path)) is not None}
+    opened = {path: fd for path in kinds if (fd := open_exact(path)) is not None}
     for path in (*plan.sealed, *plan.screened):
-        if path in kinds and path not in held:
+        if path in kinds and path not in opened:
             raise OSError(f"{path} cannot be protected: it has gone, or has become a link")
 
-    mount("tmpfs", _STAGE, "mode=755")
-    _call_mount(None, _STAGE, None, _MS_UNBINDABLE)
-    for folder in (TEMPORARY, SHARED_MEMORY, "/proc"):
-        os.makedirs(_STAGE + folder)
+    mount("tmpfs", _NEW_ROOT, "mode=755")
+    _call_mount(None, _NEW_ROOT, None, _MS_UNBINDABLE)
+    for folder in (TEMP_FOLDER, SHARED_MEMORY, "/proc"):
+        os.makedirs(_NEW_ROOT + folder)
     # A worker may mount a /proc of its own only where one is in full view.
-    mount("proc", f"{_STAGE}/proc", "")
-    for path in sorted(held):
-        _attach(path, kinds[path], held[path])
-    whole = [path for path in held if kinds[path] != "screen"]
-    screens = [path for path in held if kinds[path] == "screen"]
+    mount("proc", f"{_NEW_ROOT}/proc", "")
+    for path in sorted(opened):
+        _attach(path, kinds[path], opened[path])
+    whole = [path for path in opened if kinds[path] != "filtered"]
+    filtered = [path for path in opened if kinds[path] == "filtered"]
     for link, target in links.items():
-        if os.path.dirname(link) in screens or not within_any(link, whole):
+        if os.path.dirname(link) in filtered or not within_any(link, whole):
             with suppress(FileExistsError):
-                os.makedirs(os.path.dirname(_STAGE + link), exist_ok=True)
-                os.symlink(target, _STAGE + link)
+                os.makedirs(os.path.dirname(_NEW_ROOT + link), exist_ok=True)
+                os.symlink(target, _NEW_ROOT + link)
     if not within_any(cwd, (*whole, "/proc")):
-        os.makedirs(_STAGE + cwd, exist_ok=True)
-    for folder in (*screens, ""):
-        restrict(_STAGE + folder, writable=False, recursive=False)
+        os.makedirs(_NEW_ROOT + cwd, exist_ok=True)
+    for folder in (*filtered, ""):
+        restrict(_NEW_ROOT + folder, writable=False, recursive=False)
 
-    os.chdir(_STAGE)
-    checked(libc.syscall(_pivot_root(), b".", b"."), "pivot_root")
-    checked(libc.umount2(b".", _MNT_DETACH), "umount")
+    os.chdir(_NEW_ROOT)
+    check_errno(libc.syscall(_pivot_root(), b".", b"."), "pivot_root")
+    check_errno(libc.umount2(b".", _MNT_DETACH), "umount")
     os.chdir("/")
 
 
@@ -76,10 +76,10 @@ def restrict(path: str, *, writable: bool, recursive: bool = True) -> None:
     wanted = struct.pack("4Q", _ATTR_NOSUID | (0 if writable else _ATTR_RDONLY), 0, 0, 0)
     flags, size = _AT_RECURSIVE * recursive, ctypes.c_size_t(len(wanted))
     result = libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), flags, wanted, size)
-    checked(result, f"restrict {path}")
+    check_errno(result, f"restrict {path}")
 
 
-def _mounts(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
+def _what_to_mount(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
     """What to mount at each path, and the links to make."""
     write = plan.grants.write
     links = {f"/dev/{name}": f"/proc/self/fd{tail}" for name, tail in _STREAMS.items()}
@@ -87,28 +87,28 @@ def _mounts(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
     readable = [*plan.layout.runtime, *plan.grants.read]
     if "/" in readable:
         readable.remove("/")
-        readable += _noting_links([f"/{name}" for name in os.listdir("/")], links)
-        own = ("/dev", "/proc", os.path.dirname(TEMPORARY))
+        readable += _split_off_links([f"/{name}" for name in os.listdir("/")], links)
+        own = ("/dev", "/proc", os.path.dirname(TEMP_FOLDER))
         readable = [path for path in readable if path not in own]
     read = [path for path in outermost(readable) if not within_any(path, write)]
     kinds: dict[str, _Kind] = dict.fromkeys((*read, *DEVICES, *plan.sealed), "read")
     kinds.update(dict.fromkeys((*write, *plan.anchored), "write"))
     for folder in plan.screened:
         if within_any(folder, (*read, *write)):
-            kinds[folder] = "screen"
+            kinds[folder] = "filtered"
             writable = within_any(folder, write) and not within_any(folder, plan.sealed)
-            for entry in _noting_links(beside_state(folder, plan), links):
+            for entry in _split_off_links(entries_without_state(folder, plan), links):
                 kinds.setdefault(entry, "write" if writable else "read")
     return kinds, links
 
 
-def _noting_links(paths: list[str], links: dict[str, str]) -> list[str]:
+def _split_off_links(paths: list[str], links: dict[str, str]) -> list[str]:
     links.update((path, os.readlink(path)) for path in paths if os.path.islink(path))
     return [path for path in paths if path not in links]
 
 
 def _attach(path: str, kind: _Kind, fd: int) -> None:
-    target = _STAGE + path
+    target = _NEW_ROOT + path
     if not os.path.lexists(target):
         os.makedirs(os.path.dirname(target), exist_ok=True)
         if stat.S_ISDIR(os.fstat(fd).st_mode):
@@ -116,15 +116,15 @@ def _attach(path: str, kind: _Kind, fd: int) -> None:
         else:
             os.mknod(target)
     # The way there may lead through a folder that a running tool can write.
-    place = hold(target)
-    if place is None:
+    target_fd = open_exact(target)
+    if target_fd is None:
         raise OSError(f"{path} changed while the sandbox was being set up")
-    if kind == "screen":
-        mount("tmpfs", f"/proc/self/fd/{place}", "mode=755")
+    if kind == "filtered":
+        mount("tmpfs", f"/proc/self/fd/{target_fd}", "mode=755")
     else:
-        _call_mount(f"/proc/self/fd/{fd}", f"/proc/self/fd/{place}", None, _MS_BIND | _MS_REC)
+        _call_mount(f"/proc/self/fd/{fd}", f"/proc/self/fd/{target_fd}", None, _MS_BIND | _MS_REC)
         restrict(target, writable=kind == "write")
-    os.close(place)
+    os.close(target_fd)
 
 
 def _call_mount(
@@ -133,10 +133,10 @@ def _call_mount(
     texts = [
         None if text is None else os.fsencode(text) for text in (source, target, kind, options)
     ]
-    checked(_mount(*texts[:3], flags, texts[3]), f"mount {kind or target}")
+    check_errno(_mount(*texts[:3], flags, texts[3]), f"mount {kind or target}")
 
 
 def _pivot_root() -> int:
-    from .seccomp import number
+    from .seccomp import syscall_number
 
-    return number("pivot_root")
+    return syscall_number("pivot_root")

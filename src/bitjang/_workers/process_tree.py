@@ -19,7 +19,7 @@ def set_handler(number: int, handler: Any) -> Any:
     return _signal.signal(number, int(handler) if isinstance(handler, int) else handler)
 
 
-class Tree:
+class ProcessTree:
     """A process group. The sandbox's tiers build on it."""
 
     pid = 0

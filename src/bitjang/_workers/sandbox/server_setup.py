@@ -12,55 +12,55 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from types import ModuleType
 
-from .. import importing, wire, worker
-from ..tree import Tree
+from .. import protocol, safe_import, worker
+from ..process_tree import ProcessTree
 from . import namespaces
-from .blame import judge
+from .explain_denial import explain_denial
+from .layout import code_roots, loaded_modules, resolve_with_links
 from .plan import Plan
-from .survey import code_roots, loaded_modules, traced
 
 _CO_COROUTINE = 0x80
 
 
-def prepare(
-    spec: wire.Spec, control: socket.socket
-) -> tuple[Callable[[], Tree], Callable[[int, int], None]]:
+def set_up_server(
+    spec: protocol.Spec, control: socket.socket
+) -> tuple[Callable[[], ProcessTree], Callable[[int, int], None]]:
     plan = spec.plan
     assert plan
     if plan.host.tier == "namespaces":
-        namespaces.become_owner()  # While there is certainly one thread.
-    importing.set_up(spec)
+        namespaces.enter_user_namespace()  # While there is certainly one thread.
+    safe_import.set_up(spec)
     # These need the installed packages.
-    from .cells import tier
+    from .confined_process import set_up_tier
 
     module = None
     if spec.module:
-        with _until_hangup():
+        with _dying_with_application():
             module = _import(spec)
         plan = _with_sources(plan)
-    kept = _neutralise(control.fileno())
+    kept = _undo_import_effects(control.fileno())
     # The import may have loaded a file of secrets.
     os.environ.clear()
     os.environ.update(spec.env)
-    new_cell = tier(plan, spec.cwd, control, kept)
+    new_process = set_up_tier(plan, spec.cwd, control, kept)
     gc.freeze()  # Or each worker's first collection copies the whole heap.
     # Woken to replace a worker, a batch process lets the caller finish its call first.
     defers = module is not None and os.sched_getscheduler(0) == os.SCHED_OTHER
     defers = defers and _schedule(os.SCHED_BATCH)
 
-    def job(channel: int, group: int) -> None:
+    def worker_main(channel: int, process_group: int) -> None:
         if module:
-            importing.trust_every_folder()
-            worker.rehearse(partial(judge, plan))
+            safe_import.allow_every_folder()
+            worker.rehearse(partial(explain_denial, plan))
             if defers:
                 _schedule(os.SCHED_OTHER)
-            wire.say(channel, "ready", group)
-            worker.serve(channel, module, spec.idle, partial(judge, plan), once=True)
+            protocol.send_json(channel, "ready", process_group)
+            worker.serve(channel, module, spec.idle, partial(explain_denial, plan), once=True)
         else:
-            wire.say(channel, "ready", group)
-            _become(spec.command)
+            protocol.send_json(channel, "ready", process_group)
+            _exec(spec.command)
 
-    return new_cell, job
+    return new_process, worker_main
 
 
 def _schedule(policy: int) -> bool:
@@ -71,22 +71,22 @@ def _schedule(policy: int) -> bool:
     return True
 
 
-def _import(spec: wire.Spec) -> ModuleType:
+def _import(spec: protocol.Spec) -> ModuleType:
     try:
-        module = importing.load(spec)
+        module = safe_import.load(spec)
     except KeyError as error:
         hint = "if it is a variable, list it under `sandbox: {env: [...]}`"
         raise KeyError(f"{error} was missing on import; {hint}") from None
     for value in list(vars(module).values()):
         if type(value) is type(_import):
-            code = importing.original(value).__code__
+            code = safe_import.undecorated(value).__code__
             if code.co_flags & _CO_COROUTINE:
                 import asyncio  # noqa: F401  (Once here, and not in every worker.)
     return module
 
 
 @contextmanager
-def _until_hangup() -> Iterator[None]:
+def _dying_with_application() -> Iterator[None]:
     """Let the kernel end this process if the application dies during an import that hangs."""
     fd = 0  # A socket on which the application sends nothing.
     flags = fcntl.fcntl(fd, fcntl.F_GETFL)
@@ -108,12 +108,12 @@ def _with_sources(plan: Plan) -> Plan:
     layout = plan.layout
     files = [file for _, file in loaded_modules() if file and os.path.isfile(file)]
     roots = code_roots(files, layout.runtime, layout.project)
-    _, links = traced({os.path.dirname(file) for file in files})
+    _, links = resolve_with_links({os.path.dirname(file) for file in files})
     runtime = (*layout.runtime, *roots)
     return plan._replace(layout=layout._replace(runtime=runtime, links=(*layout.links, *links)))
 
 
-def _neutralise(control: int) -> list[int]:
+def _undo_import_effects(control: int) -> list[int]:
     """Disarm what the import left behind. Returns the descriptors that a worker is to keep.
 
     A file or a connection that the module opened is a way out. Its number stays taken, so that the
@@ -132,7 +132,7 @@ def _neutralise(control: int) -> list[int]:
     return kept
 
 
-def _become(command: tuple[str, ...]) -> None:
+def _exec(command: tuple[str, ...]) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execvp(command[0], command)

@@ -12,16 +12,16 @@ from glob import escape, glob
 
 from ..._base.rule import Protected
 from ..paths import outermost, within, within_any
-from ..wire import Module
+from ..protocol import Module
 from .plan import Layout
 
 # Never a whole prefix: projects live in /usr/src, and secrets in ~/.local/share.
-_PARTS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
+_PREFIX_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
 _SYSTEM = (
-    *(f"{prefix}/{part}" for prefix in ("", "/usr", "/usr/local") for part in _PARTS),
+    *(f"{prefix}/{part}" for prefix in ("", "/usr", "/usr/local") for part in _PREFIX_FOLDERS),
     *("/usr/share", "/usr/local/share", "/nix/store"),
 )
-_SETTINGS = """
+_ETC_FILES = """
     *-release alternatives crypto-policies debian_version fonts group hosts java-* ld.so.cache
     localtime mime.types nsswitch.conf passwd pki/ca-trust pki/tls/cert.pem pki/tls/certs
     pki/tls/openssl.cnf protocols python3* services ssl/cert.pem ssl/certs ssl/openssl.cnf
@@ -29,16 +29,18 @@ _SETTINGS = """
 _MAX_LINKS = 40
 
 
-def survey(
+def find_layout(
     protected: Protected,
     project: Sequence[str],
     modules: Iterable[Module],
     named: Sequence[str] = (),
 ) -> Layout:
     """`modules` are those that the application has loaded; `named` is the policy, as typed."""
-    settings = (path for name in _SETTINGS.split() for path in glob(f"/etc/{name}"))
-    installed, links = traced(filter(os.path.exists, (*_SYSTEM, *settings, *_interpreter())))
-    editable, editable_links = traced(_editable(project))
+    settings = (path for name in _ETC_FILES.split() for path in glob(f"/etc/{name}"))
+    installed, links = resolve_with_links(
+        filter(os.path.exists, (*_SYSTEM, *settings, *_interpreter()))
+    )
+    editable, editable_links = resolve_with_links(_editable(project))
     layout = Layout(
         runtime=outermost((*installed, *editable)),
         links=(*links, *editable_links),
@@ -53,7 +55,9 @@ def survey(
     files = [*protected.modules, *(file for _, file in modules if file and os.path.isfile(file))]
     code = code_roots(files, installed, project)
     prefixes = tuple(f"{folder}/" for folder in installed)
-    _, ways = traced([*named, *(file for file in files if not file.startswith(prefixes))])
+    _, code_links = resolve_with_links(
+        [*named, *(file for file in files if not file.startswith(prefixes))]
+    )
     folders = {os.path.dirname(path) for path in code if not os.path.isdir(path)}
     # Python trusts a cached module whose stamp fits its source.
     caches = (os.path.join(folder, "__pycache__") for folder in folders)
@@ -63,7 +67,7 @@ def survey(
     guarded = (*installed, *code, *caches, *[venv] * is_own_folder, protected.policy)
     return layout._replace(
         guarded=outermost(filter(None, guarded)),
-        guarded_links=tuple(link for link, _ in (*links, *ways)),
+        guarded_links=tuple(link for link, _ in (*links, *code_links)),
         state=protected.state,
         import_folders=tuple(sorted({*folders, *map(os.path.realpath, (*sys.path, *project))})),
         imported=frozenset(name.partition(".")[0] for name, _ in modules),
@@ -98,14 +102,14 @@ def code_roots(files: Iterable[str], known: Sequence[str], project: Sequence[str
     return sorted(roots)
 
 
-def traced(paths: Iterable[str]) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
+def resolve_with_links(paths: Iterable[str]) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
     """Where `paths` lead, and each link on the way with its target."""
     links: dict[str, str] = {}
-    ends = tuple(_trace(os.path.abspath(path), links) for path in paths)
+    ends = tuple(_resolve(os.path.abspath(path), links) for path in paths)
     return ends, tuple(links.items())
 
 
-def _trace(path: str, links: dict[str, str]) -> str:
+def _resolve(path: str, links: dict[str, str]) -> str:
     here, ahead, followed = "/", path.split("/")[::-1], 0
     while ahead:
         step = os.path.normpath(os.path.join(here, ahead.pop()))
@@ -131,7 +135,7 @@ def _site_folders() -> list[str]:
 
 def _interpreter() -> list[str]:
     prefixes = {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}
-    parts = (*_PARTS, "pyvenv.cfg", "ssl/cert.pem", "ssl/openssl.cnf")
+    parts = (*_PREFIX_FOLDERS, "pyvenv.cfg", "ssl/cert.pem", "ssl/openssl.cnf")
     own = (os.path.join(prefix, part) for prefix in prefixes for part in parts)
     return [sys.executable, *own, *_site_folders()]
 

@@ -15,9 +15,9 @@ from ..paths import within_any
 from .plan import Plan
 
 # Python, or its standard library, tries to import these.
-_TRIED = frozenset({"sitecustomize", "usercustomize", "org"})
+_OPTIONAL_IMPORTS = frozenset({"sitecustomize", "usercustomize", "org"})
 # Projects have these of their own, and nothing imports the stray copies that packages install.
-_COMMON = frozenset({"test", "tests", "docs", "examples"})
+_HARMLESS_NAMES = frozenset({"test", "tests", "docs", "examples"})
 
 
 def importable(plan: Plan) -> set[str]:
@@ -30,20 +30,20 @@ def importable(plan: Plan) -> set[str]:
     return found
 
 
-def sweep(plan: Plan, before: set[str]) -> list[str]:
+def rename_new_shadowing(plan: Plan, before: set[str]) -> list[str]:
     notes = []
     for path in sorted(importable(plan) - before):
         name = _stem(path)
         if _is_taken(name, os.path.dirname(path), plan):
-            aside = f"{path}.blocked-{os.urandom(4).hex()}"
+            new_path = f"{path}.blocked-{os.urandom(4).hex()}"
             try:
-                os.rename(path, aside)
+                os.rename(path, new_path)
             except OSError as error:
-                fate = f"and could not be moved ({error.strerror}): remove it"
+                remedy = f"and could not be moved ({error.strerror}): remove it"
             else:
-                fate = f"so it was renamed to {os.path.basename(aside)}"
+                remedy = f"so it was renamed to {os.path.basename(new_path)}"
             notes.append(
-                f"blocked by the sandbox: {path} would be imported in place of {name}, {fate}"
+                f"blocked by the sandbox: {path} would be imported in place of {name}, {remedy}"
             )
     return notes
 
@@ -53,23 +53,23 @@ def _stem(path: str) -> str:
 
 
 def _is_importable(path: str) -> bool:
-    _, dot, ending = os.path.basename(path).partition(".")
+    _, dot, suffix_found = os.path.basename(path).partition(".")
     if dot:
-        return dot + ending in all_suffixes()
+        return dot + suffix_found in all_suffixes()
     return any(os.path.lexists(f"{path}/__init__{suffix}") for suffix in all_suffixes())
 
 
 def _is_taken(name: str, folder: str, plan: Plan) -> bool:
     if any(os.path.dirname(path) == folder and _stem(path) == name for path in plan.sealed):
         return True
-    if name in _COMMON:
+    if name in _HARMLESS_NAMES:
         return False
     installed = [
         path for path in sys.path if within_any(os.path.realpath(path), plan.layout.guarded)
     ]
     return (
         name in sys.stdlib_module_names
-        or name in _TRIED
+        or name in _OPTIONAL_IMPORTS
         or name in plan.layout.imported
         or PathFinder.find_spec(name, installed) is not None
     )

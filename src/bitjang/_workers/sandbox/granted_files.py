@@ -12,7 +12,7 @@ SHARED_MEMORY = "/dev/shm"
 _MAX_ENTRIES = 400
 
 
-def hold(path: str) -> int | None:
+def open_exact(path: str) -> int | None:
     """None if `path` is missing, or has a link in it: the policy's paths were resolved at load."""
     try:
         fd = os.open(path, os.O_PATH)
@@ -24,7 +24,7 @@ def hold(path: str) -> int | None:
     return None
 
 
-def beside_state(folder: str, plan: Plan) -> list[str]:
+def entries_without_state(folder: str, plan: Plan) -> list[str]:
     """The entries of `folder`, but for the audit, the store and their side files."""
     paths = (os.path.join(folder, name) for name in os.listdir(folder))
     entries = [path for path in paths if not is_state(path, plan.layout.state)]
