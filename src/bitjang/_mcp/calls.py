@@ -17,6 +17,7 @@ from .._runtime.session import Session
 from .._upstream.messages import (
     CAPABILITIES,
     CLIENT,
+    CONTINUATION,
     INVALID_PARAMS,
     Garbled,
     Message,
@@ -30,7 +31,7 @@ from .._upstream.peer import Peer
 from .._upstream.results import need_final, shaped
 from . import approvals, replies
 from .capabilities import shows_forms
-from .forwarding import CONTINUATION, Forwarding
+from .forwarding import Forwarding
 from .rounds import Exchange, Rounds
 
 # For each method: the parameters that say what is read, and where the result holds it.

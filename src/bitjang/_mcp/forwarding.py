@@ -8,10 +8,10 @@ from .._base.attempt import Attempt
 from .._base.binding import Shaped
 from .._upstream.connection import Connection
 from .._upstream.messages import (
+    CONTINUATION,
     Garbled,
     Lost,
     Message,
-    Unreachable,
     has_lookalike,
     is_stateless,
     member,
@@ -24,7 +24,6 @@ from .rounds import Exchange
 # What a server may ask of the client.
 SERVER_QUESTIONS = ("elicitation/create", "roots/list")
 MAX_QUESTION_BYTES = 100_000
-CONTINUATION = ("inputResponses", "requestState")
 _MAX_ROUNDS = 10
 # Anything else in such a result could be output that the guard has not seen.
 _IN_A_QUESTION = ("inputRequests", "_meta")
@@ -56,16 +55,11 @@ class Forwarding:
 
     async def _rounds(self, checked: Message) -> Message:
         continuation: Message = {}
-        for done in range(_MAX_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             request = self._exchange.request
             params = {k: v for k, v in request["params"].items() if k not in CONTINUATION}
-            try:
-                reply = await self._connection.request(
-                    {**request, "params": params | checked | continuation}
-                )
-            except Unreachable as error:
-                # It says that nothing was sent, but an earlier round may have had an effect.
-                raise Lost(str(error)) if done else error from None
+            params |= checked | continuation
+            reply = await self._connection.request({**request, "params": params})
             result = reply.get("result", {})
             if result.get("resultType") != "input_required" or not is_stateless(request):
                 return reply
@@ -76,6 +70,8 @@ class Forwarding:
             answers = await self._exchange.ask(clean(asked, MAX_QUESTION_BYTES))
             given = zip(CONTINUATION, (answers, state), strict=True)
             continuation = {key: value for key, value in given if value is not None}
+            # Even with nothing to say, a later round must not look like a first one.
+            continuation = continuation or {"inputResponses": {}}
         raise Garbled(f"the server asked for input more than {_MAX_ROUNDS} times")
 
 

@@ -144,7 +144,9 @@ class Remote:
                     return Attempt("unstarted", detail="the server has just changed its schema")
             return await send()
         except Unreachable as error:
-            return Attempt("unstarted", detail=str(error))
+            # Only a `passing` attempt is retried. No write is held for a tool that has retries.
+            retried = error.may_pass and tool.retries > 0
+            return Attempt("passing" if retried else "unstarted", detail=str(error))
         except Lost as error:
             return Attempt("passing", detail=str(error))
         except asyncio.CancelledError:

@@ -12,12 +12,14 @@ from .link import Link, Listener
 from .messages import (
     CAPABILITIES,
     CLIENT,
+    CONTINUATION,
     METHOD_NOT_FOUND,
     VERSION,
     Garbled,
     Lost,
     Malformed,
     Message,
+    SessionExpired,
     Unreachable,
     call,
     failure,
@@ -45,6 +47,8 @@ class Connection:
         # A restart or a check, which requests wait for.
         self._mending: asyncio.Task[None] | None = None
         self._chores: set[asyncio.Task[None]] = set()
+        # HTTP sessions that take no new request, each kept open for its requests in flight.
+        self._retiring: dict[_Instance, asyncio.Task[None]] = {}
         # What the client has set up, for the next instance to be told.
         self._setup: dict[str, Message] = {}
         self._envelope: Message | None = None
@@ -72,7 +76,13 @@ class Connection:
     async def request(self, message: Message, id: Any = None) -> Message:
         """The reply. Raises `Lost`."""
         self.note_revision(message)
-        reply = await (await self.ready()).request(message, id)
+        try:
+            reply = await (await self.ready()).request(message, id)
+        except Unreachable as error:
+            if any(member(message, "params", key) is not None for key in CONTINUATION):
+                # This round was not run, but an earlier round of the call may have had an effect.
+                raise Lost(str(error)) from None
+            raise
         if "result" in reply:
             self._remember(message)
         return reply
@@ -83,9 +93,10 @@ class Connection:
             async with asyncio.timeout(seconds):
                 try:
                     return await self.request(message)
-                except (Garbled, Unreachable):
-                    raise
-                except Lost:  # Only a request finds out that an idle HTTP session has expired.
+                except Lost as error:
+                    # Only a request finds out that an idle session or process has gone.
+                    if type(error) not in (Lost, SessionExpired):
+                        raise
                     return await self.request(message)
         except TimeoutError:
             self.check()
@@ -121,15 +132,18 @@ class Connection:
         self._closed = True
         if self._mending is not None:
             self._mending.cancel()
-        if self._instance is not None:
-            self.drop(self._instance, "the connection was closed", gently=True)
+        for instance in filter(None, (self._instance, *self._retiring)):
+            self.drop(instance, "the connection was closed", gently=True)
         await asyncio.gather(*self._chores, return_exceptions=True)
 
     def drop(self, instance: _Instance, why: str, *, gently: bool = False) -> None:
-        if instance is not self._instance:
+        if instance is self._instance:
+            self._instance = None
+            self.epoch += 1
+        elif waiting := self._retiring.pop(instance, None):
+            waiting.cancel()
+        else:
             return
-        self._instance = None
-        self.epoch += 1
         if not gently:
             log(f"bitjang: lost the server {self.name} ({why}); it restarts when it is needed")
         instance.peer.fail(Lost(f"lost the server {self.name}: {why}"))
@@ -137,6 +151,20 @@ class Connection:
         chore = asyncio.get_running_loop().create_task(instance.link.close(gently=gently))
         self._chores.add(chore)
         chore.add_done_callback(self._chores.discard)
+
+    def retire(self, instance: _Instance) -> None:
+        """Sends later requests to a new session. Those in flight still get their own answers."""
+
+        async def drop_when_idle() -> None:
+            if replies := [reply for _, reply in instance.peer.sent.values()]:
+                await asyncio.wait(replies)
+            self.drop(instance, "its session has expired", gently=True)
+
+        if instance is self._instance:
+            self._instance = None
+            self.epoch += 1
+            log(f"bitjang: the server {self.name} has ended the session; a new one will be opened")
+            self._retiring[instance] = asyncio.create_task(drop_when_idle())
 
     def _remember(self, request: Message) -> None:
         method = request["method"]
@@ -216,6 +244,15 @@ class _Instance:
                 self.peer.refuse(error.id, error.code, str(error))
             elif error.may_answer:  # To any of them.
                 self.peer.fail(garbled)
+
+    def failed(self, id: Any, error: Lost) -> None:
+        self.peer.fail(error, id)
+        if isinstance(error, SessionExpired):
+            self._connection.retire(self)
+
+    def disconnected(self) -> None:
+        # The server may have restarted. Listing its tools finds that out at no cost to a call.
+        self._connection.epoch += 1
 
     def ended(self, why: str) -> None:
         self._connection.drop(self, why)

@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import asyncio
-import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared import inbound
-from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from .._base.policy import Server
+from .http_responses import UnusableResponse, check_response
 from .link import Listener, expanded
-from .messages import MAX_MESSAGE_BYTES, PARSE_ERROR, VERSION, Malformed, Message, log, member
+from .messages import (
+    MAX_MESSAGE_BYTES,
+    PARSE_ERROR,
+    VERSION,
+    Lost,
+    Malformed,
+    Message,
+    Unreachable,
+    member,
+)
 
 _CONNECT_TIMEOUT = 30.0
 _CLOSE_TIMEOUT = 1.0
-_EVENTS = "text/event-stream"
+_NO_CONNECTION = httpx2.ConnectError, httpx2.ConnectTimeout
 
 
 class HttpLink:
@@ -65,10 +74,13 @@ class HttpLink:
                 httpx2.AsyncClient(
                     headers={"accept-encoding": "identity", **headers},
                     timeout=httpx2.Timeout(_CONNECT_TIMEOUT, read=None),
-                    event_hooks={"response": [self._inspect]},
+                    event_hooks={"response": [partial(check_response, self._server.name)]},
                 ) as client,
                 streamable_http_client(
-                    self._server.url or "", http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES
+                    self._server.url or "",
+                    http_client=client,
+                    max_sse_event_size=MAX_MESSAGE_BYTES,
+                    keep_open_on_network_error=True,
                 ) as (incoming, outgoing),
                 asyncio.TaskGroup() as group,
             ):
@@ -82,9 +94,7 @@ class HttpLink:
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            # Other messages may quote a header.
-            told = isinstance(error, httpx2.NetworkError | BadReply)
-            why = f"{type(error).__name__}: {error}" if told else type(error).__name__
+            why = _describe(error)
         self._listener.ended(why)
 
     async def _write(self, outgoing: Any) -> None:
@@ -96,28 +106,25 @@ class HttpLink:
             if isinstance(item, Exception):
                 self._listener.malformed(Malformed(PARSE_ERROR, "it is not JSON-RPC"))
                 continue
-            if getattr(item.metadata, "error_type", None) is SessionNotFoundError:
-                self._listener.ended("it no longer knows the session")
-                break
             message = item.message.model_dump(by_alias=True, mode="json", exclude_unset=True)
+            # The SDK sets this on an error that it made up for a request which got no reply.
+            if (cause := getattr(item.metadata, "cause", None)) is not None:
+                self._listener.failed(message["id"], self._failure(cause))
+                continue
             if "result" in message and message["id"] == self._handshake:
                 self._version = member(message, "result", "protocolVersion")
             self._listener.received(message)
         self._closing.set()
 
-    async def _inspect(self, response: httpx2.Response) -> None:
-        if response.status_code in (401, 403):
-            log(f"{self._server.name}: HTTP {response.status_code}; check its `headers`")
-        kind = response.headers.get("content-type", "").lower()
-        accepted = response.status_code == 202
-        unreadable = accepted or not kind.startswith((_EVENTS, "application/json"))
-        # The SDK would make up a final error, though the server may be acting on the request.
-        if response.is_success and unreadable and _is_request(response.request):
-            raise BadReply(f"it answered a request with HTTP {response.status_code} and no message")
-        if not kind.startswith(_EVENTS):
-            if response.headers.get("content-encoding", "identity").lower() != "identity":
-                raise BadReply("a reply is compressed, so its size cannot be bounded")
-            response.stream = _Bounded(response.stream)
+    def _failure(self, cause: Exception) -> Lost:
+        if isinstance(cause, UnusableResponse):
+            return cause.failure
+        self._listener.disconnected()
+        server = f"the server {self._server.name}"
+        # A GET that cannot connect was resuming the answer to a request that had been sent.
+        if isinstance(cause, _NO_CONNECTION) and cause.request.method == "POST":
+            return Unreachable(f"cannot reach {server}: {_describe(cause)}", may_pass=True)
+        return Lost(f"lost the connection to {server}: {_describe(cause)}")
 
     async def close(self, *, gently: bool) -> None:
         self._closing.set()
@@ -125,27 +132,7 @@ class HttpLink:
         self._task.cancel()
 
 
-def _is_request(request: httpx2.Request) -> bool:
-    return request.method == "POST" and {"id", "method"} <= json.loads(request.read()).keys()
-
-
-class BadReply(Exception):
-    """It ends the session, and its name and text say why."""
-
-
-class _Bounded(httpx2.AsyncByteStream):
-    """The SDK limits the size of an event, but not that of a plain body."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._stream:
-            size += len(chunk)
-            if size > MAX_MESSAGE_BYTES:
-                raise BadReply(f"a reply is over {MAX_MESSAGE_BYTES:,} bytes")
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
+def _describe(error: BaseException) -> str:
+    # The text of any other kind of error may quote a header, and so a secret.
+    name = type(error).__name__
+    return f"{name}: {error}" if isinstance(error, httpx2.NetworkError) else name

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
-from .messages import Malformed, Message
+from .messages import Lost, Malformed, Message
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
@@ -22,6 +22,10 @@ class Listener(Protocol):
     def received(self, message: Message) -> None: ...
 
     def malformed(self, error: Malformed) -> None: ...
+
+    def failed(self, id: Any, error: Lost) -> None: ...
+
+    def disconnected(self) -> None: ...
 
     def ended(self, why: str) -> None: ...
 

@@ -27,6 +27,10 @@ VERSION = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 CLIENT = "io.modelcontextprotocol/clientInfo"
 
+HANDSHAKES = ("initialize", "server/discover")
+# A request with one of these parameters answers a question that the server asked about it.
+CONTINUATION = ("inputResponses", "requestState")
+
 _MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 # An `id` that is among a message's first members, or its last.
 _ID = rb'"id"\s*:\s*(0|-?[1-9]\d{0,19}|"[ !#-\[\]-~]*")\s*'
@@ -62,7 +66,16 @@ class Garbled(Lost):
 
 
 class Unreachable(Lost):
-    """Nothing was sent."""
+    """It is certain that the request was not run: it was never sent, or the server refused it."""
+
+    def __init__(self, why: str, *, may_pass: bool = False) -> None:
+        super().__init__(why)
+        # Whether the same request might succeed a moment later.
+        self.may_pass = may_pass
+
+
+class SessionExpired(Unreachable):
+    """An HTTP server refused a request because it no longer knows the session."""
 
 
 def _finite(text: str) -> float:

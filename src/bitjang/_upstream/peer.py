@@ -8,7 +8,17 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any
 
-from .messages import INTERNAL_ERROR, INVALID_REQUEST, Lost, Message, call, failure, is_id, log
+from .messages import (
+    HANDSHAKES,
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    Lost,
+    Message,
+    call,
+    failure,
+    is_id,
+    log,
+)
 
 MAX_IN_FLIGHT = 1_000
 
@@ -37,7 +47,7 @@ class Peer:
             self.send({**message, "id": id})
             return await reply
         except asyncio.CancelledError:
-            if reply.cancelled() and message["method"] not in ("initialize", "server/discover"):
+            if reply.cancelled() and message["method"] not in HANDSHAKES:
                 self.send(call("notifications/cancelled", {"requestId": id}))
             raise
         finally:

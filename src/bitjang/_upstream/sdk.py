@@ -15,7 +15,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import Implementation, jsonrpc_message_adapter
 
 from .connection import START_TIMEOUT, Connection
-from .messages import Garbled, Message, Unreachable
+from .messages import INTERNAL_ERROR, Garbled, Lost, Message, Unreachable
 from .peer import Peer
 
 
@@ -57,6 +57,8 @@ class SdkClient:
         try:
             result = await self._client.call_tool(name, arguments)
         except MCPError as error:
+            if isinstance(error.data, Lost):
+                raise error.data from None
             return {"error": {"code": error.code, "message": error.message}}
         except (ValueError, RuntimeError) as error:
             raise Garbled(f"the server's result cannot be used: {str(error)[:300]}") from None
@@ -82,8 +84,15 @@ class SdkClient:
                     item.message.model_dump(by_alias=True, mode="json", exclude_unset=True)
                 )
 
+        async def forward(request: Message) -> Message:
+            try:
+                return await connection.request(request)
+            except Lost as error:
+                # The exception itself travels through the SDK to `call`. No server can forge that.
+                return {"error": {"code": INTERNAL_ERROR, "message": str(error), "data": error}}
+
         connection = self._connection
-        peer = Peer(send, connection.request, connection.notify)
+        peer = Peer(send, forward, connection.notify)
         connection.answer = peer.request
         pumping = asyncio.create_task(pump())
         with to_client, incoming, outgoing, from_client:
