@@ -3,7 +3,6 @@ from support.policies import bitjang, write
 
 from bitjang._policyfile import load
 from bitjang._review.draft import Candidate, draft_policy
-from bitjang._review.lint import rule_name
 
 TOOLS = '''
 from __future__ import annotations
@@ -35,7 +34,7 @@ def test_the_draft_lists_the_modules_own_functions_and_passes_check(tmp_path):
     assert ran.stderr == "Left out query: JSON cannot be converted to the type of db.\n"
     policy = load(tmp_path / "policy.yaml")
     assert {
-        name: (tool.effect, tool.timeout, {key: rule_name(arg) for key, arg in tool.args.items()})
+        name: (tool.effect, tool.timeout, {key: arg.kind for key, arg in tool.args.items()})
         for name, tool in policy.tools.items()
     } == {
         "read_file": ("read", 3, {"path": "path", "max_files": "any"}),
@@ -111,5 +110,5 @@ def test_what_a_tool_says_of_itself_stays_text_in_the_draft(tmp_path):
     policy = load(write(tmp_path, text))
     entry = policy.tools["get_page"]
     assert (list(entry.args), entry.remote_name) == ([*names, "at"], "get page #1")
-    assert (entry.effect, rule_name(entry.args["at"]), policy.observe) == ("write", "url", False)
+    assert (entry.effect, entry.args["at"].kind, policy.observe) == ("write", "url", False)
     assert text.replace("\n", "").isprintable()

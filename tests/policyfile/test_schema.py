@@ -9,8 +9,9 @@ from click.testing import CliRunner
 from support.policies import FULL, tool, write
 
 from bitjang._cli import main
-from bitjang._policyfile import load, shapes
+from bitjang._policyfile import load
 from bitjang._policyfile.reading import keys_of
+from bitjang._policyfile.schema import every_shape
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = (ROOT / "policy.schema.json").read_text()
@@ -46,7 +47,7 @@ def test_the_schema_marks_mistakes_at_any_depth(key):
 
 
 def test_the_reference_names_every_key():
-    keys = {key for shape in shapes.Shape.__subclasses__() for key in keys_of(shape)}
+    keys = {key for shape in every_shape().values() for key in keys_of(shape)}
     assert {key for key in keys if f"`{key}`" not in REFERENCE} == set()
 
 

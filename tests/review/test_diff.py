@@ -7,8 +7,9 @@ from click.testing import CliRunner
 
 from bitjang._base import policy as core
 from bitjang._cli import main
-from bitjang._policyfile import shapes
-from bitjang._review.diff import Direction, compare, load_both, parts, rules
+from bitjang._policyfile.schema import every_shape
+from bitjang._review.diff import Direction, compare, load_both, parts
+from bitjang._rules import REGISTRY
 
 BASE = {
     "tools": {
@@ -242,12 +243,14 @@ def test_moving_into_a_sandbox_only_narrows(directions):
 
 def test_every_key_that_a_policy_may_hold_has_a_case_here():
     steps = [where.split(".") for where, *_ in WIDER + UNSURE + HARMLESS]
-    for shape in set(shapes.Shape.__subclasses__()) - {shapes.Example}:
+    for part, shape in every_shape().items():
+        if part == "Example":
+            continue
         # A rule's keys must be tried under that rule.
-        rule = shape.__name__.lower() if shape.__name__.lower() in rules.RULES else None
+        rule = part.lower() if part.lower() in REGISTRY else None
         tried = {step for each in steps if rule is None or rule in each for step in each}
         keys = {field.alias or name for name, field in shape.model_fields.items()}
-        assert keys - tried == set(), shape.__name__
+        assert keys - tried == set(), part
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from support.trails import cli, forked
 
 from bitjang import Guard
 from bitjang._audit import chain
-from bitjang._review.usage import counting, tally
+from bitjang._review.usage import tally
 
 POLICY = """\
 version: 1
@@ -218,7 +218,7 @@ def test_calls_that_observe_mode_let_through_are_listed():
 
 
 def test_invented_tools_are_found_and_bounded(monkeypatch):
-    monkeypatch.setattr(tally, "_MOST_STRANGERS", 2)
+    monkeypatch.setattr(tally, "_MAX_UNKNOWN_TOOLS", 2)
     for name in ("a", "b", "c", "d", "a"):
         work(name, [{}])
     counts = {each["tool"]: each["count"] for each in found("not_granted")}
@@ -281,7 +281,7 @@ def test_a_missing_or_damaged_trail_is_named():
     )
 
 
-def test_two_processes_give_the_review_that_one_gives(monkeypatch):
+def test_a_damaged_line_hides_no_finding():
     for half in ("a", "b"):
         with guard(approver=lambda *_, **__: True) as guarded, guarded.start("상담원") as run:
             run.record_turn("small", 1_000_000, 500_000)
@@ -291,22 +291,10 @@ def test_two_processes_give_the_review_that_one_gives(monkeypatch):
                 run.call("pay", {"n": 101 + n})
             run.delegate("helper").call("pay", {"n": 1})
         work("look", numbers([13, 14, -1]))
-    # The halves meet between the intent of a write and its result.
     lines = Path("audit.jsonl").read_text().splitlines(True)
-    paid = [each for each in map(json.loads, lines) if each.get("tool") == "pay"]
-    meeting = datetime.fromisoformat(next(e["time"] for e in paid if e["event"] == "result"))
     Path("audit.jsonl").write_text("".join([*lines[:9], "garbage\n", *lines[9:]]))
-    monkeypatch.setattr("bitjang._review.usage.report._GRACE", -5)
-    alone = review("--since", "2020-01-01") | {"until": None}
-    assert {"wide_root", "wide_host", "not_granted"} <= {f["kind"] for f in alone["findings"]}
-
-    sampled, size = counting.middle(["audit.jsonl"], meeting - timedelta(1), datetime.now(UTC))
-    earlier = sum(len(e) for e in lines if datetime.fromisoformat(json.loads(e)["time"]) < sampled)
-    assert 0.4 < earlier / size < 0.6
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    for half in (meeting, sampled):
-        monkeypatch.setattr(counting, "middle", lambda *_, half=half: (half, 10**9))
-        assert review("--since", "2020-01-01") | {"until": None} == alone
+    findings = review("--since", "2020-01-01")["findings"]
+    assert {"wide_root", "wide_host", "not_granted"} <= {each["kind"] for each in findings}
 
 
 def test_the_page_stands_alone_and_foreign_text_stays_text():

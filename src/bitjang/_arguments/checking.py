@@ -138,7 +138,7 @@ def _check_fields(
         value = values[name]
         if argument.rule is not None or argument.fields is not None:
             anchor = len(listed) > 1 and any(
-                getattr(other.rule, "relative_to", None) == name for other in listed.values()
+                other.rule and other.rule.relative_to == name for other in listed.values()
             )
             value = _check(
                 argument, value, prefix + name, passed, anchor, context, checked, observe
@@ -185,7 +185,7 @@ def _check(
         raise Invalid(f"{label}: {error}") from None
     except Violation as error:
         refusal = _denied(argument, f"{label}: {error.message}", error.remedy)
-        if not observe or error.firm:
+        if not observe or error.always_enforced:
             raise refusal from None
         checked.observed.append(refusal.reason)
         return value if error.normalised is None else error.normalised

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .errors import Problem
-from .rule import Effect, Rule
+from .rule import Access, Effect, Rule
 
 Keys = tuple[str | int, ...]
 
@@ -52,6 +52,13 @@ class Argument:
     fields: Mapping[str, Argument] | None = None
     vouched: str | None = None
     outgoing: bool = False
+
+    @property
+    def kind(self) -> str:
+        """The policy's word for its rule: `any`, `value`, `fields`, or a registered kind."""
+        if self.rule is not None:
+            return self.rule.kind
+        return "value" if self.fixed else "any" if self.fields is None else "fields"
 
     @property
     def sends_outward(self) -> bool:
@@ -151,6 +158,10 @@ class Tool:
 
     def rules(self) -> list[Rule]:
         return [argument.rule for _, argument in self.arguments() if argument.rule is not None]
+
+    def access(self, bind: Mapping[str, Any]) -> list[Access]:
+        """What its rules grant to a sandbox, in a run with these bound values."""
+        return [access for rule in self.rules() if (access := rule.access(bind)) is not None]
 
     def keys_of(self, path: tuple[str, ...]) -> tuple[str, ...]:
         """Where the argument at `path` stands in the policy file."""

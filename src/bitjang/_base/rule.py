@@ -1,14 +1,19 @@
-"""What every rule is: a pure function from a value to the value that the tool receives."""
+"""What every kind of argument rule provides. The kinds themselves are in _rules."""
 
 from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
+from .changes import Changes, as_json
 from .printable import printable
+
+if TYPE_CHECKING:
+    from .policy import Argument
+    from .shape import Shape
 
 Effect = Literal["read", "write", "destroy"]
 
@@ -25,8 +30,9 @@ class Violation(Exception):
         super().__init__(message)
         self.message = message
         self.remedy = remedy
-        # For `mode: observe`: whether it holds even there, and if not, what the tool would receive.
-        self.firm = False
+        # Whether the call is refused even under `mode: observe`.
+        self.always_enforced = False
+        # What the tool receives if `mode: observe` lets it through. None is the value as sent.
         self.normalised: Any = None
 
 
@@ -36,10 +42,10 @@ class Mistyped(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Protected:
-    """What no `path` rule admits. All are absolute and resolved."""
+    """The files that no `path` rule admits, as absolute and resolved paths."""
 
-    # The policy, the audit and the store. A side file is `NAME-*` or `NAME.*` beside the last two.
     policy: str | None = None
+    # The audit trail and the store. Files called `NAME-*` or `NAME.*` beside them are covered too.
     state: tuple[str, ...] = ()
     # The tools' source files, which a write may not name.
     modules: tuple[str, ...] = ()
@@ -64,19 +70,93 @@ class Context:
     questions: list[str] = field(default_factory=list)
 
 
-class Rule(ABC):
-    """A constructor raises ValueError, saying what to correct, for keys that make no sense."""
+class Access(NamedTuple):
+    """What a sandbox must open so that its tool can use the values that a rule admits."""
 
+    # Readable for a tool that reads, and writable for any other.
+    folders: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    # Those of `hosts` that may be reached without TLS.
+    plain_hosts: tuple[str, ...] = ()
+    # The `$names` through which a run may add hosts.
+    host_names: tuple[str, ...] = ()
+    # The parts of the rule that a sandbox cannot enforce, in words for `bitjang explain`.
+    unenforced: tuple[str, ...] = ()
+
+
+class Usage(ABC):
+    """Learns from recorded values how much of one of a rule's lists the calls needed."""
+
+    # The kind of finding under which `bitjang review` reports a list that is wider than needed.
+    finding: ClassVar[str]
+
+    def __init__(self, key: str, written: tuple[str, ...]) -> None:
+        self.key = key
+        self.written = written
+        # Set once a value could not be judged, after which nothing is suggested.
+        self.incomplete = False
+        # A value that starts with one of these adds nothing, so the review skips it.
+        self.covered: tuple[str, ...] = ()
+
+    @abstractmethod
+    def add(self, value: str, masked: bool) -> None:
+        """If `masked`, `value` is only the part before the first secret that the trail hid."""
+
+    @abstractmethod
+    def narrowest(self) -> list[str]:
+        """The entries that would cover every value seen. One with a `$name` stays as written."""
+
+    def edit(self) -> str:
+        """What to set in the policy."""
+        return f"`{self.key}: {as_json(self.narrowest())}`"
+
+
+class Rule(ABC):
+    """One kind of argument rule: its keys in the policy, its check, and what the commands ask.
+
+    A kind sets the four class attributes that have no default, and writes the three abstract
+    methods. The constructor takes the keys that the policy wrote. If they make no sense, it raises
+    a ValueError that says what to correct.
+    """
+
+    # Its key in the policy, which is also its name in the registry.
+    kind: ClassVar[str]
+    # The keys that it takes.
+    shape: ClassVar[type[Shape]]
+    # What editors show beside its key.
+    summary: ClassVar[str]
+    # A valid setting in YAML, for error messages.
+    example: ClassVar[str]
+    # The package extra that is missing when the constructor raises ImportError.
+    extra: ClassVar[str | None] = None
     # Whether a value that passes is sent to an outsider, as a URL is, and so can carry a secret.
-    sends_outward = False
+    sends_outward: ClassVar[bool] = False
+    # What its values are, as `vouched` would name them, such as "email".
+    value_kind: ClassVar[str | None] = None
+    # Set if its values run programs, which only a sandbox limits. It is the warning without one.
+    needs_sandbox: ClassVar[str | None] = None
+    # The sibling argument that `check` reads from `Context.siblings`, under a key of this name.
+    relative_to: str | None = None
+
+    @classmethod
+    def load(cls, options: dict[str, Any], folder: str) -> Self:
+        """Builds the rule from the keys that were written. `folder` holds the policy file."""
+        return cls(**options)
 
     @abstractmethod
     def check(self, value: Any, context: Context) -> Any:
-        """Return what the tool receives, or raise. `value` is JSON, never a list and never None."""
+        """Returns what the tool receives, or raises `Violation` or `Mistyped`.
+
+        `value` is JSON, but never a list or None: a list's items are checked one by one.
+        """
 
     @abstractmethod
     def describe(self, bind: Mapping[str, Any]) -> str:
         """The rule in a sentence, for the model."""
+
+    @abstractmethod
+    def changes_to(self, new: Self) -> Changes:
+        """What `bitjang diff` reports when `new` replaces this rule. Doubt counts as widening."""
 
     @property
     def names(self) -> frozenset[str]:
@@ -85,6 +165,31 @@ class Rule(ABC):
 
     def base_for(self, bind: Mapping[str, Any]) -> str | None:
         """The folder that a relative value is read from, for a rule whose values are paths."""
+        return None
+
+    def verify_sibling(self, sibling: Argument) -> None:
+        """Raises `Mistake` if the argument that `relative_to` names cannot serve this rule."""
+        return
+
+    def access(self, bind: Mapping[str, Any]) -> Access | None:
+        """What the rule grants to a sandbox in this run. None if this kind never grants any."""
+        return None
+
+    @property
+    def limits_target(self) -> bool:
+        """Whether it limits what a call acts on. A length limit alone, for one, does not."""
+        return True
+
+    def warnings(self) -> Iterator[tuple[str, str, str]]:
+        """Where it protects less than it seems to, as (key, message, remedy)."""
+        yield from ()
+
+    def advice_to_ask_less(self, where: str) -> str | None:
+        """If the rule can ask a person, the edit at `where` that makes it ask less often."""
+        return None
+
+    def usage(self) -> Usage | None:
+        """A fresh `Usage`, if `bitjang review` can suggest how to narrow this rule."""
         return None
 
 

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from .._base.policy import Sandbox
 from .._base.rule import Protected
-from .._policyfile.values import Duration, Size
+from .._base.settings import Duration, Size
 from .._rules.hosts import check_pattern
 from .._workers import launch
 

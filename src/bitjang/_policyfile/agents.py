@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._base.policy import Agent, Example, Keys, Limits
+from .._base.shape import quoted
 from . import shapes
-from .problems import Problems, quoted
+from .problems import Problems
 from .reading import read
 from .tools import TOOL_NAME
 

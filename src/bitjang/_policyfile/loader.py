@@ -12,14 +12,16 @@ from importlib.util import find_spec
 from types import MappingProxyType
 from typing import Any
 
+from .._base import settings
 from .._base.errors import PolicyError, Problem
 from .._base.policy import Policy, Price, Source
-from . import shapes, values
+from .._base.shape import Mistake, quoted
+from . import shapes
 from .agents import build_agents, build_examples
 from .arguments import missing_extra
 from .document import from_python, read_text
 from .prices import cost_of
-from .problems import Problems, Wrong, quoted
+from .problems import Problems
 from .reading import read
 from .servers import build_server
 from .tools import VARIABLE_NAME, absolute, build_tool
@@ -110,11 +112,11 @@ def _staging(in_file: str, given: str | None, problems: Problems) -> bool:
     for origin, word in (("environment", given), ("BITJANG_ENV", os.getenv("BITJANG_ENV") or None)):
         if word is not None:
             try:
-                words.append(values.choice(word, *shapes.ENVIRONMENTS))
-            except Wrong as wrong:
+                words.append(settings.choice(word, *shapes.ENVIRONMENTS))
+            except Mistake as mistake:
                 message = f"{origin} is {quoted(str(word))}, which is no environment"
                 problems.found.append(
-                    Problem(problems.source.file, 0, 0, message, wrong.suggestion)
+                    Problem(problems.source.file, 0, 0, message, mistake.suggestion)
                 )
     return "staging" in words
 
@@ -155,9 +157,9 @@ def _known(written: Mapping[str, list[str]], problems: Problems) -> dict[str, tu
         from .._vouching import check_known
 
         try:
-            kind = values.kind(word)
-        except Wrong as wrong:
-            problems.add(("known", word), wrong.message, wrong.suggestion)
+            kind = settings.kind(word)
+        except Mistake as mistake:
+            problems.add(("known", word), mistake.message, mistake.suggestion)
             continue
         for index, entry in enumerate(entries):
             try:

@@ -6,19 +6,11 @@ from collections.abc import Collection
 
 from .._base.errors import Problem
 from .._base.policy import Keys, Source
+from .._base.shape import Mistake, quoted
 
-# Comparing names is slow, and nobody reads this far.
+# Guessing a name is slow, so problems past this number get no suggestion.
 _MOST_GUESSES = 100
 _MOST_LISTED = 24
-
-
-class Wrong(ValueError):
-    """A value that cannot be used, and what to write instead."""
-
-    def __init__(self, message: str, suggestion: str = "") -> None:
-        super().__init__(message)
-        self.message = message
-        self.suggestion = suggestion
 
 
 class Problems:
@@ -35,6 +27,9 @@ class Problems:
         """A key gets one problem, since later ones follow from the first."""
         if keys not in self._exact:
             self.add_another(keys, message, suggestion)
+
+    def add_mistake(self, keys: Keys, mistake: Mistake) -> None:
+        self.add((*keys, *mistake.keys), mistake.message, mistake.suggestion)
 
     def add_another(self, keys: Keys, message: str, suggestion: str = "") -> None:
         self.give_up_on(keys)
@@ -74,20 +69,3 @@ def guess(name: str, known: Collection[str]) -> str:
         return "None is defined: define it, or remove this."
     more = ", ..." if len(known) > _MOST_LISTED else "."
     return f"Use one of: {', '.join(list(known)[:_MOST_LISTED])}{more}"
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 80 else text[:77] + "...")
-
-
-def kind_of(value: object) -> str:
-    """Names a value's type without showing it, since it may be a secret."""
-    if value is None:
-        return "nothing"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int | float):
-        return "a number"
-    if isinstance(value, str):
-        return "text"
-    return "a list" if isinstance(value, list) else "a mapping"

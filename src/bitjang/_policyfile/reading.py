@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from .._base.policy import Keys
-from .problems import Problems, Wrong, kind_of
-from .shapes import Shape
+from .._base.shape import Mistake, Shape, type_in_words
+from .problems import Problems
 
 S = TypeVar("S", bound=Shape)
 
@@ -20,7 +20,7 @@ def read(shape: type[S], data: Any, keys: Keys, problems: Problems) -> S:
     stand_ins = {key: value for key, (_, value) in shape.required.items()}
     if not isinstance(data, dict):
         hint = f"Its keys are: {', '.join(keys_of(shape))}."
-        problems.add(keys, f"expected a mapping, not {kind_of(data)}", hint)
+        problems.add(keys, f"expected a mapping, not {type_in_words(data)}", hint)
         return shape.model_validate(stand_ins)
     for key in [key for key in data if (*keys, key) in problems.blank and key in keys_of(shape)]:
         if key not in shape.may_be_blank:
@@ -42,10 +42,10 @@ def keys_of(shape: type[Shape]) -> tuple[str, ...]:
 
 
 def _report(shape: type[Shape], error: ErrorDetails, keys: Keys, problems: Problems) -> None:
-    key, found = str(keys[-1]), kind_of(error["input"])
+    key, found = str(keys[-1]), type_in_words(error["input"])
     cause = error.get("ctx", {}).get("error")
-    if isinstance(cause, Wrong):
-        problems.add(keys, cause.message, cause.suggestion)
+    if isinstance(cause, Mistake):
+        problems.add_mistake(keys, cause)
     elif error["type"] == "missing":
         problems.add(keys, f"{key} is required", shape.required[key][0])
     elif error["type"] == "extra_forbidden" and key.isdecimal() and keys in problems.blank:

@@ -4,13 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._base.shape import Shape
+from .._rules import REGISTRY, rule_class
 from . import shapes
 
 _ANY = {"const": "any", "description": "Any value that the tool's own types accept."}
 
 
+def every_shape() -> dict[str, type[Shape]]:
+    """The shape of each part of a policy and of each rule, by its name in the schema."""
+    parts = (each for each in Shape.__subclasses__() if each.__module__ == shapes.__name__)
+    return {
+        **{kind.title(): rule_class(kind).shape for kind in REGISTRY},
+        **{shape.__name__: shape for shape in parts},
+        "Argument": shapes.argument_shape(*REGISTRY),
+    }
+
+
 def json_schema() -> dict[str, Any]:
-    parts = {shape.__name__: _schema_of(shape) for shape in shapes.Shape.__subclasses__()}
+    parts = {name: _schema_of(shape) for name, shape in every_shape().items()}
+    for kind in REGISTRY:
+        parts["Argument"]["properties"][kind]["description"] = rule_class(kind).summary
     parts["Argument"] = {"anyOf": [_ANY, parts["Argument"] | {"minProperties": 1}]}
     voucher = {"anyOf": [{"type": "string"}, parts["Voucher"]]}
     parts["Voucher"] = {"anyOf": [voucher, {"type": "array", "items": voucher}]}
@@ -23,12 +37,12 @@ def json_schema() -> dict[str, Any]:
     }
 
 
-def _schema_of(shape: type[shapes.Shape]) -> dict[str, Any]:
+def _schema_of(shape: type[Shape]) -> dict[str, Any]:
     schema = shape.model_json_schema()
     del schema["title"]
     for key, field in schema["properties"].items():
         field.pop("title", None)
-        # These are in seconds and bytes, not as a person writes them.
+        # Defaults are held in seconds and bytes, which is not how a policy writes them.
         field.pop("default", None)
         if key in shape.may_be_blank:
             field["type"] = [field["type"], "null"]

@@ -15,8 +15,9 @@ import yaml
 
 from .._base.errors import PolicyError, Problem
 from .._base.policy import Keys, Source
+from .._base.shape import quoted
 from .document import TOO_DEEP, excess
-from .problems import Problems, quoted
+from .problems import Problems
 
 Position = tuple[int, int]
 

@@ -8,11 +8,14 @@ from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from typing import Any
 
+from .._base import settings
 from .._base.policy import Keys, Rate, Result, Sandbox, Tool, Voucher
+from .._base.shape import Mistake, quoted
+from .._rules.hosts import check_pattern
 from .._rules.names import name_in
-from . import shapes, values
+from . import shapes
 from .arguments import build_arguments, missing_extra
-from .problems import Problems, Wrong, quoted
+from .problems import Problems
 from .reading import keys_of, read
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -139,11 +142,11 @@ def _check_place(shape: shapes.Tool, keys: Keys, top: shapes.Policy, problems: P
 
 def _rate(
     tool: str,
-    written: values.Pace | str | None,
-    shared: Mapping[str, values.Pace],
+    written: settings.WrittenRate | str | None,
+    shared: Mapping[str, settings.WrittenRate],
     problems: Problems,
 ) -> Rate | None:
-    if isinstance(written, values.Pace):
+    if isinstance(written, settings.WrittenRate):
         return Rate(f"tool:{tool}", *written)
     if written is None:
         return None
@@ -163,11 +166,10 @@ def build_sandbox(data: Any, keys: Keys, folder: str, problems: Problems) -> San
             if "$" in entry or (key != "hosts" and "*" in entry):
                 hint = "Write it in full. A $name belongs in the argument's rule."
                 problems.add((*keys, key, index), f"{quoted(entry)} is not expanded here", hint)
-    if shape.hosts:
-        from .._rules.url import UrlRule
-
+    for host in shape.hosts:
         try:
-            UrlRule(hosts=shape.hosts)
+            if "$" not in host:
+                check_pattern(host)
         except ValueError as error:
             problems.add((*keys, "hosts"), str(error), 'Write host, host:port or "*.host".')
     for index, name in enumerate(shape.env):
@@ -203,14 +205,14 @@ def _result(data: Any, keys: Keys, problems: Problems) -> Result:
             each_at = (*at, index) if several else at
             try:
                 vouchers.append(_voucher(path, each, each_at, problems))
-            except Wrong as wrong:
-                problems.add(each_at, wrong.message, wrong.suggestion)
+            except Mistake as mistake:
+                problems.add_mistake(each_at, mistake)
     return Result(shape.trusted, shape.secret, tuple(vouchers), shape.html, shape.error_key)
 
 
 def _voucher(path: str, data: Any, keys: Keys, problems: Problems) -> Voucher:
     if not isinstance(data, dict):
-        return Voucher(_dotted(path), values.kind(data))
+        return Voucher(_dotted(path), settings.kind(data))
     shape = read(shapes.Voucher, data, keys, problems)
     conditions = []
     for field, wanted in shape.when.items():
@@ -231,7 +233,7 @@ def _voucher(path: str, data: Any, keys: Keys, problems: Problems) -> Voucher:
 def _dotted(path: str) -> tuple[str, ...]:
     steps = () if path == "." else tuple(path.split("."))
     if "" in steps or "[" in path:
-        raise Wrong(
+        raise Mistake(
             f"{quoted(path)} is not the path of a field",
             'Write one such as contacts.address, or "." for the result. Lists need no brackets.',
         )

@@ -6,7 +6,6 @@ import re
 
 from .._base.policy import Agent, Policy, Tool
 from .._base.printable import printable
-from .lint import rule_name
 
 _COLUMNS = ("Agent", "Tool", "Effect", "Runs in", "Arguments", "Limits")
 
@@ -56,7 +55,7 @@ def _arguments(tool: Tool) -> list[str]:
         if argument.fields:
             continue
         marks = (
-            rule_name(argument),
+            argument.kind,
             argument.vouched and "vouched",
             argument.outgoing and "outgoing",
         )

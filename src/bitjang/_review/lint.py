@@ -8,22 +8,19 @@ from difflib import get_close_matches
 
 from .._arguments.answers import admits_free_text
 from .._base.errors import Problem
-from .._base.policy import Agent, Argument, Policy, Tool
-from .._rules.number import NumberRule
-from .._rules.path import PathRule
-from .._rules.text import TextRule
+from .._base.policy import Agent, Policy, Tool
 
 # Words of a tool's name which say that it reads what outsiders write, or that it sends.
 _READS_OUTSIDE = re.compile(
     r"\b(web|webpage|website|browse|scrape|crawl|download|inbox|emails|messages|comments|reviews"
     r"|read (e?mail|message|comment|review))\b"
 )
-_KINDS = ("email", "url", "path", "iban")
+_VOUCHED_KINDS = ("email", "url", "path", "iban")
 _SENDS = re.compile(r"\b(send|post|publish|upload|forward|reply|tweet|webhook)\b")
 
 
 def warnings(policy: Policy) -> list[Problem]:
-    found = [each for tool in policy.tools.values() for each in _of_tool(policy, tool)]
+    found = [each for tool in policy.tools.values() for each in _tool_warnings(policy, tool)]
     found += _leaks(policy)
     if policy.observe:
         found.append(
@@ -45,25 +42,16 @@ def words_of(name: str) -> str:
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
-def rule_name(argument: Argument) -> str:
-    """The policy's word for the argument's rule."""
-    if argument.rule is not None:
-        return type(argument.rule).__name__.removesuffix("Rule").lower()
-    if argument.fields is not None:
-        return "fields"
-    return "any" if argument.fixed is None else "value"
+def _takes(tool: Tool, value_kind: str) -> bool:
+    """Whether a rule or a `vouched` says that one of its arguments holds such values."""
+    return any(
+        value_kind in (argument.vouched, argument.rule and argument.rule.value_kind)
+        for _, argument in tool.arguments()
+    )
 
 
-def _marks(tool: Tool) -> set[str]:
-    """Which rules its arguments have, with `outgoing`, and each vouched kind as `vouched KIND`."""
-    marks = set()
-    for _, argument in tool.arguments():
-        marks.add(rule_name(argument))
-        if argument.vouched:
-            marks.add(f"vouched {argument.vouched}")
-        if argument.outgoing:
-            marks.add("outgoing")
-    return marks
+def _has_outward_argument(tool: Tool) -> bool:
+    return any(argument.sends_outward for _, argument in tool.arguments())
 
 
 def _confined(policy: Policy, tool: Tool) -> bool:
@@ -72,41 +60,35 @@ def _confined(policy: Policy, tool: Tool) -> bool:
     return tool.isolation == "sandbox"
 
 
-def _constrains(argument: Argument) -> bool:
-    rule = argument.rule
-    if argument.vouched or argument.fixed:
-        return True
-    if isinstance(rule, TextRule):
-        return rule.one_of is not None or rule.pattern is not None
-    if isinstance(rule, NumberRule):
-        return (rule.min, rule.max, rule.ask_above) != (None, None, None)
-    return rule is not None
+def _has_limited_target(tool: Tool) -> bool:
+    return any(
+        argument.vouched or argument.fixed or (argument.rule and argument.rule.limits_target)
+        for _, argument in tool.arguments()
+    )
 
 
-def _of_tool(policy: Policy, tool: Tool) -> Iterator[Problem]:
+def _tool_warnings(policy: Policy, tool: Tool) -> Iterator[Problem]:
     warn, keys = policy.source.problem, ("tools", tool.name)
-    arguments = [(tool.keys_of(path), argument) for path, argument in tool.arguments()]
-    for at, argument in arguments:
-        if isinstance(argument.rule, PathRule) and argument.rule.excluded:
-            yield warn(
-                (*at, "path", "except"),
-                "`except` covers only paths that are named, not what a tool finds in a folder",
-                "If the tool lists, searches or copies folders, move those files out of `under`.",
-            )
+    for path, argument in tool.arguments():
+        at, rule = tool.keys_of(path), argument.rule
+        for key, message, remedy in rule.warnings() if rule else ():
+            yield warn((*at, argument.kind, key), message, remedy)
         kind = argument.vouched or ""
-        if kind not in _KINDS and (meant := get_close_matches(kind, _KINDS, 1, 0.8)):
+        if kind not in _VOUCHED_KINDS and (
+            meant := get_close_matches(kind, _VOUCHED_KINDS, 1, 0.8)
+        ):
             yield warn(
                 (*at, "vouched"),
                 f"{kind!r} is a kind of your own, so its values are matched exactly",
                 f"Did you mean {meant[0]!r}?",
             )
-        if rule_name(argument) == "command" and not _confined(policy, tool):
+        if rule and rule.needs_sandbox and not _confined(policy, tool):
             yield warn(
-                (*at, "command"),
-                "a command prefix admits any flag (`git log --output=FILE` writes a file)",
+                (*at, argument.kind),
+                rule.needs_sandbox,
                 "Give the server a `sandbox`." if tool.server else "Add isolation: sandbox.",
             )
-    free = arguments and not any(_constrains(argument) for _, argument in arguments)
+    free = tool.args and not _has_limited_target(tool)
     if tool.effect != "read" and free and not tool.always_ask:
         yield warn(
             keys,
@@ -129,7 +111,7 @@ def _sign_of_outside_text(tool: Tool) -> str | None:
         return "its sandbox reaches other hosts"
     if tool.effect != "read":
         return None
-    if _marks(tool) & {"url", "vouched url"} or "url" in tool.args:
+    if _takes(tool, "url") or "url" in tool.args:
         return "the tool reads a URL"
     if _READS_OUTSIDE.search(words_of(tool.name)):
         return "the tool's name says that it reads outside text"
@@ -137,7 +119,10 @@ def _sign_of_outside_text(tool: Tool) -> str | None:
 
 
 def _leaks(policy: Policy) -> Iterator[Problem]:
-    """An agent knows what the agents above it know, and what their delegates tell them."""
+    """Warns of each agent that can hold a secret and untrusted text, and can send outward.
+
+    Both reach an agent from the agents that delegate to it, and from their delegates' answers.
+    """
     if not any(tool.result.secret for tool in policy.tools.values()):
         return
     secrets: dict[str, str] = {}
@@ -154,7 +139,7 @@ def _leaks(policy: Policy) -> Iterator[Problem]:
                 taints.setdefault(member.name, taint)
     for name in secrets.keys() & taints.keys():
         for index, tool in enumerate(policy.agents[name].tools):
-            if gap := _way_out(policy, policy.tools[tool]):
+            if gap := _leak_remedy(policy, policy.tools[tool]):
                 yield policy.source.problem(
                     ("agents", name, "tools", index),
                     f"a secret (from {secrets[name]}) and untrusted text (from {taints[name]}) can "
@@ -169,35 +154,37 @@ def _source_of_taint(policy: Policy, agent: Agent) -> str | None:
         if each.untrusted_prompt or each.resources or each.prompts:
             return f"the prompts or resources of {each.name}"
         for tool in map(policy.tools.__getitem__, each.tools):
-            # The receipt for a message that has left is not how an attack gets in.
-            if not tool.result.trusted and (tool.effect == "read" or not _sends(policy, tool)):
+            # A sending tool returns only a receipt, which is unlikely to carry an attack.
+            if not tool.result.trusted and (
+                tool.effect == "read" or not _seems_to_send(policy, tool)
+            ):
                 return tool.name
         delegates = map(policy.agents.__getitem__, each.delegates)
         heard += [one for one in delegates if one not in heard and admits_free_text(one.returns)]
     return None
 
 
-def _sends(policy: Policy, tool: Tool) -> bool:
-    marks = _marks(tool)
+def _seems_to_send(policy: Policy, tool: Tool) -> bool:
+    """Guesses from more signs than a run goes by, since it looks for what the policy left out."""
+    runs_programs = any(rule.needs_sandbox for rule in tool.rules())
     return bool(
         tool.external
+        or _has_outward_argument(tool)
         or tool.sandbox.hosts
-        or marks & {"url", "vouched url", "outgoing"}
-        or ("command" in marks and not _confined(policy, tool))
-        or (tool.effect != "read" and marks & {"email", "vouched email"})
-        or (tool.effect != "read" and _SENDS.search(words_of(tool.name)))
+        or (runs_programs and not _confined(policy, tool))
+        or (tool.effect != "read" and (_takes(tool, "email") or _SENDS.search(words_of(tool.name))))
     )
 
 
-def _way_out(policy: Policy, tool: Tool) -> str | None:
-    """What to do about a tool through which a secret can leave; None if something is in between."""
-    marks = _marks(tool)
-    if not _sends(policy, tool) or tool.always_ask or tool.effect == "destroy":
+def _leak_remedy(policy: Policy, tool: Tool) -> str | None:
+    """What to do about a tool through which a secret can leave. None if a check stops that."""
+    if not _seems_to_send(policy, tool) or tool.always_ask or tool.effect == "destroy":
         return None
-    if marks <= {"value", "fields"} or marks & {"url", "vouched url", "outgoing"}:
+    model_chooses = any(each.kind not in ("value", "fields") for _, each in tool.arguments())
+    if not model_chooses or _has_outward_argument(tool):
         return None
     if not tool.external:
         return f"Nothing stands in between. Mark the text of {tool.name} `outgoing: true`."
-    if any(_constrains(argument) for _, argument in tool.arguments()):
+    if _has_limited_target(tool):
         return None
     return f"A person is asked, but no rule limits where {tool.name} sends. Add one, or `vouched`."

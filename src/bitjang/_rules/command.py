@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, ClassVar, Self
 
+from .._base import settings as v
+from .._base.changes import (
+    Changes,
+    allowlist,
+    under,
+)
 from .._base.rule import Context, Rule, Violation, as_text, listing, shown
+from .._base.shape import Shape, key
 from .names import Allowlist, unbound_hint
 from .shell import Command, commands, load_grammar
 
@@ -21,7 +28,19 @@ _KEYWORDS = {
 _NOT_PLAIN = re.compile(r"[\n;&|<>()`$*?\[\]{}]|(?:^|\s)[~#]")
 
 
+class CommandKeys(Shape):
+    required: ClassVar = {"allow": ("Add the allowed commands, such as allow: [git status].", [])}
+    allow: list[v.NonEmpty] = key("The words that each command must start with.", ...)
+
+
 class CommandRule(Rule):
+    kind = "command"
+    shape = CommandKeys
+    summary = "A shell line."
+    example = "{allow: [git status]}"
+    extra = "shell"
+    needs_sandbox = "a command prefix admits any flag (`git log --output=FILE` writes a file)"
+
     def __init__(self, *, allow: Iterable[str] = ()) -> None:
         self._grammar = load_grammar()
         self.allow = tuple(allow)
@@ -38,6 +57,13 @@ class CommandRule(Rule):
             "redirections (2>&1 and here-documents too), assignments, arithmetic, [ ], if and "
             "loops are refused."
         )
+
+    def changes_to(self, new: Self) -> Changes:
+        def covered(listed: Collection[str], prefix: str) -> bool:
+            words = shlex.split(prefix)
+            return any(words[: len(each)] == each for each in map(shlex.split, listed))
+
+        return under("allow", allowlist("the command", covered)(self.allow, new.allow))
 
     def check(self, value: Any, context: Context) -> Any:
         line = as_text(value, "a shell line", MAX_LENGTH)

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Self
 
+from .._base import settings as v
+from .._base.changes import (
+    Changes,
+    allowlist,
+    under,
+)
 from .._base.rule import NEVER, Context, Rule, Violation, as_text, listing, shown
-from .hosts import admits, canonical, check_pattern
+from .._base.shape import Shape, key
+from .hosts import admits, canonical, check_pattern, host_covered
 from .names import Allowlist, unbound_hint
 
 MAX_LENGTH = 4096
@@ -21,7 +28,18 @@ _ADDRESS = re.compile(rf"({_LOCAL})@((?:[A-Za-z0-9.-]|[^\x00-\x7f\s])+)")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 
 
+class EmailKeys(Shape):
+    domains: list[v.NonEmpty] = key("The allowed domains.")
+    addresses: list[v.NonEmpty] = key("The allowed addresses.")
+
+
 class EmailRule(Rule):
+    kind = "email"
+    shape = EmailKeys
+    summary = "Recipients."
+    example = "{domains: [corp.example]}"
+    value_kind = "email"
+
     def __init__(self, *, domains: Iterable[str] = (), addresses: Iterable[str] = ()) -> None:
         self.domains = tuple(domains)
         self.addresses = tuple(addresses)
@@ -48,6 +66,18 @@ class EmailRule(Rule):
                     + unbound_hint(self.names, context.bind),
                 )
         return value
+
+    def changes_to(self, new: Self) -> Changes:
+        def covered(listed: Collection[str], address: str) -> bool:
+            rule = self if listed is self.addresses else new
+            if address.startswith("$"):
+                return address in listed
+            return address.lower() in map(str.lower, listed) or host_covered(
+                rule.domains, address.rpartition("@")[2]
+            )
+
+        yield from under("domains", allowlist("anyone at", host_covered)(self.domains, new.domains))
+        yield from under("addresses", allowlist("mail to", covered)(self.addresses, new.addresses))
 
     def _allowed(self, bind: Mapping[str, Any]) -> str:
         anyone = [f"anyone at {domain}" for domain in self._domains.entries(bind)]

@@ -8,6 +8,13 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from .._base.changes import (
+    NARROWS,
+    WIDENS,
+    Change,
+    Changes,
+    entries,
+)
 from .._base.rule import shown
 from .names import literal, name_in, unbound
 from .places import Origin, below, is_segment
@@ -107,6 +114,16 @@ def excluding(
         if naming and not naming[-1].negated:
             return naming[-1]
     return None
+
+
+def exclusion_changes(old: tuple[str, ...], new: tuple[str, ...]) -> Changes:
+    plain = [[each for each in listed if each[0] != "!"] for listed in (old, new)]
+    negated = [[each[1:] for each in listed if each[0] == "!"] for listed in (old, new)]
+    yield from entries("now refuses {}", "no longer refuses {}", more=NARROWS)(*plain)
+    yield from entries("now lets {} back in", "no longer lets {} back in")(*negated)
+    kept = [[each for each in listed if each in old and each in new] for listed in (old, new)]
+    if negated[1] and kept[0] != kept[1]:
+        yield Change(WIDENS, "the patterns are in another order, which matters with !")
 
 
 def _matches(pattern: str, path: str, folder: str, itself: bool) -> bool:

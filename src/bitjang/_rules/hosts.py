@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from .._base.rule import shown
@@ -49,6 +49,18 @@ def admits(patterns: Iterable[str], host: str, port: int | None, *, default: boo
         if port_fits and (host == listed or (listed[0] == "*" and host.endswith(listed[1:]))):
             return True
     return False
+
+
+def host_covered(patterns: Collection[str], pattern: str) -> bool:
+    """Whether `patterns` admit every host that `pattern` does. All are as a policy wrote them."""
+    if pattern.startswith("$"):
+        return pattern in patterns
+    listed = [check_pattern(each) for each in patterns if not each.startswith("$")]
+    pattern = check_pattern(pattern)
+    # A pattern ends with its port, so a matching ending also means the same port.
+    return any(
+        pattern == each or (each[0] == "*" and pattern.endswith(each[1:])) for each in listed
+    )
 
 
 def host_allowed(patterns: Iterable[str], host: str, port: int) -> bool:

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
 
-from .._base.rule import NEVER, Context, Rule, Violation, as_text, listing, shown
-from .exclusions import Exclusion, excluding
+from .._base import settings as v
+from .._base.changes import (
+    NEITHER,
+    WIDENS,
+    Change,
+    Changes,
+    allowlist,
+    differs,
+    switch,
+    under,
+)
+from .._base.policy import Argument
+from .._base.rule import NEVER, Access, Context, Rule, Usage, Violation, as_text, listing, shown
+from .._base.shape import Mistake, Shape, key, quoted
+from .exclusions import Exclusion, excluding, exclusion_changes
 from .names import unbound, unbound_hint
-from .places import Origin, Place, below
+from .path_usage import FolderUsage
+from .places import Origin, Place, below, folder_covered
 from .protected import protection
 
 MAX_LENGTH = 4096
@@ -18,9 +33,33 @@ MAX_NAME = 255
 MAX_DEPTH = 128
 
 _OTHER_HOME = re.compile(r"~[\w-]+(?:/|\Z)")
+_SEVERAL_PATTERNS = re.compile(r",[ *.]|[\uff0c\u3001]| \*?\.\w|\{.{0,200},")
+
+
+class PathKeys(Shape):
+    under: list[v.NonEmpty] = key("The allowed folders. Optional only with relative_to.")
+    excluded: list[v.NonEmpty] = key("Refused names, as in .gitignore.", alias="except")
+    base: v.NonEmpty = key("Where a relative path starts. Default: the first folder.")
+    relative_to: v.NonEmpty = key("The argument that a relative path starts from.")
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if not self.model_fields_set & {"under", "relative_to"}:
+            hint = "Add the allowed folders, such as under: [./docs]."
+            yield Mistake("under is required", hint, "under")
+        # Unlike an allowlist, an exclusion that matches nothing fails open.
+        for index, pattern in enumerate(self.excluded or ()):
+            if _SEVERAL_PATTERNS.search(pattern):
+                hint = 'Write ["*.env", "*.key"]. If it is one name, write ? for the separator.'
+                yield Mistake("this reads as one pattern", hint, "except", index)
 
 
 class PathRule(Rule):
+    kind = "path"
+    shape = PathKeys
+    summary = "A file or folder."
+    example = "{under: [./docs]}"
+    value_kind = "path"
+
     def __init__(
         self,
         *,
@@ -39,7 +78,6 @@ class PathRule(Rule):
         self.base = base
         self.relative_to = relative_to
         self.folder = folder
-        self.home = home
         # With no `under` at all, the folder that `relative_to` names is the root.
         self.inherits_root = under is None and relative_to is not None
         origin = Origin(folder, home, resolve)
@@ -50,6 +88,10 @@ class PathRule(Rule):
         self._static_roots = None if self._root_names else self.roots({})
         # Empty where the start depends on a bound value.
         self._static_starts = self._starts({})
+
+    @classmethod
+    def load(cls, options: dict[str, Any], folder: str) -> Self:
+        return cls(**options, folder=folder, home=os.path.expanduser("~"), resolve=os.path.realpath)
 
     @property
     def names(self) -> frozenset[str]:
@@ -74,12 +116,62 @@ class PathRule(Rule):
         """Where a relative path starts in this run."""
         return next(iter(self._starts(bind)), None)
 
+    def verify_sibling(self, sibling: Argument) -> None:
+        if self.inherits_root and sibling.kind not in ("path", "value", "text"):
+            name = quoted(str(self.relative_to))
+            raise Mistake(
+                f"the model picks {name}, so any path would pass",
+                f"Add `under` here, or give {name} a `path` or `value` rule.",
+            )
+
+    def access(self, bind: Mapping[str, Any]) -> Access:
+        gap = f"`except` ({', '.join(self.excluded)}): it checks arguments only"
+        return Access(tuple(self.roots(bind)), unenforced=(gap,) if self.excluded else ())
+
+    def warnings(self) -> Iterator[tuple[str, str, str]]:
+        if self.excluded:
+            yield (
+                "except",
+                "`except` covers only paths that are named, not what a tool finds in a folder",
+                "If the tool lists, searches or copies folders, move those files out of `under`.",
+            )
+
+    def usage(self) -> Usage | None:
+        # With `relative_to`, the trail holds the path as it was typed and not where it led.
+        return FolderUsage(self) if self.relative_to is None else None
+
+    def changes_to(self, new: Self) -> Changes:
+        before, after = self._comparable_roots(), new._comparable_roots()
+        yield from under("under", allowlist("the folder", folder_covered)(before, after))
+        moved = {*before} ^ {*after}
+        if self.excluded and any(
+            folder_covered(before, root) and folder_covered(after, root) for root in moved
+        ):
+            yield Change(WIDENS, "`except` now starts at another folder, and may miss", ("under",))
+        yield from under("except", exclusion_changes(self.excluded, new.excluded))
+        starts = "a relative path starts at {new}, not at {old}"
+        yield from under("base", differs(NEITHER, starts)(self.base, new.base))
+        yield from under("relative_to", differs(WIDENS, starts)(self.relative_to, new.relative_to))
+        inherits = switch(
+            WIDENS, "now allows all under `relative_to`", "now has folders of its own"
+        )
+        yield from under("under", inherits(self.inherits_root, new.inherits_root))
+
+    def _comparable_roots(self) -> list[str]:
+        """An entry that is one `$name` may be any folder, so only the same name covers it."""
+        return [
+            entry
+            if entry.startswith("$") and "/" not in entry
+            else os.path.realpath(os.path.join(self.folder, os.path.expanduser(entry)))
+            for entry in self.under
+        ]
+
     def check(self, value: Any, context: Context) -> str:
         try:
             return self._check(value, context)
         except Violation as violation:
             violation.normalised = self._unprotected(value, context)
-            violation.firm = violation.normalised is None
+            violation.always_enforced = violation.normalised is None
             raise
 
     def _unprotected(self, value: Any, context: Context) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,10 @@ def below(path: str, folder: str) -> str | None:
     if path.startswith(prefix):
         return path[len(prefix) :]
     return "" if path == folder else None
+
+
+def folder_covered(folders: Collection[str], folder: str) -> bool:
+    return any(below(folder, each) is not None for each in folders)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
+from .._base import settings as v
+from .._base.changes import (
+    NARROWS,
+    WIDENS,
+    Changes,
+    allowlist,
+    differs,
+    optional,
+    switch,
+    under,
+)
 from .._base.rule import Context, Rule, Violation, as_text, listing, shown
+from .._base.shape import Shape, key
 from .names import Allowlist, unbound_hint
 from .sql_words import PURE
 
@@ -16,7 +28,20 @@ _PART = re.compile(r'"[^"]+"|[^\s".*]+')
 _NAME = re.compile(rf"(?:{_PART.pattern})(?:\.(?:{_PART.pattern})){{0,2}}")
 
 
+class SqlKeys(Shape):
+    dialect: v.NonEmpty = key("sqlite, postgres or mysql. Default: all three.")
+    read_only: v.Flag = key("Default: true.")
+    tables: list[v.NonEmpty] = key("The allowed tables.")
+    functions: list[v.NonEmpty] = key("The allowed functions. Default: the pure built-ins.")
+
+
 class SqlRule(Rule):
+    kind = "sql"
+    shape = SqlKeys
+    summary = "An SQL statement."
+    example = "{dialect: sqlite, tables: [orders]}"
+    extra = "sql"
+
     def __init__(
         self,
         *,
@@ -58,6 +83,19 @@ class SqlRule(Rule):
         if self.functions is not None:
             words += f"; with these functions only: {listing(self._functions.entries(bind))}"
         return f"{words}. PRAGMA, EXPLAIN and all other statements are refused."
+
+    def changes_to(self, new: Self) -> Changes:
+        dialect = differs(WIDENS, "is read as {new}, not as {old}")
+        yield from under("dialect", dialect(self.dialect, new.dialect))
+        read_only = switch(NARROWS, "may now only read", "may now write")
+        yield from under("read_only", read_only(self.read_only, new.read_only))
+        tables = optional("may now use only {}", "may now use any table", allowlist("the table"))
+        yield from under("tables", tables(self.tables, new.tables))
+        if self.functions is None or new.functions is None:
+            functions = differs(WIDENS, "the listed functions go from {old} to {new}")
+        else:
+            functions = allowlist("the function")
+        yield from under("functions", functions(self.functions, new.functions))
 
     def check(self, value: Any, context: Context) -> Any:
         text = as_text(value, "an SQL statement", MAX_LENGTH)

@@ -4,17 +4,39 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from .._base import settings as v
+from .._base.changes import (
+    WIDENS,
+    Changes,
+    allowlist,
+    amount,
+    differs,
+    optional,
+    under,
+)
 from .._base.rule import Context, Mistyped, Rule, Violation, listing, shown
+from .._base.shape import Shape, key
 from .names import Allowlist, unbound_hint
 
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]")
 
 
+class TextKeys(Shape):
+    one_of: list[v.Text] = key("The allowed values.")
+    pattern: v.Text = key("A regular expression for the whole value.")
+    max_length: v.Count = key("In characters.")
+
+
 class TextRule(Rule):
+    kind = "text"
+    shape = TextKeys
+    summary = "Text."
+    example = "{max_length: 200}"
+
     def __init__(
         self,
         *,
@@ -43,6 +65,18 @@ class TextRule(Rule):
         if self.max_length is not None:
             parts.append(f"at most {self.max_length} characters")
         return f"{', '.join(['Text', *parts])}."
+
+    @property
+    def limits_target(self) -> bool:
+        return self.one_of is not None or self.pattern is not None
+
+    def changes_to(self, new: Self) -> Changes:
+        choices = optional("must now be one of {}", "need not be one of {}", allowlist("the value"))
+        yield from under("one_of", choices(self.one_of, new.one_of))
+        other = differs(WIDENS, "must match {new} instead of {old}, which may admit more")
+        pattern = optional("must now match {}", "need not match {}", other)
+        yield from under("pattern", pattern(self.pattern, new.pattern))
+        yield from under("max_length", amount("the longest text")(self.max_length, new.max_length))
 
     def check(self, value: Any, context: Context) -> str:
         if not isinstance(value, str):

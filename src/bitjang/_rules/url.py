@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from .._base.rule import NEVER, Context, Rule, Violation, as_text, listing, shown
-from .hosts import admits, canonical, check_literal, check_pattern
+from .._base import settings as v
+from .._base.changes import (
+    Changes,
+    allowlist,
+    under,
+)
+from .._base.rule import NEVER, Access, Context, Rule, Usage, Violation, as_text, listing, shown
+from .._base.shape import Shape, key
+from .hosts import admits, canonical, check_literal, check_pattern, host_covered
 from .names import Allowlist, unbound_hint
 
 MAX_LENGTH = 65_536
+# A review leaves a wildcard alone if it served more hosts than this.
+_FEW_HOSTS = 5
+_MAX_ORIGINS = 1_000
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21}
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*")
@@ -26,7 +36,18 @@ class _Url(NamedTuple):
     port: int | None
 
 
+class UrlKeys(Shape):
+    required: ClassVar = {"hosts": ("Add the allowed hosts, such as hosts: [docs.example].", [])}
+    hosts: list[v.NonEmpty] = key("The allowed hosts: host, host:port or '*.host'.", ...)
+    schemes: list[v.NonEmpty] = key("Default: [https].")
+
+
 class UrlRule(Rule):
+    kind = "url"
+    shape = UrlKeys
+    summary = "A URL."
+    example = "{hosts: [docs.example]}"
+    value_kind = "url"
     sends_outward = True
 
     def __init__(self, *, hosts: Iterable[str] = (), schemes: Iterable[str] = ("https",)) -> None:
@@ -48,6 +69,19 @@ class UrlRule(Rule):
     def describe(self, bind: Mapping[str, Any]) -> str:
         return f"A URL ({listing(self.schemes)}) on these hosts: {listing(self.hosts(bind))}."
 
+    def access(self, bind: Mapping[str, Any]) -> Access:
+        hosts = tuple(self.hosts(bind))
+        plain = hosts if {"http", "ws"} & set(self.schemes) else ()
+        return Access(hosts=hosts, plain_hosts=plain, host_names=self._hosts.names)
+
+    def usage(self) -> Usage:
+        return _HostUsage(self.listed_hosts)
+
+    def changes_to(self, new: Self) -> Changes:
+        hosts = allowlist("the host", host_covered)
+        yield from under("hosts", hosts(self.listed_hosts, new.listed_hosts))
+        yield from under("schemes", allowlist("the scheme")(self.schemes, new.schemes))
+
     def check(self, value: Any, context: Context) -> str:
         url = _parse(value)
         if url.scheme not in self.schemes:
@@ -64,6 +98,47 @@ class UrlRule(Rule):
                 f"add {host} to `hosts`{unbound_hint(self.names, context.bind)}",
             )
         return url.text
+
+
+class _HostUsage(Usage):
+    finding = "wide_host"
+
+    def __init__(self, written: tuple[str, ...]) -> None:
+        super().__init__("hosts", written)
+        self._origins: set[tuple[str, str]] = set()
+
+    def add(self, value: str, masked: bool) -> None:
+        scheme, _, rest = value.partition("://")
+        host, slash, _ = rest.partition("/")
+        if (masked and not slash) or len(self._origins) >= _MAX_ORIGINS:
+            self.incomplete = True
+        elif (scheme, host) not in self._origins:
+            self._origins.add((scheme, host))
+            self.covered = (*self.covered[-15:], f"{scheme}://{host}/")
+
+    def narrowest(self) -> list[str]:
+        entries = []
+        for entry in self.written:
+            if "$" in entry:
+                entries.append(entry)
+                continue
+            pattern = check_pattern(entry)
+            names = sorted(set(self._admitted_by(pattern)))
+            if pattern.startswith("*.") and len(names) <= _FEW_HOSTS:
+                _, colon, port = pattern.partition(":")
+                entries += [name + colon + port for name in names]
+            elif names:
+                entries.append(entry)
+        return list(dict.fromkeys(entries))
+
+    def _admitted_by(self, pattern: str) -> Iterator[str]:
+        for scheme, host in self._origins:
+            name, _, port = host.rpartition(":")
+            if name and port.isascii() and port.isdigit() and len(port) <= 5:
+                if admits([pattern], name, int(port), default=False):
+                    yield name
+            elif admits([pattern], host, 80 if scheme in ("http", "ws") else 443, default=True):
+                yield host
 
 
 def normalise(value: str) -> str:

@@ -12,7 +12,6 @@ from .._base.binding import Binding
 from .._base.errors import Problem
 from .._base.policy import Policy, Tool
 from .._base.rule import Protected
-from .._rules.path import PathRule
 from .annotations import innermost
 from .deadline import is_async
 from .importing import import_function
@@ -126,8 +125,7 @@ def _is_writable(policy: Policy, folder: str) -> bool:
         root
         for tool in policy.tools.values()
         if tool.effect != "read"
-        for _, argument in tool.arguments()
-        if isinstance(argument.rule, PathRule)
-        for root in argument.rule.roots({})
+        for access in tool.access({})
+        for root in access.folders
     ]
     return any(os.path.commonpath([root, folder]) == root for root in set(roots))

@@ -1,6 +1,6 @@
 """Which rights an edit to a policy changes. What cannot be shown to be safe counts as widening."""
 
-from .changes import Change, Direction
+from ..._base.changes import Change, Direction
 from .loading import load_both
 from .parts import compare
 

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from ..._base.policy import Agent, Policy, Rate, Server, Tool, Voucher
-from . import rules
-from .changes import (
+from ..._base.changes import (
     NARROWS,
     NEITHER,
     WIDENS,
@@ -26,6 +24,10 @@ from .changes import (
     switch,
     under,
 )
+from ..._base.policy import Agent, Policy, Rate, Server, Tool, Voucher
+from ..._rules.hosts import host_covered
+from ..._rules.places import folder_covered
+from .arguments import argument_changes
 
 # The fields whose key in the file is another word.
 _KEYS = {
@@ -76,9 +78,9 @@ def _grants(
 
 SANDBOX = Part(
     {
-        "read": _grants("read", rules.folder_covered),
-        "write": _grants("write", rules.folder_covered),
-        "hosts": _grants("reach", rules.host_covered),
+        "read": _grants("read", folder_covered),
+        "write": _grants("write", folder_covered),
+        "hosts": _grants("reach", host_covered),
         "env": _grants("see the variable"),
         # None is the sandbox's own default.
         "memory": amount("the stated memory limit", _bytes, none=math.nan),
@@ -185,14 +187,14 @@ TOOL = Part(
 def _tool(old: Tool, new: Tool) -> Changes:
     confined = old.isolation == new.isolation == "sandbox"
     yield from TOOL(old, new)
-    yield from under("args", rules.arguments(old.args, new.args, confined))
+    yield from under("args", argument_changes(old.args, new.args, confined))
     if confined:
         yield from under("sandbox", SANDBOX(old.sandbox, new.sandbox))
 
 
 def _new_tool(tool: Tool) -> Changes:
     """The right is the grant, which is reported under the agent."""
-    listed = ", ".join(f"{name} ({rules.kind(each)})" for name, each in tool.args.items())
+    listed = ", ".join(f"{name} ({each.kind})" for name, each in tool.args.items())
     yield Change(NEITHER, f"is a new tool: a {tool.effect} that takes {listed or 'nothing'}")
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from math import ceil
 from typing import Any
 
+from ..._base.changes import as_json
 from ..._base.policy import Keys, Policy, Tool
 from .figures import counted, figures, percentile, span
-from .reach import Folders, Reach
 from .tally import OTHER_TOOLS, Tally, Use
+from .watchers import ArgumentWatcher
 
 Finding = dict[str, Any]
 
@@ -19,14 +19,17 @@ Finding = dict[str, Any]
 CALLS_FOR_A_RATE = 20
 CALLS_FOR_GRANTS = 50
 _HIGH_TIMEOUT_RATE = 0.10
-# The most pressing first.
+# Findings are listed in this order, the most pressing first. Other kinds come last.
 _ORDER = (
     *("unknown_effect", "observed", "not_granted", "timeout_rate", "loop", "always_approved"),
-    *("unused_grant", "unused_delegate", "wide_root", "wide_host"),
+    *("unused_grant", "unused_delegate", "wide_root"),
 )
+_RANK = {kind: rank for rank, kind in enumerate(_ORDER)}
 
 
-class Judge:
+class Findings:
+    """Works out the findings, and lists in `not_judged` what had too few calls to tell."""
+
     def __init__(self, policy: Policy, tally: Tally) -> None:
         self._tally, self._policy = tally, policy
         self.by_tool: defaultdict[str, list[Use]] = defaultdict(list)
@@ -38,7 +41,7 @@ class Judge:
         found = [*self._of_calls(), *self._of_grants()]
         for tool in self._policy.tools.values():
             found += self._of_tool(tool)
-        self.findings = sorted(found, key=lambda finding: _ORDER.index(finding["kind"]))
+        self.ranked = sorted(found, key=lambda finding: _RANK.get(finding["kind"], len(_RANK)))
 
     def _finding(
         self, kind: str, agent: str | None, tool: str | None, keys: Keys, **rest: Any
@@ -68,7 +71,7 @@ class Judge:
         if kind == "not_granted":
             if entry is None or name in entry.tools:
                 return None
-            what = "further tools that do not exist" if name == OTHER_TOOLS else _yaml(name)
+            what = "further tools that do not exist" if name == OTHER_TOOLS else as_json(name)
             grant = f"add it to agents.{agent}.tools"
             return (
                 ("agents", agent, "tools"),
@@ -138,9 +141,9 @@ class Judge:
         refused = approvals["refused"] or self._tally.rejections[tool.name]
         if approvals["given"] >= CALLS_FOR_A_RATE and not refused:
             yield from self._approvals(tool, uses, approvals["given"])
-        for reach in self._tally.reach[tool.name]:
-            if reach.values >= CALLS_FOR_A_RATE and totals["calls"] >= CALLS_FOR_A_RATE:
-                yield from self._width(tool, reach)
+        for watcher in self._tally.watchers[tool.name]:
+            if watcher.count >= CALLS_FOR_A_RATE and totals["calls"] >= CALLS_FOR_A_RATE:
+                yield from self._width(tool, watcher)
 
     def _timeouts(self, tool: Tool, uses: list[Use], totals: dict[str, Any]) -> Finding:
         limit = tool.timeout * 1000
@@ -170,40 +173,30 @@ class Judge:
             edit = "List the usual values under `known`, or let a trusted tool's result vouch."
         elif cause == "unknown_effect":
             edit = f"Set `identity` or `idempotent: true` on tools.{tool.name}."
-        elif _asks_above(tool):
-            edit = f"Raise `ask_above` in tools.{tool.name}.args over the usual amounts."
+        elif advice := _advice_to_ask_less(tool):
+            edit = advice
         else:
             return
         message = f"{tool.name} was approved {given:,} times and never refused."
         finding = self._finding("always_approved", None, tool.name, ("tools", tool.name))
         yield finding | {"message": message, "edit": edit, "count": given, "asked_by": rule}
 
-    def _width(self, tool: Tool, reach: Reach) -> Iterator[Finding]:
-        enough, written = reach.enough(), list(reach.written)
-        if reach.blind or not enough or enough == written:
+    def _width(self, tool: Tool, watcher: ArgumentWatcher) -> Iterator[Finding]:
+        usage, argument = watcher.usage, ".".join(watcher.path)
+        enough, written = usage.narrowest(), list(usage.written)
+        if usage.incomplete or not enough or enough == written:
             return
-        keys = tool.keys_of(reach.fields)
-        edit = f"`{reach.key}: {_yaml(enough)}`"
-        if isinstance(reach, Folders):
-            if reach.base is None and enough[0] != written[0]:
-                edit += (
-                    f" and, so that relative paths keep their meaning, `base: {_yaml(written[0])}`"
-                )
-            if any("/" in pattern.rstrip("/") for pattern in reach.excluded):
-                edit += "; check that `except` still names what it should"
+        keys = tool.keys_of(watcher.path)
         yield self._finding(
-            *(reach.kind, None, tool.name, keys),
-            message=f"{tool.name}.{'.'.join(reach.fields)} allows {_yaml(written)}, but "
-            f"{reach.values:,} uses stayed within {_yaml(enough)}.",
-            edit=f"In {'.'.join(keys)}, set {edit}.",
-            argument=".".join(reach.fields),
+            *(usage.finding, None, tool.name, keys),
+            message=f"{tool.name}.{argument} allows {as_json(written)}, but "
+            f"{watcher.count:,} uses stayed within {as_json(enough)}.",
+            edit=f"In {'.'.join(keys)}, set {usage.edit()}.",
+            argument=argument,
             suggested=enough,
         )
 
 
-def _asks_above(tool: Tool) -> bool:
-    return any(getattr(rule, "ask_above", None) is not None for rule in tool.rules())
-
-
-def _yaml(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _advice_to_ask_less(tool: Tool) -> str | None:
+    advice = (rule.advice_to_ask_less(f"tools.{tool.name}.args") for rule in tool.rules())
+    return next(filter(None, advice), None)

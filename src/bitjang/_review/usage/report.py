@@ -9,17 +9,18 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ..._audit.reading import Progress, stamp
+from ..._audit.reading import Progress, read, stamp
 from ..._base.policy import Policy
-from .counting import count
 from .figures import counted, figures
-from .findings import Judge
+from .findings import Findings
 from .tally import Spending, Tally
 
 Report = dict[str, Any]
 
 # Time for the backoff between attempts, and for the result to be written.
 _GRACE = 5.0
+# The most unreadable parts of a trail that are counted.
+_MAX_DAMAGE = 10_000
 
 
 def review(
@@ -29,13 +30,20 @@ def review(
     until: datetime | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    tally, damage = count(policy, trails, since, until, progress)
+    damage: list[str] = []
+
+    def damaged(message: str) -> None:
+        if len(damage) < _MAX_DAMAGE:
+            damage.append(message)
+
+    tally = Tally(policy)
+    tally.add(read(trails, since=since, until=until, progress=progress, damaged=damaged, skim=True))
     now = datetime.now(UTC)
     end = min(until or now, now)
     _count_unfinished_writes(policy, tally, end)
-    judge = Judge(policy, tally)
-    tools = sorted({*policy.tools, *judge.by_tool})
-    agents = sorted({*policy.agents, *judge.by_agent, *tally.spending})
+    findings = Findings(policy, tally)
+    tools = sorted({*policy.tools, *findings.by_tool})
+    agents = sorted({*policy.agents, *findings.by_agent, *tally.spending})
     halts = sorted(tally.last_halts.items(), key=lambda pair: pair[1]["time"], reverse=True)
     return {
         "version": 1,
@@ -46,12 +54,12 @@ def review(
         "total": figures(tally.uses.values())
         | _spent(tally.spending.values())
         | {"halts": tally.halts.total()},
-        "findings": judge.findings,
-        "not_judged": judge.not_judged,
+        "findings": findings.ranked,
+        "not_judged": findings.not_judged,
         "notes": list(_notes(tally, damage)),
-        "tools": [{"tool": name, **figures(judge.by_tool.get(name, ()))} for name in tools],
+        "tools": [{"tool": name, **figures(findings.by_tool.get(name, ()))} for name in tools],
         "agents": [
-            {"agent": name, **figures(judge.by_agent.get(name, ()))}
+            {"agent": name, **figures(findings.by_agent.get(name, ()))}
             | _spent([tally.spending[name]])
             | {"halts": tally.halts[name]}
             for name in agents
@@ -113,8 +121,8 @@ def _notes(tally: Tally, damage: list[str]) -> Iterator[str]:
         yield f"Another version of the policy decided {counted(tally.other_policy, 'call')}."
     if unpriced := sum(spending.unpriced_turns for spending in tally.spending.values()):
         yield f"Costs leave out {counted(unpriced, 'turn')} whose model has no known price."
-    for name, watched in tally.reach.items():
-        for reach in watched:
-            if reach.blind:
-                argument = ".".join((name, *reach.fields))
+    for name, watched in tally.watchers.items():
+        for watcher in watched:
+            if watcher.usage.incomplete:
+                argument = ".".join((name, *watcher.path))
                 yield f"The width of {argument} is not judged: values were masked, cut or too many."

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from math import log1p
 from typing import Any
 
 from ..._base.policy import Policy
-from .reach import Reach, watchers
+from .watchers import ArgumentWatcher, watchers
 
 Record = dict[str, Any]
 
@@ -20,8 +19,8 @@ OTHER_TOOLS = "(other tools)"
 STEPS = 100.0
 HALTS_KEPT = 20
 _EXAMPLES_KEPT = 100
-_MOST_STRANGERS = 200
-_MOST_OPEN_WRITES = 50_000
+_MAX_UNKNOWN_TOOLS = 200
+_MAX_OPEN_WRITES = 50_000
 _UNUSUAL = frozenset(
     ("attempts", "truncated", "replayed", "approval", "observed", "loop_warning", "altered")
 )
@@ -32,9 +31,9 @@ _CHILDREN = re.compile(r"(/[^/]+-[0-9a-f]{4,})+\Z")
 class Use:
     """One agent's calls of one tool."""
 
-    reach: tuple[Reach, ...] = ()
+    watchers: tuple[ArgumentWatcher, ...] = ()
     outcomes: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
-    # Calls by latency step: those that finished in one attempt, and the others that ran.
+    # Calls by latency step: those that finished in one attempt, and those timed out or retried.
     finished: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
     drawn_out: Counter[int] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
@@ -48,12 +47,6 @@ class Use:
         example["reason"] = str(record.get("observed") or record.get("reason") or "")[:300]
         self.examples.setdefault(what, deque(maxlen=_EXAMPLES_KEPT)).append(example)
 
-    def absorb(self, later: Use) -> None:
-        for name in ("outcomes", "finished", "drawn_out", "counts", "asked_by"):
-            _add(getattr(self, name), getattr(later, name))
-        for what, examples in later.examples.items():
-            self.examples.setdefault(what, deque(maxlen=_EXAMPLES_KEPT)).extend(examples)
-
 
 @dataclass
 class Spending:
@@ -62,14 +55,6 @@ class Spending:
     output_tokens: int = 0
     cost: float = 0.0
     unpriced_turns: int = 0
-
-    def absorb(self, other: Spending) -> None:
-        _add(vars(self), vars(other))
-
-
-def _add(sums: dict[Any, Any], more: Mapping[Any, Any]) -> None:
-    for key, count in more.items():
-        sums[key] += count
 
 
 class Tally:
@@ -80,19 +65,17 @@ class Tally:
         self.lost = 0
         self.other_policy = 0
         self.uses: dict[tuple[str, str], Use] = {}
-        self.reach = {name: tuple(watchers(tool.args)) for name, tool in policy.tools.items()}
+        self.watchers = {name: tuple(watchers(tool)) for name, tool in policy.tools.items()}
         self.spending: defaultdict[str, Spending] = defaultdict(Spending)
         self.delegations: Counter[tuple[str, str]] = Counter()
         self.rejections: Counter[str] = Counter()
         # By the hour, as in 2026-01-31T09.
-        self.hourly: defaultdict[str, dict[str, int]] = defaultdict(partial(defaultdict, int))
+        self.hourly: defaultdict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         self.hourly_spending: defaultdict[str, Spending] = defaultdict(Spending)
         self.halts: Counter[str] = Counter()
         self.last_halts: dict[str, Record] = {}
         self.open_writes: dict[tuple[Any, Any], Record] = {}
-        self._strangers = 0
-        # The first writes that ended here with no intent: an earlier period may hold that.
-        self._begun_earlier: list[tuple[Any, Any]] = []
+        self._unknown_tools = 0
 
     def add(self, records: Iterable[Record]) -> None:
         # The usual call is counted here in line, since this loop is most of a review's time.
@@ -110,8 +93,8 @@ class Tally:
                 status = record["status"]
                 if status == "ok" and record.keys().isdisjoint(_UNUSUAL):
                     use.finished[int(log1p(record["duration_ms"] * 1e3) * STEPS)] += 1
-                    for reach in use.reach:
-                        reach.see(record["args"])
+                    for watcher in use.watchers:
+                        watcher.see(record["args"])
                 else:
                     self._add_unusual(use, status, record)
                 use.outcomes[status] += 1
@@ -120,40 +103,12 @@ class Tally:
                     next_hour, hourly = hour + "~", self.hourly[hour]
                 hourly[status] += 1
                 if record["effect"] != "read":
-                    self._close((record["run"], record["call"]))
+                    self.open_writes.pop((record["run"], record["call"]), None)
                 if record["policy"] != current:
                     self.other_policy += 1
             except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
                 self.malformed += 1
         self.records += count
-
-    def absorb(self, later: Tally) -> None:
-        """Add the tally of the period that follows this one's."""
-        self.records += later.records
-        self.malformed += later.malformed
-        self.lost += later.lost
-        self.other_policy += later.other_policy
-        for name in ("delegations", "rejections", "halts"):
-            _add(getattr(self, name), getattr(later, name))
-        for hour, outcomes in later.hourly.items():
-            _add(self.hourly[hour], outcomes)
-        for name in ("spending", "hourly_spending"):
-            for key, spent in getattr(later, name).items():
-                getattr(self, name)[key].absorb(spent)
-        for (agent, tool), use in later.uses.items():
-            self.use({"agent": agent, "tool": tool, "effect": "listed"}).absorb(use)
-        for tool, watched in self.reach.items():
-            for reach, other in zip(watched, later.reach[tool], strict=True):
-                reach.absorb(other)
-        for call in later._begun_earlier:
-            self._close(call)
-        self.open_writes |= later.open_writes
-        for run, halt in later.last_halts.items():
-            self._keep_halt(run, halt)
-
-    def _close(self, call: tuple[Any, Any]) -> None:
-        if not self.open_writes.pop(call, None) and len(self._begun_earlier) < _MOST_OPEN_WRITES:
-            self._begun_earlier.append(call)
 
     def _keep_halt(self, run: str, record: Record) -> None:
         self.last_halts.setdefault(run, record)
@@ -162,20 +117,20 @@ class Tally:
 
     def use(self, record: Record) -> Use:
         agent, tool = str(record["agent"]), str(record["tool"])
-        # A model can invent any number of names.
+        # A model can invent any number of tool names, so past a limit they share one entry.
         if (agent, tool) not in self.uses and record["effect"] is None:
-            self._strangers += 1
-            if self._strangers > _MOST_STRANGERS:
+            self._unknown_tools += 1
+            if self._unknown_tools > _MAX_UNKNOWN_TOOLS:
                 tool = OTHER_TOOLS
         if (agent, tool) not in self.uses:
-            self.uses[agent, tool] = Use(self.reach.get(tool, ()))
+            self.uses[agent, tool] = Use(self.watchers.get(tool, ()))
         return self.uses[agent, tool]
 
     def _add_unusual(self, use: Use, status: str, record: Record) -> None:
         if not status.isidentifier():
             raise ValueError(status)
         counts, cause = use.counts, record.get("cause")
-        # Neither ran anything: each tells again of an earlier call.
+        # A replay, or a repeat that was held back, ran nothing: the first call was counted.
         if record.get("replayed") or (cause == "unknown_effect" and record["verdict"] == "deny"):
             counts["replays"] += 1
             return
@@ -188,8 +143,8 @@ class Tally:
         ran = record["ran"] != "no"
         if not ran and status != "dry_run":
             return
-        for reach in use.reach:
-            reach.see(record["args"])
+        for watcher in use.watchers:
+            watcher.see(record["args"])
         if record.get("observed"):
             use.note("observed", record)
         if record.get("approval"):
@@ -209,7 +164,7 @@ class Tally:
 
     def _add_other(self, event: str, record: Record) -> None:
         if event == "intent":
-            if len(self.open_writes) < _MOST_OPEN_WRITES:
+            if len(self.open_writes) < _MAX_OPEN_WRITES:
                 kept = {name: record[name] for name in ("time", "run", "agent", "tool", "effect")}
                 self.open_writes[record["run"], record["call"]] = kept
         elif event == "turn":

@@ -7,9 +7,7 @@ from typing import Any
 
 from ..._base.policy import Policy, Tool
 from ..._base.rule import Protected
-from ..._rules.path import PathRule
 from ..locate import NotImportable, locate
-from .grants import rules
 from .plan import MAX_FILE, Host, Plan, Unenforceable
 from .planner import Planner
 
@@ -37,13 +35,7 @@ def explain_plan(
     except (NotImportable, Unenforceable) as why:
         return [f"refused: {why.message}", f"remedy: {why.remedy}"]
     source = f" ({modules[0].file})" if modules else ""
-    excluded = [
-        pattern
-        for rule in rules(tool.args)
-        if isinstance(rule, PathRule)
-        for pattern in rule.excluded
-    ]
-    unenforced = [f"`except` ({', '.join(excluded)}): it checks arguments only"] * bool(excluded)
+    unenforced = [*dict.fromkeys(gap for access in tool.access(bind) for gap in access.unenforced)]
     if plan.grants.hosts:
         unenforced.append("what is sent to a listed host")
     if plan.swept:

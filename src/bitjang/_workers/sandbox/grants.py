@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from ..._base.policy import Argument, Sandbox, Tool
-from ..._base.rule import Rule
-from ..._rules.path import PathRule
-from ..._rules.url import UrlRule
+from ..._base.policy import Sandbox, Tool
 from .layout import resolve_with_links
 from .plan import Grants
 
@@ -27,12 +24,10 @@ def with_rules(grants: Grants, tool: Tool, bind: Mapping[str, Any]) -> Grants:
     roots: list[str] = []
     hosts: list[str] = []
     plain: list[str] = []
-    for rule in rules(tool.args):
-        if isinstance(rule, PathRule):
-            roots += rule.roots(bind)
-        elif isinstance(rule, UrlRule):
-            hosts += rule.hosts(bind)
-            plain += rule.hosts(bind) if {"http", "ws"} & set(rule.schemes) else ()
+    for access in tool.access(bind):
+        roots += access.folders
+        hosts += access.hosts
+        plain += access.plain_hosts
     reads = tool.effect == "read"
     return grants._replace(
         read=(*grants.read, *roots) if reads else grants.read,
@@ -40,10 +35,3 @@ def with_rules(grants: Grants, tool: Tool, bind: Mapping[str, Any]) -> Grants:
         hosts=tuple(dict.fromkeys((*grants.hosts, *hosts))),
         plain_hosts=(*grants.plain_hosts, *plain),
     )
-
-
-def rules(arguments: Mapping[str, Argument]) -> Iterator[Rule]:
-    for argument in arguments.values():
-        if argument.rule:
-            yield argument.rule
-        yield from rules(argument.fields or {})

@@ -12,7 +12,6 @@ from typing import Any
 from ..._base.errors import Problem
 from ..._base.policy import Policy, Tool
 from ..._base.rule import Protected
-from ..._rules.url import UrlRule
 from ..paths import outermost, within_any
 from ..protocol import Module, Spec
 from .grants import stated, with_rules
@@ -70,8 +69,8 @@ class Planner:
     def check(self, tool: Tool) -> None:
         """Raises Unenforceable for what no run could be given."""
         grants = self.grants(tool, {})
-        urls = [rule for rule in tool.rules() if isinstance(rule, UrlRule)]
-        bound = sorted(f"${name}" for rule in urls for name in rule.names)
+        # A run may bind hosts later, so this machine must be able to limit the network now.
+        bound = sorted({f"${name}" for access in tool.access({}) for name in access.host_names})
         self._plan(grants._replace(hosts=(*grants.hosts, *bound)))
         for link, _ in grants.links:
             if within_any(link, self._writable):

@@ -1,4 +1,4 @@
-"""The types of a policy's single values, each read as people type it."""
+"""The types that the keys of a policy file have, each read as people type it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
-from .problems import Wrong, kind_of, quoted
+from .shape import Mistake, quoted, type_in_words
 
 _AMOUNT = r"([0-9]{1,15}(?:\.[0-9]{1,15})?|\.[0-9]{1,15})"
 _QUANTITY = re.compile(rf"\s*{_AMOUNT}\s*([A-Za-z]*)\s*")
@@ -30,38 +30,40 @@ _LONGEST = 3_650 * 86_400
 _MOST = 10**15
 
 
-class Pace(NamedTuple):
+class WrittenRate(NamedTuple):
     calls: int
     window: float
     text: str
 
 
 def _shown(value: object) -> str:
-    return quoted(str(value)) if isinstance(value, str | int | float) else kind_of(value)
+    return quoted(str(value)) if isinstance(value, str | int | float) else type_in_words(value)
 
 
 def _quantity(value: object, what: str, units: Any, hint: str) -> float:
     match = _QUANTITY.fullmatch(str(value))
     if not match or (match[2] and match[2].lower() not in units):
-        raise Wrong(f"expected {what}, not {_shown(value)}", hint.format("10"))
+        raise Mistake(f"expected {what}, not {_shown(value)}", hint.format("10"))
     if not match[2]:
-        raise Wrong(f"{match[1]} has no unit", hint.format(match[1]))
+        raise Mistake(f"{match[1]} has no unit", hint.format(match[1]))
     return float(match[1]) * float(units[match[2].lower()])
 
 
 def _duration(value: object) -> float:
     seconds = _quantity(value, "a duration", _SECONDS, "Write {}s, or use ms, m, h or d.")
     if str(value).rstrip().endswith("M"):
-        raise Wrong("M could mean minutes or months", "Write m for minutes, or count days with d.")
+        raise Mistake(
+            "M could mean minutes or months", "Write m for minutes, or count days with d."
+        )
     if not 0 < seconds <= _LONGEST:
-        raise Wrong("a duration must be above zero and at most 3650d", "Write one such as 10s.")
+        raise Mistake("a duration must be above zero and at most 3650d", "Write one such as 10s.")
     return seconds
 
 
 def _size(value: object) -> int:
     size = round(_quantity(value, "a size", _BYTES, "Write {}KB, or use B, MB, GB, KiB, MiB, GiB."))
     if not 0 < size <= _MOST:
-        raise Wrong("a size must be from 1B to 1000000GB", "Write one such as 50KB.")
+        raise Mistake("a size must be from 1B to 1000000GB", "Write one such as 50KB.")
     return size
 
 
@@ -69,19 +71,19 @@ def _money(value: object) -> float:
     return _quantity(value, "an amount in US dollars", {"usd": 1}, "Write {} USD.")
 
 
-def pace(value: object) -> Pace:
+def _rate(value: object) -> WrittenRate:
     hint = "Write one such as 5/second, 20/hour or 100/10m."
     match = _RATE.fullmatch(str(value))
     if not match or match[3].lower() not in _SECONDS:
-        raise Wrong(f"expected a rate, not {_shown(value)}", hint)
+        raise Mistake(f"expected a rate, not {_shown(value)}", hint)
     if int(match[1]) == 0:
-        raise Wrong("a rate of 0 admits no call", "Take the tool from its agents instead.")
-    return Pace(int(match[1]), _duration((match[2] or "1") + match[3]), str(value).strip())
+        raise Mistake("a rate of 0 admits no call", "Take the tool from its agents instead.")
+    return WrittenRate(int(match[1]), _duration((match[2] or "1") + match[3]), str(value).strip())
 
 
-def _rate_or_name(value: object) -> Pace | str:
+def _rate_or_name(value: object) -> WrittenRate | str:
     return (
-        value if isinstance(value, str) and re.fullmatch(r"[^\W\d][\w.-]*", value) else pace(value)
+        value if isinstance(value, str) and re.fullmatch(r"[^\W\d][\w.-]*", value) else _rate(value)
     )
 
 
@@ -89,7 +91,7 @@ def _count(least: int) -> Callable[[object], int]:
     def read(value: object) -> int:
         written = re.fullmatch(r"(0|[1-9][0-9]{0,14})(?:\.0)?", str(value))
         if not written or int(written[1]) < least:
-            raise Wrong(
+            raise Mistake(
                 f"expected a whole number of at least {least}, not {_shown(value)}",
                 "Write digits only, with no separator or leading zero.",
             )
@@ -105,7 +107,7 @@ def _number(value: object) -> int | float | str:
         return value
     match = re.fullmatch(r"[-+]?(?:0|[1-9][0-9]{0,30}|(?=\.))(\.[0-9]+)?", str(value))
     if not match:
-        raise Wrong(
+        raise Mistake(
             f"expected a number, not {_shown(value)}",
             "Write one such as 1000 or 0.5, with no separator, unit or leading zero.",
         )
@@ -114,38 +116,40 @@ def _number(value: object) -> int | float | str:
 
 def _flag(value: object) -> bool:
     if (word := str(value).lower()) not in _TRUTH:
-        raise Wrong(f"expected true or false, not {_shown(value)}", "Write true or false.")
+        raise Mistake(f"expected true or false, not {_shown(value)}", "Write true or false.")
     return _TRUTH[word]
 
 
 def _text(value: object) -> str:
     # A whole number reads back as it was typed; 1.10 and True do not.
     if isinstance(value, bool) or not isinstance(value, str | int):
-        raise Wrong(f"expected text, not {kind_of(value)}", "Write the text in quotes.")
+        raise Mistake(f"expected text, not {type_in_words(value)}", "Write the text in quotes.")
     if "\0" in str(value):
-        raise Wrong("the text holds a NUL character", "Remove it.")
+        raise Mistake("the text holds a NUL character", "Remove it.")
     return str(value)
 
 
-def _filled(value: object) -> str:
+def _non_empty(value: object) -> str:
     if not _text(value).strip():
-        raise Wrong("the text is empty", "Fill it in, or remove it.")
+        raise Mistake("the text is empty", "Fill it in, or remove it.")
     return str(value)
 
 
 def _version(value: object) -> int:
     if str(value) not in ("1", "1.0"):
-        raise Wrong(f"version {_shown(value)} is unknown", "Write version: 1, or upgrade Bitjang.")
+        raise Mistake(
+            f"version {_shown(value)} is unknown", "Write version: 1, or upgrade Bitjang."
+        )
     return 1
 
 
-def _passed_on(value: object) -> object:
+def _names_as_variables(value: object) -> object:
     return {_text(name): f"${{{name}}}" for name in value} if isinstance(value, list) else value
 
 
 def kind(value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[\w.-]+", value) or value.lower() in _TRUTH:
-        raise Wrong(
+        raise Mistake(
             f"expected the kind of value, not {_shown(value)}",
             "Write email, url, path, iban, or one word of your own.",
         )
@@ -155,7 +159,7 @@ def kind(value: object) -> str:
 def choice(value: object, *words: str) -> str:
     if (word := str(value).strip().lower()) not in words:
         listed = " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-        raise Wrong(f"{_shown(value)} is not allowed here", f"Write {listed}.")
+        raise Mistake(f"{_shown(value)} is not allowed here", f"Write {listed}.")
     return word
 
 
@@ -186,9 +190,9 @@ Size = Annotated[int, PlainValidator(_size), _schema(_WITH_UNIT, "50KB")]
 SizeOrNone = Annotated[int | None, _or_none(_size), _schema(_WITH_UNIT, "100MB", none=True)]
 Money = Annotated[float, PlainValidator(_money), _schema(_WITH_UNIT, "1 USD")]
 MoneyOrNone = Annotated[float | None, _or_none(_money), _schema(_WITH_UNIT, "0.50 USD", none=True)]
-SharedRate = Annotated[Pace, PlainValidator(pace), _schema(_PER, "20/hour")]
+SharedRate = Annotated[WrittenRate, PlainValidator(_rate), _schema(_PER, "20/hour")]
 RateOrName = Annotated[
-    Pace | str | None,
+    WrittenRate | str | None,
     _or_none(_rate_or_name),
     _schema(rf"(?:{_PER}|[^0-9].*)", "20/hour", none=True),
 ]
@@ -204,7 +208,9 @@ NumberOrName = Annotated[
 ]
 Flag = Annotated[bool, PlainValidator(_flag), WithJsonSchema({"enum": [True, False, *_TRUTH]})]
 Text = Annotated[str, PlainValidator(_text), _TEXT]
-Filled = Annotated[str, PlainValidator(_filled), _TEXT]
+NonEmpty = Annotated[str, PlainValidator(_non_empty), _TEXT]
 Kind = Annotated[str, PlainValidator(kind), WithJsonSchema({"type": "string"})]
 Version = Annotated[int, PlainValidator(_version), WithJsonSchema({"const": 1})]
-Environment = Annotated[dict[str, Text], BeforeValidator(_passed_on, dict[str, Text] | list[str])]
+Environment = Annotated[
+    dict[str, Text], BeforeValidator(_names_as_variables, dict[str, Text] | list[str])
+]

@@ -1,4 +1,4 @@
-"""A change, and the few ways in which one value can differ from another."""
+"""What `bitjang diff` reports, and makers of the functions that compare one setting."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ Comparison = Callable[[Any, Any], Changes]
 
 
 def under(key: str, changes: Iterable[Change]) -> Changes:
+    """Places `changes` below `key` in the policy."""
     return (change._replace(keys=(key, *change.keys)) for change in changes)
 
 
@@ -44,7 +45,7 @@ def as_json(value: Any) -> str:
 
 
 def differs(direction: Direction, words: str) -> Comparison:
-    """`words` may hold {old} and {new}."""
+    """Reports any difference as `direction`. `words` may hold {old} and {new}."""
 
     def compare(old: Any, new: Any) -> Changes:
         if as_json(old) != as_json(new):
@@ -68,7 +69,10 @@ def amount(
     more: Direction = WIDENS,
     none: float = math.inf,
 ) -> Comparison:
-    """A number, where None stands for `none`. A NaN there means that it cannot be compared."""
+    """Compares a number. Growth counts as `more`, and an unset value as `none`.
+
+    If `none` is NaN, an unset value cannot be compared, so the change counts as widening.
+    """
 
     def compare(old: float | None, new: float | None) -> Changes:
         if old != new:
@@ -87,7 +91,7 @@ def entries(
     *,
     more: Direction = WIDENS,
 ) -> Comparison:
-    """A list. An entry that the other list `covers` is no change."""
+    """Compares a list. An entry that the other list `covers` is no change."""
 
     def compare(old: Collection[Any], new: Collection[Any]) -> Changes:
         for direction, words, these, those in (
@@ -101,8 +105,14 @@ def entries(
     return compare
 
 
+def allowlist(
+    what: str, covers: Callable[[Collection[str], str], bool] = lambda listed, each: each in listed
+) -> Comparison:
+    return entries(f"now allows {what} {{}}", f"no longer allows {what} {{}}", covers)
+
+
 def optional(added: str, removed: str, changed: Comparison) -> Comparison:
-    """A restriction that None lifts."""
+    """Compares a restriction that may be absent. `changed` decides if both versions have it."""
 
     def compare(old: Any, new: Any) -> Changes:
         if old is not None and new is not None:
