@@ -1,16 +1,1 @@
-import pytest
-import yaml
-
-
-@pytest.fixture
-def adapter(project):
-    """Makes an adapter for a policy whose agent `main` has all of `tools`."""
-
-    def make(kind, tools, *, agent=None, **options):
-        entries = {getattr(tool, "__name__", tool): entry for tool, entry in tools.items()}
-        agents = {"main": {"tools": list(entries), **(agent or {})}}
-        policy = {"version": 1, "tools": entries, "agents": agents}
-        project.file("policy.yaml", yaml.safe_dump(policy, sort_keys=False))
-        return project.enter_context(kind(project.policy, "main", **options))
-
-    return make
+from support.adapters import adapter  # noqa: F401

@@ -1,22 +1,31 @@
 """Runs plain functions as each framework's own tools, under its adapter and a scripted model.
 
-A script is a list of turns: text, a call `(tool, args, id)`, or a list of calls.
+A script is a list of turns: text, a call `(tool, args, id)`, or a list of calls. In its place,
+`Served` has the framework's real model class ask a loopback provider.
+
+A history is a list of `(kind, text)`, which each framework puts into its own messages. The kind is
+"user", "assistant", "attachment", "summary", "search" (which the provider ran) or a tool's name.
 """
 
 import asyncio
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any
 
 from support import providers
 
-os.environ.update(
-    LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1", PYDANTIC_AI_NO_VERSION_CHECK="1"
-)
+from bitjang import Guard
+from bitjang.adapters.messages import aanswer, answer, anthropic_tools, openai_tools
+from bitjang.agent import arun_agent, run_agent
+
+os.environ.update(LANGSMITH_TRACING="false", PYDANTIC_AI_NO_VERSION_CHECK="1")
 MODEL, TOKENS = "test-model", (100, 10)
+PICTURE = "data:image/png;base64,AAAA"
 
 
 @dataclass
@@ -29,8 +38,8 @@ class Request:
 
 
 class Script:
-    def __init__(self, *turns):
-        self.turns, self.requests = iter(turns), []
+    def __init__(self, *turns, streamed=False):
+        self.turns, self.requests, self.streamed = iter(turns), [], streamed
 
     def answer(self, request):
         """Text, or a list of calls."""
@@ -47,22 +56,102 @@ class Script:
         return self.results[id][0]
 
 
+@dataclass
+class Served:
+    """`api` is "anthropic", "openai" (Chat Completions) or "responses"."""
+
+    provider: providers.Provider
+    api: str
+    streamed: bool = False
+
+    def client(self, asynchronous=True):
+        return self.provider.client(self.api, asynchronous=asynchronous)
+
+
+@dataclass
+class Invocation:
+    """`delays` maps a call's id to the seconds for which middleware holds it before the guard."""
+
+    prompt: str
+    context: object
+    history: list
+    delays: dict
+
+
 def as_text(args):
     return args if isinstance(args, str) else json.dumps(args)
+
+
+def chat_messages(history, **own):
+    """In the format of Chat Completions. `own` makes a message for each kind that it lacks."""
+    messages = []
+    for number, (kind, text) in enumerate(history):
+        if kind in own:
+            messages.append(own[kind](text))
+        elif kind in ("user", "assistant"):
+            messages.append({"role": kind, "content": text})
+        elif kind == "attachment":
+            image = {"type": "image_url", "image_url": {"url": PICTURE}}
+            messages.append({"role": "user", "content": [image]})
+        else:
+            function = {"name": kind, "arguments": "{}"}
+            call = {"id": f"old{number}", "type": "function", "function": function}
+            messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+            messages.append({"role": "tool", "content": text, "tool_call_id": call["id"]})
+    return messages
+
+
+def anthropic_messages(history):
+    messages = []
+    for number, (kind, text) in enumerate(history):
+        if kind in ("user", "assistant"):
+            messages.append((kind, text))
+        elif kind == "attachment":
+            source = {"type": "text", "media_type": "text/plain", "data": text}
+            messages.append(("user", [{"type": "document", "source": source}]))
+        elif kind == "summary":
+            messages.append(("assistant", [{"type": "compaction", "content": text}]))
+        elif kind == "search":
+            messages.append(("assistant", providers.search_blocks(text)))
+        else:
+            call = {"type": "tool_use", "name": kind, "input": {}, "id": f"old{number}"}
+            result = {"type": "tool_result", "tool_use_id": call["id"], "content": text}
+            messages += [("assistant", [call]), ("user", [result])]
+    return [{"role": role, "content": content} for role, content in messages]
 
 
 class Framework:
     """`run` gives the answer. `past` is the text of a tool result in an earlier exchange."""
 
     flags_errors = True
+    apis = ("anthropic", "openai", "responses")
 
     def __init__(self, asynchronous):
         self.asynchronous = asynchronous
 
-    def run(self, guard, functions, script, prompt="Go.", *, context=None, past=None):
-        tools = [self.tool(each) for each in functions]
-        result = self.start(guard, tools, script, prompt, context, past)
+    def run(
+        self,
+        guard,
+        functions,
+        script,
+        prompt="Go.",
+        *,
+        context=None,
+        past=None,
+        history=(),
+        delays=None,
+    ):
+        if past is not None:
+            history = [("user", "Look."), ("earlier", past), ("assistant", "I looked.")]
+        invocation = Invocation(prompt, context, list(history), delays or {})
+        return self.invoke(guard, [self.tool(each) for each in functions], script, invocation)
+
+    def invoke(self, guard, tools, script, invocation):
+        result = self.start(guard, tools, script, invocation)
         return self.output(asyncio.run(result) if self.asynchronous else result)
+
+    def tool(self, function):
+        return function
 
     def context(self, given):
         """The application's own context, from what functions for `bind` and `id` are given."""
@@ -71,8 +160,8 @@ class Framework:
 
 def langchain_model(script):
     from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import AIMessage
-    from langchain_core.outputs import ChatGeneration, ChatResult
+    from langchain_core.messages import AIMessage, AIMessageChunk
+    from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
     class Model(BaseChatModel):
@@ -101,7 +190,30 @@ def langchain_model(script):
             )
             return ChatResult(generations=[ChatGeneration(message=message)])
 
-    return Model()
+    class Streaming(Model):
+        streaming: bool = False
+
+        def _stream(self, messages, stop=None, run_manager=None, tools=()):
+            message = self._generate(messages, tools=tools).generations[0].message
+            yield ChatGenerationChunk(message=AIMessageChunk(message.content))
+            for index, call in enumerate([*message.tool_calls, *message.invalid_tool_calls]):
+                sent = {"name": call["name"], "args": as_text(call["args"]), "id": call["id"]}
+                chunk = AIMessageChunk("", tool_call_chunks=[sent | {"index": index}])
+                yield ChatGenerationChunk(message=chunk)
+
+    return Streaming(streaming=True) if script.streamed else Model()
+
+
+def real_langchain_model(served):
+    options = {"model": MODEL, "api_key": providers.KEY, "streaming": served.streamed}
+    if served.api == "anthropic":
+        from langchain_anthropic import ChatAnthropic
+
+        return ChatAnthropic(base_url=served.provider.url, max_retries=0, **options)
+    from langchain_openai import ChatOpenAI
+
+    url, responses = f"{served.provider.url}/v1", served.api == "responses"
+    return ChatOpenAI(base_url=url, use_responses_api=responses, max_retries=0, **options)
 
 
 class LangChain(Framework):
@@ -116,24 +228,36 @@ class LangChain(Framework):
 
         return tool(function, description=function.__doc__ or "A tool.")
 
-    def graph(self, guard, tools, model):
+    def graph(self, guard, tools, model, delays):
         from langchain.agents import create_agent
+        from langchain.agents.middleware import AgentMiddleware
 
-        return create_agent(model, tools, system_prompt="Be brief.", middleware=[guard])
+        class Delay(AgentMiddleware):
+            def wrap_tool_call(self, request, handler):
+                time.sleep(delays.get(request.tool_call["id"], 0))
+                return handler(request)
 
-    def start(self, guard, tools, script, prompt, context, past):
-        messages: list[Any] = [("user", prompt)]
-        if past is not None:
-            call = {"name": "earlier", "args": {}, "id": "old"}
-            messages[:0] = [
-                ("user", "Look."),
-                {"role": "assistant", "content": "", "tool_calls": [call]},
-                {"role": "tool", "content": past, "tool_call_id": "old"},
-                ("assistant", "I looked."),
-            ]
-        graph = self.graph(guard, tools, langchain_model(script))
+            async def awrap_tool_call(self, request, handler):
+                await asyncio.sleep(delays.get(request.tool_call["id"], 0))
+                return await handler(request)
+
+        middleware = [Delay(), guard] if delays else [guard]
+        return create_agent(model, tools, system_prompt="Be brief.", middleware=middleware)
+
+    def start(self, guard, tools, script, invocation):
+        from langchain_core.messages import AIMessage, HumanMessage
+
+        messages = chat_messages(
+            [*invocation.history, ("user", invocation.prompt)],
+            summary=lambda text: HumanMessage(text, additional_kwargs={"lc_source": "summary"}),
+            search=lambda text: AIMessage(
+                providers.search_blocks(text), response_metadata={"model_provider": "anthropic"}
+            ),
+        )
+        make = real_langchain_model if isinstance(script, Served) else langchain_model
+        graph = self.graph(guard, tools, make(script), invocation.delays)
         invoke = graph.ainvoke if self.asynchronous else graph.invoke
-        return invoke({"messages": messages}, context=context)
+        return invoke({"messages": messages}, context=invocation.context)
 
     def output(self, result):
         return result["messages"][-1].text
@@ -143,11 +267,23 @@ class LangChain(Framework):
 
 
 class LangGraph(LangChain):
-    def graph(self, guard, tools, model):
-        from langgraph.graph import START, MessagesState, StateGraph
+    def graph(self, guard, tools, model, delays):
+        from langgraph.graph import END, START, MessagesState, StateGraph
         from langgraph.prebuilt import tools_condition
+        from langgraph.types import Send
 
-        bound = guard.bind_tools(model, tools)
+        bound, node = guard.bind_tools(model, tools), guard.tool_node(tools)
+
+        def delayed(calls: list):
+            time.sleep(delays.get(calls[0]["id"], 0))
+            return node.invoke(calls)
+
+        async def adelayed(calls: list):
+            await asyncio.sleep(delays.get(calls[0]["id"], 0))
+            return await node.ainvoke(calls)
+
+        def one_task_for_each_call(state):
+            return [Send("tools", [call]) for call in state["messages"][-1].tool_calls] or END
 
         def ask(state):
             return {"messages": bound.invoke([("system", "Be brief."), *state["messages"]])}
@@ -157,9 +293,10 @@ class LangGraph(LangChain):
 
         graph = StateGraph(MessagesState)
         graph.add_node("model", aask if self.asynchronous else ask)
-        graph.add_node("tools", guard.tool_node(tools))
+        graph.add_node("tools", (adelayed if self.asynchronous else delayed) if delays else node)
         graph.add_edge(START, "model").add_edge("tools", "model")
-        return graph.add_conditional_edges("model", tools_condition).compile()
+        route = one_task_for_each_call if delays else tools_condition
+        return graph.add_conditional_edges("model", route).compile()
 
 
 def pydantic_model(script):
@@ -196,6 +333,40 @@ def pydantic_model(script):
     return FunctionModel(respond, stream_function=stream, model_name=MODEL)
 
 
+def real_pydantic_model(served):
+    if served.api == "anthropic":
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        return AnthropicModel(MODEL, provider=AnthropicProvider(anthropic_client=served.client()))
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    kind = OpenAIResponsesModel if served.api == "responses" else OpenAIChatModel
+    return kind(MODEL, provider=OpenAIProvider(openai_client=served.client()))
+
+
+def pydantic_messages(history):
+    from pydantic_ai import messages as m
+
+    messages = []
+    for number, (kind, text) in enumerate(history):
+        id = f"old{number}"
+        if kind in ("user", "attachment"):
+            content = text if kind == "user" else [m.BinaryContent.from_data_uri(PICTURE)]
+            messages.append(m.ModelRequest([m.UserPromptPart(content)]))
+        elif kind in ("assistant", "summary"):
+            part = m.TextPart(text) if kind == "assistant" else m.CompactionPart(text)
+            messages.append(m.ModelResponse([part]))
+        elif kind == "search":
+            parts = [m.NativeToolCallPart(kind, {}, id), m.NativeToolReturnPart(kind, text, id)]
+            messages.append(m.ModelResponse(parts))
+        else:
+            messages.append(m.ModelResponse([m.ToolCallPart(kind, {}, id)]))
+            messages.append(m.ModelRequest([m.ToolReturnPart(kind, text, id)]))
+    return messages
+
+
 class PydanticAI(Framework):
     @property
     def guard(self):
@@ -203,22 +374,32 @@ class PydanticAI(Framework):
 
         return PydanticAIGuard
 
-    def tool(self, function):
-        return function
+    def start(self, guard, tools, script, invocation):
+        from pydantic_ai import Agent
+        from pydantic_ai.capabilities import AbstractCapability
 
-    def start(self, guard, tools, script, prompt, context, past):
-        from pydantic_ai import Agent, messages
+        class Delay(AbstractCapability):
+            async def before_tool_execute(self, ctx, *, call, tool_def, args):
+                await asyncio.sleep(invocation.delays.get(call.tool_call_id, 0))
+                return args
 
-        history = past and [
-            messages.ModelRequest([messages.UserPromptPart("Look.")]),
-            messages.ModelResponse([messages.ToolCallPart("earlier", {}, "old")]),
-            messages.ModelRequest([messages.ToolReturnPart("earlier", past, "old")]),
-            messages.ModelResponse([messages.TextPart("I looked.")]),
-        ]
-        model = pydantic_model(script)
-        agent = Agent(model, instructions="Be brief.", tools=tools, capabilities=[guard])
-        run = agent.run if self.asynchronous else agent.run_sync
-        return run(prompt, deps=context, message_history=history)
+        async def watch(ctx, events):
+            async for _ in events:
+                pass
+
+        served = isinstance(script, Served)
+        agent = Agent(
+            real_pydantic_model(script) if served else pydantic_model(script),
+            instructions="Be brief.",
+            tools=tools,
+            capabilities=[guard, Delay()] if invocation.delays else [guard],
+        )
+        return (agent.run if self.asynchronous else agent.run_sync)(
+            invocation.prompt,
+            deps=invocation.context,
+            message_history=pydantic_messages(invocation.history),
+            event_stream_handler=watch if script.streamed else None,
+        )
 
     def output(self, result):
         return result.output
@@ -228,7 +409,10 @@ class PydanticAI(Framework):
 
 
 def openai_model(script):
-    from agents import Usage, testing
+    from agents import Usage, set_tracing_disabled, testing
+
+    # Its variable would not do, since every test starts without the OPENAI_ ones.
+    set_tracing_disabled(True)
 
     def respond(call):
         outputs = [each for each in call.input if each.get("type") == "function_call_output"]
@@ -249,8 +433,36 @@ def openai_model(script):
     return model
 
 
+def real_openai_model(served):
+    from agents import OpenAIChatCompletionsModel, OpenAIResponsesModel, set_tracing_disabled
+
+    set_tracing_disabled(True)
+    kind = OpenAIResponsesModel if served.api == "responses" else OpenAIChatCompletionsModel
+    return kind(MODEL, served.client())
+
+
+def response_items(history):
+    items = []
+    for number, (kind, text) in enumerate(history):
+        if kind in ("user", "assistant"):
+            items.append({"role": kind, "content": text})
+        elif kind == "attachment":
+            image = {"type": "input_image", "image_url": PICTURE}
+            items.append({"role": "user", "content": [image]})
+        elif kind == "summary":
+            items.append({"type": "compaction", "encrypted_content": text})
+        elif kind == "search":
+            items.append(providers.search_item(text))
+        else:
+            id = f"old{number}"
+            items.append({"type": "function_call", "name": kind, "arguments": "{}", "call_id": id})
+            items.append({"type": "function_call_output", "call_id": id, "output": text})
+    return items
+
+
 class OpenAIAgents(Framework):
     flags_errors = False
+    apis = ("openai", "responses")
 
     @property
     def guard(self):
@@ -263,21 +475,30 @@ class OpenAIAgents(Framework):
 
         return function_tool(function)
 
-    def start(self, guard, tools, script, prompt, context, past):
-        from agents import Agent
+    def start(self, guard, tools, script, invocation):
+        from agents import Agent, RunHooks
 
-        sent = prompt
-        if past is not None:
-            sent = [
-                {"role": "user", "content": "Look."},
-                {"type": "function_call", "name": "earlier", "arguments": "{}", "call_id": "old"},
-                {"type": "function_call_output", "call_id": "old", "output": past},
-                {"role": "assistant", "content": "I looked."},
-                {"role": "user", "content": prompt},
-            ]
-        agent = Agent("main", instructions="Be brief.", tools=tools, model=openai_model(script))
-        run = guard.run if self.asynchronous else guard.run_sync
-        return run(agent, sent, context=context, max_turns=30)
+        class Delay(RunHooks):
+            async def on_tool_start(self, context, agent, tool):
+                await asyncio.sleep(invocation.delays.get(context.tool_call_id, 0))
+
+        async def stream():
+            result = guard.run_streamed(agent, sent, **options)
+            async for _ in result.stream_events():
+                pass
+            return result
+
+        sent, served = invocation.prompt, isinstance(script, Served)
+        if invocation.history:
+            sent = response_items([*invocation.history, ("user", sent)])
+        model = real_openai_model(script) if served else openai_model(script)
+        agent = Agent("main", instructions="Be brief.", tools=tools, model=model)
+        options = {"context": invocation.context, "max_turns": 30}
+        if invocation.delays:
+            options["hooks"] = Delay()
+        if script.streamed:
+            return stream()
+        return (guard.run if self.asynchronous else guard.run_sync)(agent, sent, **options)
 
     def output(self, result):
         return result.final_output
@@ -298,7 +519,19 @@ def provider_for(script):
     return providers.Provider([respond] * 30)
 
 
-class Anthropic(Framework):
+class OnAClient(Framework):
+    """It has no scripted model, so a script is served to it in the format of `apis[0]`."""
+
+    def invoke(self, guard, tools, script, invocation):
+        if isinstance(script, Served):
+            return super().invoke(guard, tools, script, invocation)
+        with provider_for(script) as provider:
+            return self.invoke(guard, tools, Served(provider, self.apis[0]), invocation)
+
+
+class Anthropic(OnAClient):
+    apis = ("anthropic",)
+
     @property
     def guard(self):
         from bitjang.adapters.anthropic import AnthropicGuard
@@ -313,34 +546,102 @@ class Anthropic(Framework):
         with ThreadPoolExecutor(1) as elsewhere:
             return elsewhere.submit(decorate, function).result()
 
-    def run(self, guard, functions, script, prompt="Go.", *, context=None, past=None):
-        messages: list[Any] = [{"role": "user", "content": prompt}]
-        if past is not None:
-            call = {"type": "tool_use", "name": "earlier", "input": {}, "id": "old"}
-            result = {"type": "tool_result", "tool_use_id": "old", "content": past}
-            messages[:0] = [
-                {"role": "user", "content": "Look."},
-                {"role": "assistant", "content": [call]},
-                {"role": "user", "content": [result]},
-                {"role": "assistant", "content": "I looked."},
-            ]
-        with provider_for(script) as provider:
-            runner = guard.tool_runner(
-                provider.client("anthropic", asynchronous=self.asynchronous),
-                model=MODEL,
-                max_tokens=1000,
-                system="Be brief.",
-                tools=[self.tool(each) for each in functions],
-                messages=messages,
-                context=context,
-                thread=False,
+    def start(self, guard, tools, served, invocation):
+        return guard.tool_runner(
+            served.client(self.asynchronous),
+            model=MODEL,
+            max_tokens=1000,
+            system="Be brief.",
+            tools=tools,
+            messages=anthropic_messages([*invocation.history, ("user", invocation.prompt)]),
+            context=invocation.context,
+            thread=False,
+            stream=served.streamed,
+        ).until_done()
+
+    def output(self, result):
+        return "".join(block.text for block in result.content if block.type == "text")
+
+
+class PlainGuard(ExitStack):
+    """Is made as an adapter is, for the entry points that take a `Run`."""
+
+    def __init__(self, policy, agent, id=None):
+        super().__init__()
+        self._policy, self._agent, self._id, self._guard = policy, agent, id, None
+
+    def start(self, functions, prompt):
+        self._guard = self._guard or self.enter_context(Guard(self._policy, functions))
+        return self._guard.start(self._agent, prompt=prompt, id=self._id)
+
+
+class Loop(OnAClient):
+    """The built-in loop."""
+
+    guard = PlainGuard
+
+    def __init__(self, asynchronous, api):
+        self.asynchronous, self.apis = asynchronous, (api,)
+
+    def messages(self, history):
+        return (anthropic_messages if self.apis == ("anthropic",) else chat_messages)(history)
+
+    def start(self, guard, tools, served, invocation):
+        model = served.provider.model(served.api, asynchronous=self.asynchronous)
+        run, history = guard.start(tools, invocation.prompt), self.messages(invocation.history)
+        return (arun_agent if self.asynchronous else run_agent)(run, model, history=history or None)
+
+    def output(self, result):
+        return result.text
+
+
+class HandWritten(Loop):
+    """A loop of the application's own, around `answer`."""
+
+    def invoke(self, guard, tools, script, invocation):
+        if not isinstance(script, Served):
+            return super().invoke(guard, tools, script, invocation)
+        run, client = guard.start(tools, invocation.prompt), script.client(asynchronous=False)
+        history = self.messages([*invocation.history, ("user", invocation.prompt)])
+        while True:
+            if script.api == "anthropic":
+                ask = partial(client.messages.create, tools=anthropic_tools(run), max_tokens=1000)
+            else:
+                ask = partial(client.chat.completions.create, tools=openai_tools(run))
+            response = ask(model=MODEL, messages=history)
+            turn = (
+                asyncio.run(aanswer(run, response)) if self.asynchronous else answer(run, response)
             )
-            last = asyncio.run(runner.until_done()) if self.asynchronous else runner.until_done()
-        return last.content[0].text
+            history += turn.messages
+            if turn.stop is not None:
+                return turn.text
 
 
-FRAMEWORKS = {
-    f"{kind.__name__}-{'async' if asynchronous else 'sync'}": kind(asynchronous)
-    for kind in (LangChain, LangGraph, PydanticAI, OpenAIAgents, Anthropic)
-    for asynchronous in (False, True)
-}
+class Batch(Framework):
+    """`call_batch`, given each turn of a script."""
+
+    guard, apis = PlainGuard, ()
+
+    def invoke(self, guard, tools, script, invocation):
+        run, results = guard.start(tools, invocation.prompt), {}
+        while not isinstance(calls := script.answer(Request("", {}, dict(results))), str):
+            outcomes = (
+                asyncio.run(run.acall_batch(calls)) if self.asynchronous else run.call_batch(calls)
+            )
+            for (_, _, id), outcome in zip(calls, outcomes, strict=True):
+                results[id] = outcome.text, outcome.is_error
+        return calls
+
+
+def _in_both_modes(name, make):
+    return {f"{name}-sync": make(False), f"{name}-async": make(True)}
+
+
+FRAMEWORKS = {}
+for _kind in (LangChain, LangGraph, PydanticAI, OpenAIAgents, Anthropic):
+    FRAMEWORKS |= _in_both_modes(_kind.__name__, _kind)
+# The adapters, and every other way to run a model's turn.
+ENTRY_POINTS = FRAMEWORKS | _in_both_modes("call_batch", Batch)
+for _api in providers.KINDS:
+    ENTRY_POINTS |= _in_both_modes(f"loop-{_api}", partial(Loop, api=_api))
+    ENTRY_POINTS |= _in_both_modes(f"answer-{_api}", partial(HandWritten, api=_api))

@@ -1,4 +1,4 @@
-"""A loopback server for both providers' APIs. It rejects what the hosted ones reject.
+"""A loopback server for the providers' APIs. It rejects what the hosted ones reject.
 
     with Provider([("read_file", {"path": "a"}), "All done."]) as provider:
         client = provider.client("anthropic")        # or "openai"; asynchronous=True
@@ -6,6 +6,8 @@
 A script is a list of turns, or a mapping from a model's name to its list. A turn is one of:
 text; `(tool, args)` or `(tool, args, id)`; a list of those; a `Turn`; a `Raw` response; or a
 function from the request's body to any of these. Leaving `with` fails if a request was rejected.
+
+It serves Messages, Chat Completions and Responses, and streams a turn when the request asks.
 """
 
 import itertools
@@ -15,8 +17,12 @@ import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support import streams
+
 KEY = "dummy-key-for-loopback"
 KINDS = ("anthropic", "openai")
+# For `Turn.stop`: the response stops with no reason given, or with an error event.
+NO_END, ERROR_EVENT = "(no end)", "(error event)"
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _ID = re.compile(r"[a-zA-Z0-9_-]+")
 _FINISH = {
@@ -25,6 +31,8 @@ _FINISH = {
     "max_tokens": "length",
     "refusal": "content_filter",
 }
+_STATUS = {"end_turn": "completed", "tool_use": "completed"}
+_STATUSES = ("completed", "failed", "cancelled", "in_progress", None)
 _BLOCK_KEYS = {
     "text": {"text", "citations"},
     "thinking": {"thinking", "signature"},
@@ -35,7 +43,11 @@ _BLOCK_KEYS = {
 
 @dataclass
 class Turn:
-    """`stop` is in Anthropic's words, which are translated where OpenAI has its own."""
+    """`stop` is in Anthropic's words, which are translated where OpenAI has its own.
+
+    For Responses, any other word is a status, or the reason why the response is incomplete.
+    `searched` is what a search that the provider ran itself found.
+    """
 
     text: str | None = None
     calls: list | tuple = ()
@@ -43,6 +55,7 @@ class Turn:
     usage: tuple[int, int] | None = (100, 10)
     thinking: str | None = None
     delay: float = 0
+    searched: str | None = None
 
 
 @dataclass
@@ -51,6 +64,7 @@ class Raw:
 
     body: object
     status: int = 200
+    content_type: str = "text/html"
 
 
 class Rejected(Exception):
@@ -112,15 +126,20 @@ class Provider:
         return make(self.client(kind, **client_options), name)
 
     def respond(self, path, headers, data):
-        anthropic = path.startswith("/v1/messages")
-        if not anthropic and path != "/v1/chat/completions":
+        apis = {
+            "/v1/messages": (check_anthropic, self._message, streams.of_message),
+            "/v1/chat/completions": (check_openai, self._completion, streams.of_completion),
+            "/v1/responses": (check_responses, self._response, streams.of_response),
+        }
+        if (api := apis.get(path.partition("?")[0])) is None:
             return _failure(404, "not found")
+        check, build, as_events = api
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         if key != KEY:
             return _failure(401, f"Incorrect API key provided: {key}")
         try:
             body = json.loads(data, parse_constant=lambda name: need(False, f"{name} is not JSON"))
-            (check_anthropic if anthropic else check_openai)(body)
+            check(body)
             self._check_signatures(body)
         except (Rejected, LookupError, TypeError) as error:
             self.rejected.append(repr(error))
@@ -142,11 +161,15 @@ class Provider:
         self._closing.wait(turn.delay)
         calls = [(*call, f"toolu_{next(self._numbers):03}")[:3] for call in turn.calls]
         stop = turn.stop or ("tool_use" if calls else "end_turn")
-        return Raw((self._message if anthropic else self._completion)(body, turn, calls, stop))
+        response = build(body, turn, calls, None if stop in (NO_END, ERROR_EVENT) else stop)
+        if not body.get("stream"):
+            return Raw(response)
+        events = as_events(response, fails=stop == ERROR_EVENT)
+        return Raw(streams.encode(events), content_type="text/event-stream")
 
     def _check_signatures(self, body):
         """A thinking block holds only for the system prompt, tools and messages before it."""
-        for index, message in enumerate(body["messages"]):
+        for index, message in enumerate(body.get("messages", ())):
             for block in _blocks(message):
                 if block["type"] == "thinking":
                     before = _context(body, body["messages"][:index], block["thinking"])
@@ -158,6 +181,8 @@ class Provider:
             signature = f"signature-{next(self._numbers)}"
             self._signed[signature] = _context(body, body["messages"], turn.thinking)
             content.append({"type": "thinking", "thinking": turn.thinking, "signature": signature})
+        if turn.searched is not None:
+            content += search_blocks(turn.searched)
         if turn.text is not None:
             content.append({"type": "text", "text": turn.text})
         content += [
@@ -196,6 +221,63 @@ class Provider:
             "choices": [{"index": 0, "message": message, "finish_reason": _FINISH.get(stop, stop)}],
             "usage": usage,
         }
+
+    def _response(self, body, turn, calls, stop):
+        status, reason = _STATUS.get(stop, stop), None
+        if status not in _STATUSES:
+            status, reason = "incomplete", {"reason": stop}
+        output = [] if turn.searched is None else [search_item(turn.searched)]
+        if turn.text is not None:
+            part = {"type": "output_text", "text": turn.text, "annotations": []}
+            output.append({"type": "message", "role": "assistant", "content": [part]})
+        for name, args, id in calls:
+            arguments = args if isinstance(args, str) else json.dumps(args)
+            output.append(
+                {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
+            )
+        usage = turn.usage and {
+            "input_tokens": turn.usage[0],
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": turn.usage[1],
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": sum(turn.usage),
+        }
+        return {
+            "id": f"resp_{next(self._numbers)}",
+            "object": "response",
+            "created_at": 1,
+            "model": body["model"],
+            "status": status,
+            "incomplete_details": reason,
+            "error": {"code": "server_error", "message": "lost"} if status == "failed" else None,
+            "output": [
+                {"id": f"item_{next(self._numbers)}", "status": "completed", **item}
+                for item in output
+            ],
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "usage": usage,
+        }
+
+
+def search_blocks(found):
+    """A search that Anthropic ran, as blocks of its message."""
+    page = {"url": "https://a.example/", "title": found, "encrypted_content": "AAAA"}
+    return [
+        {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}},
+        {
+            "type": "web_search_tool_result",
+            "tool_use_id": "srvtoolu_1",
+            "content": [{"type": "web_search_result", **page}],
+        },
+    ]
+
+
+def search_item(found):
+    """A search that OpenAI ran, as an item of its response."""
+    action = {"type": "search", "query": found}
+    return {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": action}
 
 
 def results(messages):
@@ -278,6 +360,16 @@ def check_openai(body):
     need(not waiting, f"these tool calls have no response: {waiting}")
 
 
+def check_responses(body):
+    _check_tools([(tool["name"], tool["parameters"]) for tool in body.get("tools", ())])
+    need(body["input"], "input must not be empty")
+
+    def ids(kind):
+        return sorted(item["call_id"] for item in body["input"] if item.get("type") == kind)
+
+    need(ids("function_call") == ids("function_call_output"), "one output for each function call")
+
+
 def _check_tools(tools):
     need(len({name for name, _ in tools}) == len(tools), "tool names must be unique")
     for name, schema in tools:
@@ -311,7 +403,7 @@ class _Handler(BaseHTTPRequestHandler):
         data = json.dumps(reply.body).encode() if is_json else reply.body
         try:
             self.send_response(reply.status)
-            self.send_header("content-type", "application/json" if is_json else "text/html")
+            self.send_header("content-type", "application/json" if is_json else reply.content_type)
             self.send_header("content-length", str(len(data)))
             self.end_headers()
             self.wfile.write(data)

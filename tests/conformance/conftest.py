@@ -1,0 +1,1 @@
+from support.adapters import adapter  # noqa: F401
