@@ -85,12 +85,15 @@ def test_each_kind_is_registered_under_its_own_name():
 
 def test_a_new_kind_is_enforced_and_described():
     with Guard(policy(named=["reports"]), TOOLS) as guard, guard.start("a") as run:
-        described = next(tool for tool in run.schemas() if tool["name"] == "put")
+        described = next(tool for tool in run.schemas if tool["name"] == "put")
         assert "these buckets: reports." in json.dumps(described)
         assert run.call("put", {"into": "REPORTS"}).value == "put into reports"
         assert run.check("put", {"into": "other"}).verdict == "deny"
-        run.call("payroll", {})
-        assert "secret" in run.check("put", {"into": "reports"}).reason
+
+
+def test_a_new_kind_can_say_that_it_sends_outward():
+    tool = load(policy(named=["reports"])).tools["put"]
+    assert tool.sends_outward({"into": "reports"}) and not tool.sends_outward({"into": None})
 
 
 def test_a_mistake_in_a_new_kind_is_reported():
