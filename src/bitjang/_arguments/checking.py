@@ -8,9 +8,10 @@ from typing import Any
 
 from .._base.binding import Binding
 from .._base.outcome import Refusal, Status, quoted, sentence
-from .._base.policy import Argument
+from .._base.policy import Argument, Tool
 from .._base.rule import Context, Mistyped, Violation
 from .._base.values import Filled, Invalid, decode, digest, parse, plain, without_made
+from .equality import canonical_arguments
 
 
 @dataclass(slots=True)
@@ -50,29 +51,67 @@ def check_arguments(binding: Binding, sent: object, context: Context, observe: b
     except Exception as error:  # The tool's own code, such as a default's factory.
         message, why = "the arguments could not be prepared", type(error).__name__
         raise Refusal(Status.ERROR, "argument", message, tool.where, why) from error
-    checked.stable_args = values
+    stable: Mapping[str, Any] = values
     if isinstance(checked.values, Filled):
-        made = checked.values.made
-        checked.stable_args = {
-            key: without_made(item) for key, item in values.items() if key not in made
-        }
-    checked.values = values
-    checked.digest = checked.identity = digest(tool.name, checked.stable_args)
-    if tool.identity:
-        checked.identity = digest([checked.stable_args.get(name) for name in tool.identity])
-    checked.spelt_digest, checked.spelt_identity = checked.digest, checked.identity
+        generated = checked.values.made
+        stable = {key: without_made(item) for key, item in values.items() if key not in generated}
+    checked.values, checked.stable_args = values, stable
+    checked.spelt_digest, checked.spelt_identity = digests = _digests(tool, stable)
+    canonical = canonical_arguments(binding, stable)
+    checked.digest, checked.identity = digests if canonical is stable else _digests(tool, canonical)
     return checked
 
 
-def carry_over(binding: Binding, checked: Checked, earlier: Mapping[str, Any]) -> None:
-    """Gives the same call the values that its factories made when it was checked before."""
-    for name, value in earlier.items() if checked.stable_args is not checked.values else ():
-        if value != checked.values.get(name):
+def _digests(tool: Tool, values: Mapping[str, Any]) -> tuple[str, str]:
+    whole = digest(tool.name, values)
+    return whole, digest([values.get(name) for name in tool.identity]) if tool.identity else whole
+
+
+def carry_over(binding: Binding, checked: Checked, approved: Mapping[str, Any]) -> None:
+    """Gives a call the values of an earlier one with the same digest, such as the one approved.
+
+    The two can differ in how a value is spelt, and in what default factories made. A fixed
+    argument keeps its present value, since a stored copy of it may be masked.
+    """
+    values = dict(checked.values)
+    for name, current in checked.values.items():
+        value = _as_approved(binding.tool.args.get(name), current, approved.get(name, current))
+        # Comparing with == would not tell 400 from 400.0.
+        if digest(value) != digest(current):
             try:
                 checked.typed[name] = binding.signature.retype(name, value)
             except Invalid as error:
                 raise Refusal(Status.INVALID, "argument", str(error), binding.tool.where) from None
-            checked.values[name] = value
+            values[name] = value
+    checked.values = values
+
+
+def _as_approved(argument: Argument | None, current: Any, approved: Any) -> Any:
+    if argument and argument.fixed:
+        return current
+    if isinstance(current, list) and isinstance(approved, list) and len(current) == len(approved):
+        return [_as_approved(argument, *pair) for pair in zip(current, approved, strict=True)]
+    if (
+        isinstance(current, dict)
+        and isinstance(approved, dict)
+        and current.keys() == approved.keys()
+    ):
+        listed = (argument and argument.fields) or {}
+        fields = {
+            key: _as_approved(listed.get(key), current[key], approved[key]) for key in current
+        }
+        return _with_fields(current, fields)
+    holds_fixed = argument and any(each.fixed for _, each in argument.walk())
+    return current if holds_fixed else approved
+
+
+def _with_fields(original: dict[str, Any], fields: dict[str, Any]) -> Filled:
+    """A copy with `fields` replaced. A default that is replaced by another value is now set."""
+    copy = Filled(original | fields)
+    if isinstance(original, Filled):
+        copy.defaults = {name for name in original.defaults if copy[name] == original[name]}
+        copy.made = original.made
+    return copy
 
 
 def _screen(
@@ -217,10 +256,7 @@ def _check_object(
     for name in value:
         if name not in listed and name not in defaults:
             raise _unlisted(listed, label + ".", name)
-    passed = Filled(value | _check_fields(listed, value, label + ".", context, checked, observe))
-    passed.defaults = {name for name in defaults if passed[name] == value[name]}
-    passed.made = value.made if isinstance(value, Filled) else frozenset()
-    return passed
+    return _with_fields(value, _check_fields(listed, value, label + ".", context, checked, observe))
 
 
 def _denied(argument: Argument, message: str, remedy: str = "") -> Refusal:

@@ -1,4 +1,4 @@
-"""What a tool's JSON Schema says of the fields inside its arguments."""
+"""Reads what a tool's JSON Schema says of its arguments."""
 
 from __future__ import annotations
 
@@ -7,13 +7,46 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._base.policy import Argument
-from .describe import DEEPEST, DEFINITIONS, follow
+
+DEFINITIONS = ("$defs", "definitions")
+# A type can be a list of itself, by reference, so each walk of a schema stops at this depth.
+MAX_SCHEMA_DEPTH = 8
+_MAX_NESTED_UNIONS = 3
+
+
+def follow(schema: Any, root: Mapping[str, Any]) -> dict[str, Any]:
+    """`schema` with its local `$ref`, if it has one, written out."""
+    if not isinstance(schema, Mapping):
+        return {}
+    for key in DEFINITIONS:
+        target = root.get(key, {}).get(str(schema.get("$ref")).removeprefix(f"#/{key}/"))
+        if isinstance(target, Mapping):
+            return {**target, **{name: item for name, item in schema.items() if name != "$ref"}}
+    return dict(schema)
+
+
+def alternatives(schema: Any, root: Mapping[str, Any], depth: int = 0) -> list[dict[str, Any]]:
+    """The members of a union, or else the schema itself, each with its `$ref` written out."""
+    schema = follow(schema, root)
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    if not choices or "type" in schema or depth >= _MAX_NESTED_UNIONS:
+        return [schema]
+    return [option for each in choices for option in alternatives(each, root, depth + 1)]
+
+
+def types_of(schema: Mapping[str, Any]) -> list[str]:
+    """The JSON types that it names, or "any" if it names none."""
+    types = schema.get("type", "any")
+    return [types] if isinstance(types, str) else list(types)
 
 
 def unknown_fields(
     root: Mapping[str, Any], listed: Mapping[str, Argument], declared: Any = None
 ) -> Iterator[tuple[tuple[str, ...], list[str]]]:
-    """The keys of each listed field that its type lacks, and would drop; and those that it has."""
+    """Finds each field that the policy lists but the tool's type lacks, and so would drop.
+
+    Yields its keys below `args`, with the names of the fields that the type does have.
+    """
     declared = root.get("properties", {}) if declared is None else declared
     for name, argument in listed.items():
         objects = list(_objects(declared.get(name), root, 0)) if argument.fields else []
@@ -31,7 +64,7 @@ def _objects(schema: Any, root: Mapping[str, Any], depth: int) -> Iterator[dict[
     schema = follow(schema, root)
     if schema.get("type") == "object":
         yield schema
-    elif depth < DEEPEST:
+    elif depth < MAX_SCHEMA_DEPTH:
         for each in (schema.get("items"), *schema.get("anyOf", ()), *schema.get("oneOf", ())):
             if each:
                 yield from _objects(each, root, depth + 1)

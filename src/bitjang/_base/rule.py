@@ -163,6 +163,10 @@ class Rule(ABC):
         """The `$names` that the rule reads, without the `$`."""
         return frozenset()
 
+    def canonical(self, value: Any) -> Any:
+        """One JSON value for all the values that passed `check` and mean the same to the tool."""
+        return value
+
     def base_for(self, bind: Mapping[str, Any]) -> str | None:
         """The folder that a relative value is read from, for a rule whose values are paths."""
         return None

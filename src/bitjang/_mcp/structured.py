@@ -6,7 +6,7 @@ from typing import Any
 
 from jsonschema_rs import validator_for
 
-from .._arguments.describe import follow
+from .._arguments.schemas import follow
 from .._output.render import encode, fit
 from .content import needs_nothing
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, Self
@@ -17,13 +16,13 @@ from .._base.changes import (
     optional,
     under,
 )
+from .._base.numbers import as_decimal, canonical_number
 from .._base.rule import Context, Mistyped, Rule, Violation, shown
 from .._base.shape import Shape, key
 from .names import name_in, unbound
 
 Bound = int | float | Decimal | str
 
-_DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?")
 _WORDS = {"min": "at least {}", "max": "at most {}", "ask_above": "needing approval above {}"}
 
 
@@ -50,7 +49,7 @@ class NumberRule(Rule):
         for limit, bound in {"min": min, "max": max, "ask_above": ask_above}.items():
             if isinstance(bound, str) and (name := name_in(bound, "value")):
                 self._named[limit] = name
-            elif (number := _exact(bound)) is not None:
+            elif (number := as_decimal(bound)) is not None:
                 self._fixed[limit] = number
             elif bound is not None:
                 raise ValueError(
@@ -72,7 +71,7 @@ class NumberRule(Rule):
         return f"{', '.join(['A number', *parts])}."
 
     def check(self, value: Any, context: Context) -> Any:
-        number = _exact(value)
+        number = as_decimal(value)
         if number is None:
             raise Mistyped("send a finite number")
         bounds = self._bounds(context.bind)
@@ -99,6 +98,9 @@ class NumberRule(Rule):
             return None
         return f"Raise `ask_above` in {where} over the usual amounts."
 
+    def canonical(self, value: Any) -> Any:
+        return canonical_number(value)
+
     def changes_to(self, new: Self) -> Changes:
         for limit, words, more in (
             ("min", "the minimum", NARROWS),
@@ -117,7 +119,7 @@ class NumberRule(Rule):
     def _bounds(self, bind: Mapping[str, Any]) -> dict[str, Decimal]:
         bounds = self._fixed.copy()
         for limit, name in self._named.items():
-            number = _exact(bind.get(name))
+            number = as_decimal(bind.get(name))
             if number is None:
                 raise unbound(name, limit, "a number")
             bounds[limit] = number
@@ -126,12 +128,3 @@ class NumberRule(Rule):
     def _remedy(self, verb: str, limit: str) -> str:
         name = self._named.get(limit)
         return f"{verb} the value bound to ${name}" if name else f"{verb} `{limit}`"
-
-
-def _exact(value: object) -> Decimal | None:
-    """A float counts as the decimal that was written for it, so 0.1 equals "0.10"."""
-    if isinstance(value, int):
-        return None if isinstance(value, bool) else Decimal(value)
-    if isinstance(value, float | Decimal | str) and _DECIMAL.fullmatch(text := str(value)):
-        return Decimal(text)
-    return None

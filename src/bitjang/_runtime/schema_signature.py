@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .._arguments.describe import follow
+from .._arguments.schemas import alternatives, follow, types_of
 from .._base.values import MAX_DEPTH, Invalid, decode, plain
 from .python_signature import Mismatch
 
@@ -38,7 +38,10 @@ class OpenSignature:
 
 
 class SchemaSignature(OpenSignature):
-    """Raises `Mismatch`. It fetches no `$ref`, and matches patterns in linear time if it can."""
+    """Checks arguments against a JSON Schema, without fetching any `$ref`.
+
+    The constructor raises `Mismatch` if the schema does not fit the policy's `args`.
+    """
 
     def __init__(
         self, schema: Mapping[str, Any], description: str, listed: Collection[str]
@@ -93,11 +96,11 @@ class SchemaSignature(OpenSignature):
         return super().convert(sent)
 
     def _coerced(self, value: Any, schema: Any, depth: int) -> Any:
-        """`value` with each string read as JSON where the schema takes that, and no string."""
+        """Parses each string as JSON where the schema takes the result but takes no string."""
         if depth > MAX_DEPTH:
             return value
-        options = self._options(schema, 0)
-        types = {kind for each in options for kind in _types(each)}
+        options = alternatives(schema, self._schema)
+        types = {kind for each in options for kind in types_of(each)}
         if isinstance(value, str) and types and not types & {"string", "any"}:
             try:
                 decoded = plain(decode(value))
@@ -118,23 +121,12 @@ class SchemaSignature(OpenSignature):
             }
         return value
 
-    def _options(self, schema: Any, depth: int) -> list[dict[str, Any]]:
-        schema = follow(schema, self._schema)
-        choices = schema.get("anyOf") or schema.get("oneOf")
-        if not choices or "type" in schema or depth >= 3:
-            return [schema]
-        return [option for each in choices for option in self._options(each, depth + 1)]
-
-
-def _types(schema: Mapping[str, Any]) -> list[str]:
-    types = schema.get("type", "any")
-    return [types] if isinstance(types, str) else list(types)
-
 
 def _validator_for(schema: dict[str, Any]) -> Any:
     from jsonschema_rs import RegexOptions, validator_for
 
     try:
         return validator_for(schema, offline=True, mask="it", pattern_options=RegexOptions())
-    except ValueError:  # A pattern that looks around needs the engine that backtracks, to a limit.
+    except ValueError:
+        # The linear-time engine has no look-around. The default one backtracks, up to a limit.
         return validator_for(schema, offline=True, mask="it")
