@@ -42,12 +42,7 @@ def command() -> None:
     with tempfile.TemporaryDirectory(prefix="bitjang-demo-") as folder, chdir(folder):
         skipped = shutil.ignore_patterns("__*")
         # Without the modes, since the installed copy may be read-only.
-        shutil.copytree(
-            _PROJECT,
-            "project",
-            ignore=skipped,
-            copy_function=shutil.copyfile,
-        )
+        shutil.copytree(_PROJECT, "project", ignore=skipped, copy_function=shutil.copyfile)
         os.chmod("project", 0o700)
         with chdir("project"):
             demo.play()

@@ -7,8 +7,7 @@ import contextlib
 import math
 import os
 import threading
-import types
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from inspect import isawaitable, iscoroutinefunction
 from time import monotonic
@@ -34,10 +33,6 @@ def is_async(function: object) -> bool:
 class Job:
     """One call of a function. `ended` is set by whichever thread or task runs it."""
 
-    __slots__ = (
-        *("abandoned", "args", "began", "caller", "coroutine", "deadline", "ended"),
-        *("function", "kwargs", "task"),
-    )
     # Set as it starts.
     deadline: float
     abandoned: set[Job]
@@ -154,7 +149,7 @@ class Deadlines:
         job.task = task = asyncio.get_running_loop().create_task(job.arun())
         try:
             # Its first step runs before this wakes, so a tool that never waits needs no timer.
-            await _next_turn()
+            await asyncio.sleep(0)
             if not task.done():
                 await asyncio.wait([task], timeout=job.seconds_left())
         except BaseException:
@@ -173,12 +168,6 @@ class Deadlines:
         if attempt.kind == "passing" and isinstance(attempt.value, KeyboardInterrupt):
             raise attempt.value
         return attempt
-
-
-@types.coroutine
-def _next_turn() -> Generator[None, None, None]:
-    """`asyncio.sleep(0)`, at less cost."""
-    yield
 
 
 def _no_thread(error: RuntimeError) -> Attempt:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import select
 import signal
 import socket
 import sys
@@ -22,6 +21,7 @@ from typing import NoReturn
 from .._base.attempt import failed
 from . import protocol, safe_import, worker
 from .process_tree import ProcessTree, set_handler
+from .waiting import poller
 
 # Given a worker's channel and the group to report, says that it is ready and does the work.
 WorkerMain = Callable[[int, int], None]
@@ -107,9 +107,7 @@ class _ForkServer:
     def run(self) -> None:
         while self._accepting or self._trees:
             handlers = self._handlers()
-            poll = select.poll()
-            for fd in handlers:
-                poll.register(fd, select.POLLIN)
+            poll = poller(handlers)
             wait = (
                 _KILL_POLL_SECONDS if self._kill_deadlines else None if self._trees else self._idle
             )

@@ -61,24 +61,14 @@ def encode(items: Sequence[object]) -> bytes:
 
 
 def write(fd: int, body: bytes) -> None:
-    data = frame(body)
-    sent = os.write(fd, data)
-    while sent < len(data):
-        sent += os.write(fd, memoryview(data)[sent:])
+    unsent = memoryview(frame(body))
+    while unsent:
+        unsent = unsent[os.write(fd, unsent) :]
 
 
 def read(fd: int) -> bytes:
     """One frame from the application, and no byte more. Raises EOFError."""
     return _read_exactly(fd, int.from_bytes(_read_exactly(fd, HEADER)))
-
-
-def read_call(fd: int) -> bytes:
-    """`read` in one system call, mostly: nothing follows a call until it has been answered."""
-    data = os.read(fd, CHUNK)
-    if len(data) < HEADER:
-        data += _read_exactly(fd, HEADER - len(data))
-    missing = HEADER + int.from_bytes(data[:HEADER]) - len(data)
-    return data[HEADER:] + _read_exactly(fd, missing) if missing > 0 else data[HEADER:]
 
 
 def _read_exactly(fd: int, size: int) -> bytes:

@@ -19,8 +19,6 @@ class Wait(NamedTuple):
     until: float
     readable: tuple[int, ...] = ()
     writable: tuple[int, ...] = ()
-    # `watching` the same descriptors, from a caller that waits on them often.
-    poll: select.poll | None = None
 
 
 Waiting = Generator[Wait, None, T]
@@ -60,8 +58,7 @@ async def run_on_loop(work: Waiting[T]) -> T:
 
 
 def block_on(wait: Wait) -> bool:
-    poll = wait.poll or poller(wait.readable, wait.writable)
-    return bool(poll.poll(_seconds_left(wait) * 1000))
+    return bool(poller(wait.readable, wait.writable).poll(_seconds_left(wait) * 1000))
 
 
 def poller(readable: Iterable[int], writable: Iterable[int] = ()) -> select.poll:
@@ -99,5 +96,4 @@ async def _wait_on_loop(wait: Wait) -> None:
 
 
 def _seconds_left(wait: Wait) -> float:
-    left = wait.until - time.monotonic()
-    return 0.0 if left < 0 else _MAX_POLL_SECONDS if left > _MAX_POLL_SECONDS else left
+    return min(max(wait.until - time.monotonic(), 0.0), _MAX_POLL_SECONDS)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import pickle
-import select
 import signal
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from types import CoroutineType, ModuleType
 from typing import Any
 
@@ -14,6 +14,7 @@ from .._base.attempt import Attempt
 from .._output.jsonable import NotJson, jsonable
 from . import protocol
 from .safe_import import lookup, undecorated
+from .waiting import poller
 
 # What became of a call whose tool raised this.
 OnError = Callable[[BaseException], Attempt]
@@ -27,15 +28,12 @@ def serve(
 ) -> None:
     """Answer calls until the application hangs up, or sends none for `idle` seconds."""
     pid = os.getpid()
-    waiting = select.poll()
-    waiting.register(channel, select.POLLIN)
-    while waiting.poll(None if idle is None else idle * 1000):
-        qualname, args, kwargs, cwd = pickle.loads(protocol.read_call(channel))
+    calls = poller([channel])
+    while calls.poll(None if idle is None else idle * 1000):
+        qualname, args, kwargs, cwd = pickle.loads(protocol.read(channel))
         function = undecorated(lookup(vars(module), qualname))
-        try:  # noqa: SIM105  (This is every call's path.)
+        with suppress(OSError):
             os.chdir(cwd)
-        except OSError:
-            pass
         # Said before the tool's code runs, so the tool cannot later claim that it never did.
         protocol.write(channel, protocol.BEGUN)
         attempt = _attempt(function, args, kwargs, on_error)

@@ -73,11 +73,7 @@ class WorkerHandle:
         if self._ready:
             return
         try:
-            with suppress(BlockingIOError):  # A spare has usually said it by now.
-                self._received += self._channel.recv(CHUNK)
-            status, detail = _decode(
-                (yield from self._receive(time.monotonic() + allowance)).decode()
-            )
+            status, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
         except TimeoutError:
             raise NotStarted(f"it was not ready after {allowance:g} s") from None
         except (_Disconnected, OSError):
@@ -114,7 +110,9 @@ class WorkerHandle:
 
     def is_usable(self) -> bool:
         """Whether an idle worker is still there, with nothing more to say."""
-        return not (self._poll.poll(0) if self._ready else self._fds[1] in dict(self._poll.poll(0)))
+        readable = dict(self._poll.poll(0))
+        # A spare that has not been used yet has its "ready" message waiting on the channel.
+        return not readable if self._ready else self._supervision.fileno() not in readable
 
     def signal(self, number: int) -> None:
         with suppress(OSError):
@@ -169,10 +167,7 @@ class WorkerHandle:
     def _deliver(self, request: bytes, deadline: float) -> Waiting[None]:
         """Returns once the tool has begun."""
         try:
-            data = frame(request)
-            sent = self._channel.send(data)  # The last call was read whole, so there is room.
-            if sent < len(data):
-                yield from self._send(memoryview(data)[sent:], deadline)
+            yield from self._send(memoryview(frame(request)), deadline)
             first = yield from self._receive(deadline)
         except (_Disconnected, ConnectionError):
             raise WorkerDied(_describe_exit((yield from self.end()))) from None
@@ -197,7 +192,7 @@ class WorkerHandle:
         while (body := self._take_frame()) is None:
             if overdue:
                 raise TimeoutError
-            yield Wait(deadline, self._fds, (), self._poll)
+            yield Wait(deadline, self._fds)
             overdue = time.monotonic() >= deadline
             try:
                 part = self._channel.recv(CHUNK)

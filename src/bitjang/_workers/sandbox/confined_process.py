@@ -16,11 +16,12 @@ from typing import NamedTuple
 from .. import linux
 from ..paths import within_any
 from ..process_tree import ProcessTree, exists
+from ..waiting import poller
 from . import landlock, module_shadowing, mounts, namespaces
 from .granted_files import SHARED_MEMORY
 from .plan import MAX_FILE, Plan
 from .seccomp import Filter
-from .syscall_handler import SyscallHandler, changeable
+from .syscall_handler import SyscallHandler
 from .temp_folder import TempFolder
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
@@ -113,15 +114,13 @@ class _ConfinedProcess(ProcessTree):
         plan = self._settings.plan
         with self._server_end:
             for listener in socket.recv_fds(self._server_end, 1, 1)[1]:
-                may_change = changeable((*plan.grants.write, *self._temporary), plan.sealed)
-                self._handler = SyscallHandler(listener, self.pid, may_change)
+                writable = (*plan.grants.write, *self._temporary)
+                self._handler = SyscallHandler(listener, self.pid, writable, plan.sealed)
 
     def _answer_syscall(self) -> None:
         """A listener also stirs when its last caller has gone, and reading it then would block."""
         assert self._handler
-        poll = select.poll()
-        poll.register(self._handler.listener, select.POLLIN)
-        if any(events & select.POLLIN for _, events in poll.poll(0)):
+        if any(events & select.POLLIN for _, events in poller([self._handler.listener]).poll(0)):
             self._handler.answer()
 
     def release(self) -> list[str]:

@@ -102,6 +102,5 @@ def _failure(host: Host) -> str:
     finally:
         if worker:
             worker.close()
-        server.close()
         server.wait()
     return ""

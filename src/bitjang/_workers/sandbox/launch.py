@@ -132,7 +132,6 @@ def launch(
             launched.kill()
             raise
     except NotStarted as error:
-        server.close()
         server.wait()
         raise LaunchError(f"{command[0]} could not start in the sandbox: {error.cause}") from None
     return launched
@@ -141,5 +140,4 @@ def launch(
 def _close(server: ServerHandle, worker: WorkerHandle, owner: int) -> None:
     if os.getpid() == owner:
         worker.close()
-        server.close()
         server.wait()

@@ -10,7 +10,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 from .. import protocol, safe_import, worker
 from ..process_tree import ProcessTree
@@ -45,14 +45,14 @@ def set_up_server(
     new_process = set_up_tier(plan, spec.cwd, control, kept)
     gc.freeze()  # Or each worker's first collection copies the whole heap.
     # Woken to replace a worker, a batch process lets the caller finish its call first.
-    defers = module is not None and os.sched_getscheduler(0) == os.SCHED_OTHER
-    defers = defers and _schedule(os.SCHED_BATCH)
+    is_normal = os.sched_getscheduler(0) == os.SCHED_OTHER
+    is_batch = module is not None and is_normal and _schedule(os.SCHED_BATCH)
 
     def worker_main(channel: int, process_group: int) -> None:
         if module:
             safe_import.allow_every_folder()
             worker.rehearse(partial(explain_denial, plan))
-            if defers:
+            if is_batch:
                 _schedule(os.SCHED_OTHER)
             protocol.send_json(channel, "ready", process_group)
             worker.serve(channel, module, spec.idle, partial(explain_denial, plan), once=True)
@@ -78,10 +78,10 @@ def _import(spec: protocol.Spec) -> ModuleType:
         hint = "if it is a variable, list it under `sandbox: {env: [...]}`"
         raise KeyError(f"{error} was missing on import; {hint}") from None
     for value in list(vars(module).values()):
-        if type(value) is type(_import):
+        if type(value) is FunctionType:
             code = safe_import.undecorated(value).__code__
             if code.co_flags & _CO_COROUTINE:
-                import asyncio  # noqa: F401  (Once here, and not in every worker.)
+                import asyncio  # noqa: F401  (Imported once here, and not by every worker.)
     return module
 
 

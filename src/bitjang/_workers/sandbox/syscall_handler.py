@@ -12,7 +12,7 @@ import fcntl
 import os
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from ..linux import check_errno, libc
@@ -32,10 +32,12 @@ _NAMES = {syscall_number(name): name for name in f"{METADATA} {SIGNALS}".split()
 
 
 class SyscallHandler:
-    def __init__(self, listener: int, group: int, may_change: Callable[[str], bool]) -> None:
+    def __init__(
+        self, listener: int, group: int, writable: Sequence[str], sealed: Sequence[str]
+    ) -> None:
         self.listener = listener
         self._process_group = group
-        self._may_change = may_change
+        self._writable, self._sealed = writable, sealed
 
     def answer(self) -> None:
         notice = bytearray(_NOTICE.size)
@@ -76,7 +78,8 @@ class SyscallHandler:
             # The id could have passed to another process.
             fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", notice_id))
             file = f"/proc/self/fd/{fd}"
-            if not self._may_change(os.readlink(file)):
+            real = os.readlink(file)
+            if not within_any(real, self._writable) or within_any(real, self._sealed):
                 raise PermissionError
             if "chmod" in name:
                 os.chmod(file, values[0] & 0o1777)  # Never set-user-id or set-group-id.
@@ -85,10 +88,6 @@ class SyscallHandler:
             else:
                 times = os.pread(memory, 32, values[0]).ljust(32, b"\0") if values[0] else None
                 check_errno(libc.utimensat(_AT_FDCWD, file.encode(), times, 0), name)
-
-
-def changeable(writable: Sequence[str], sealed: Sequence[str]) -> Callable[[str], bool]:
-    return lambda path: within_any(path, writable) and not within_any(path, sealed)
 
 
 def _as_at_call(name: str, args: Sequence[int]) -> tuple[int, int, int, Sequence[int]]:
