@@ -1,4 +1,9 @@
-"""The `bitjang` command. Each subcommand is the `command` of the module with its name."""
+"""The `bitjang` command.
+
+Each subcommand is the `command` of the module with its name, and only parses options and prints.
+Modules whose names start with an underscore are shared helpers. A BitjangError from any subcommand
+is printed here and becomes the exit code.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `approvals`, `stop` and `resume` share."""
+"""Helpers for the operator's commands: `approvals`, `stop` and `resume`."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from .._runtime.control import Control
 
 
 def control_of(file: str) -> closing[Control]:
-    # A tool that is granted but not defined may bring its entry in code, as `@safe_tool` does.
-    # That must not keep an operator from stopping the agent.
+    """Opens the store and the audit trail of the policy in `file`, without importing any tool."""
+    # A granted tool may be defined in code, with `@safe_tool`, and not in the file. Placeholder
+    # entries let such a policy load, so that an operator can still stop its agent.
     data, _, _ = parse(read_text(file), file)
     entries = {name: {"effect": "read", "timeout": "1s"} for name in _granted_tools(data)}
     return closing(Control(load(file, entries=entries)))
@@ -35,7 +36,7 @@ def _granted_tools(data: Any) -> Iterable[str]:
 
 
 def need_agent(control: Control, agent: str) -> None:
-    """A misspelt name must not look like a stop that worked."""
+    """Refuses an unknown agent, so that a misspelt name cannot look like a stop that worked."""
     if agent not in control.policy.agents:
         known = ", ".join(control.policy.agents) or "none"
         message = f"the policy has no agent called {agent} (there are: {known})"

@@ -1,4 +1,7 @@
-"""Folds long lines so that no part of one can pass for a line of its own."""
+"""Prints text beside a margin, and indents its wrapped lines to match.
+
+Without the indent, a long value from a model could wrap and pose as a line of Bitjang's own output.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ def beside(margin: str, text: Text) -> Table:
 
 
 def show(console: Console, margin: str, text: Text) -> None:
-    """Only a terminal's lines are folded."""
+    """Prints `margin` and `text`. Lines are wrapped only on a terminal."""
     if console.is_terminal:
         console.print(beside(margin, text) if margin else text)
     else:

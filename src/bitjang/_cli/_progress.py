@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
-    """Gives a function to call with how much is done, and of how much."""
+    """Yields a function `update(done, total)`, or None if standard error is not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

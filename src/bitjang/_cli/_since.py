@@ -1,4 +1,4 @@
-"""The value of `--since`."""
+"""Parses `--since`: a span back from now, such as 7d, or a date, which is UTC by default."""
 
 from __future__ import annotations
 

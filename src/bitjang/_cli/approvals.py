@@ -64,7 +64,7 @@ def reject_command(policy: str, id: str, by: str) -> None:
 
 
 def _show(approval: Approval) -> None:
-    """Each value is whole, and stays beside its name, so that none can pass for another line."""
+    """Prints a request with no value shortened, since a person approves what they see."""
     console, expires = Console(), f"{approval.expires:%Y-%m-%d %H:%M:%S} UTC"
     lines = [
         (f"{approval.id}  ", f"{approval.agent} calls {approval.tool}  expires {expires}"),

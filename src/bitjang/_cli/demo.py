@@ -1,4 +1,7 @@
-"""`bitjang demo`: the whole story, offline. Each step checks what it says."""
+"""`bitjang demo`: a scripted model misuses the tools in `_demo`, and Bitjang stops it.
+
+Each step checks its own claim, so the demo fails if the product does not behave as it says.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +44,7 @@ def command() -> None:
     demo = _Demo(Console(highlight=False))
     with tempfile.TemporaryDirectory(prefix="bitjang-demo-") as folder, chdir(folder):
         skipped = shutil.ignore_patterns("__*")
-        # Without the modes, since the installed copy may be read-only.
+        # File modes are not copied, since the installed files may be read-only.
         shutil.copytree(_PROJECT, "project", ignore=skipped, copy_function=shutil.copyfile)
         os.chmod("project", 0o700)
         with chdir("project"):
@@ -192,7 +195,7 @@ def _recipients() -> list[str]:
 
 
 def _has_died(pid_file: str) -> bool:
-    """False too if the tool never started."""
+    """Whether the process in `pid_file` is gone. False if the tool never wrote that file."""
     if not os.path.exists(pid_file):
         return False
     pid = int(Path(pid_file).read_text())

@@ -1,4 +1,4 @@
-"""`bitjang doctor`."""
+"""`bitjang doctor`: report what the sandbox enforces on this machine."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`bitjang exec`."""
+"""`bitjang exec`: run one command in the sandbox."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from .._base.settings import Duration, Size
 from .._rules.hosts import check_pattern
 from .._workers import launch
 
-# What timeout(1) and the shells use.
+# These exit codes are the ones that timeout(1) and the shells use.
 _TIMED_OUT, _SIGNALLED = 124, 128
 _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _PATH = click.Path(exists=True)
 
 
 def _parser_for(kind: Any) -> Callable[[str], Any]:
-    """Reads a value as a policy does."""
+    """Returns a parser that reads an option as a policy file reads a value of that type."""
 
     def read(text: str) -> Any:
         try:

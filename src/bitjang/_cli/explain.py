@@ -1,3 +1,5 @@
+"""`bitjang explain`: show how a policy would decide one call, without running it."""
+
 from __future__ import annotations
 
 import json
@@ -60,6 +62,7 @@ def command(
 
     The tool does not run, and nothing is recorded. Exit 0 only on allow.
     """
+    # A tool's module may print as it is imported, which must not mix with the verdict.
     with redirect_stdout(sys.stderr):
         inspector = Inspector(policy, import_functions=not no_import)
     loaded = inspector.policy

@@ -21,6 +21,7 @@ def command(policy: str, agent: str, by: str) -> None:
         try:
             control.stop(agent, by=by)
         except Unavailable as error:
+            # Either the store or the audit trail failed. The operator must know whether it stopped.
             if _is_stopped(control, agent):
                 raise Unavailable(
                     f"{agent} is stopped, but that is not recorded: {error}"

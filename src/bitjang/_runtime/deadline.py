@@ -1,4 +1,9 @@
-"""`thread` isolation: runs a function in this process, and releases its caller at the deadline."""
+"""`thread` isolation: runs a function in this process, and releases its caller at the deadline.
+
+A plain function runs in a pooled thread. A coroutine runs as a task: on the caller's loop if the
+caller is async, and on a shared background loop if not. Python cannot kill a thread, so a job that
+misses its deadline is abandoned and may go on running. `Deadlines` limits how many do.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +25,7 @@ from . import threads
 # from that run. Each job runs in its own copy of the context, so the value ends with the job.
 CALLER: ContextVar[object | None] = ContextVar("bitjang_caller", default=None)
 MAX_ABANDONED = 32
-# How long a cancelled coroutine gets to clean up before its caller moves on.
+# A cancelled coroutine gets this long to clean up before its caller moves on.
 _CLEAN_UP_SECONDS = 0.02
 _TIMEOUT = Attempt("timeout")
 _EXPIRED = Attempt("expired")
@@ -33,7 +38,7 @@ def is_async(function: object) -> bool:
 class Job:
     """One call of a function. `ended` is set by whichever thread or task runs it."""
 
-    # Set as it starts.
+    # `Deadlines` sets these as the job starts. `abandoned` is shared by all jobs of the same name.
     deadline: float
     abandoned: set[Job]
 
@@ -73,7 +78,8 @@ class Job:
 
     def _end(self, attempt: Attempt) -> Attempt:
         if monotonic() > self.deadline:
-            # It blocked whatever was to release its caller. It is never reported as on time.
+            # The job blocked the loop or the thread that should have timed it out. It still counts
+            # as late.
             ran = attempt.kind in ("returned", "permanent") and not _returned_awaitable(attempt)
             attempt = Attempt("late") if ran else _TIMEOUT
         self.ended = attempt
@@ -81,6 +87,7 @@ class Job:
         return attempt
 
     def abandon(self) -> None:
+        """Counts this job as still running without a caller, unless it has ended meanwhile."""
         self.abandoned.add(self)
         if self.ended is not None:
             self.abandoned.discard(self)
@@ -89,13 +96,14 @@ class Job:
         return None if self.deadline == math.inf else max(0.0, self.deadline - monotonic())
 
     def awaiting(self, awaitable: Any) -> Job:
-        """The rest of a plain function that returned a coroutine, as a decorator's wrapper does."""
+        """A job that awaits what this one returned, as a sync wrapper of an async tool needs."""
         rest = Job(lambda: awaitable, True, (), {}, self.caller)
         rest.deadline, rest.abandoned = self.deadline, self.abandoned
         return rest
 
 
 def _returned(value: Any) -> Attempt:
+    """Wraps a function's result. Bitjang's own functions may return a finished Attempt."""
     return value if type(value) is Attempt else Attempt("returned", value)
 
 
@@ -104,19 +112,20 @@ def _returned_awaitable(attempt: Attempt) -> bool:
 
 
 class Deadlines:
-    """Counts, under each name, the calls that outlived their callers, and bounds them."""
+    """Runs jobs with a timeout, and refuses more of a name while too many are abandoned."""
 
     def __init__(self) -> None:
         self._abandoned: dict[str, set[Job]] = {}
         self._pid = os.getpid()
 
     def _start(self, name: str, job: Job, timeout: float) -> Attempt | None:
-        """Gives `job` its deadline, or says why it may not run."""
+        """Gives `job` its deadline, or returns the attempt that says why it may not run."""
         abandoned = self._abandoned.get(name)
         if abandoned is None:
             abandoned = self._abandoned.setdefault(name, set())
         elif len(abandoned) >= MAX_ABANDONED and self._pid != os.getpid():
-            self._abandoned, self._pid = {}, os.getpid()  # Those threads are the parent's.
+            # This is a forked child, and the abandoned threads stayed in its parent.
+            self._abandoned, self._pid = {}, os.getpid()
             return self._start(name, job, timeout)
         elif len(abandoned) >= MAX_ABANDONED:
             return Attempt(
@@ -145,10 +154,10 @@ class Deadlines:
             if not _returned_awaitable(attempt):
                 return attempt
             job = job.awaiting(attempt.value)
-        # A task of its own, so that a tool which swallows its cancellation cannot hold the caller.
+        # The tool gets its own task, so that it cannot hold the caller by ignoring cancellation.
         job.task = task = asyncio.get_running_loop().create_task(job.arun())
         try:
-            # Its first step runs before this wakes, so a tool that never waits needs no timer.
+            # This lets the task take its first step. A tool that never waits then needs no timer.
             await asyncio.sleep(0)
             if not task.done():
                 await asyncio.wait([task], timeout=job.seconds_left())
@@ -210,7 +219,7 @@ async def _in_thread_from_loop(job: Job) -> Attempt:
 
 
 class _BackgroundLoop:
-    """The loop on which sync callers' coroutines run. One, so that a tool's client stays usable."""
+    """Runs async tools for sync callers. It is shared, as async clients are tied to a loop."""
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
@@ -235,7 +244,8 @@ class _BackgroundLoop:
             job.task.add_done_callback(finish)
 
         async def unless_expired() -> Attempt:
-            # Set before the clock is read, so a caller that finds it unset knows it will not run.
+            # This is set before the clock is read. So if a caller times out and finds it unset, the
+            # tool is certain never to run.
             job.began = True
             if job.seconds_left() == 0:
                 job.ended = _EXPIRED
@@ -245,7 +255,7 @@ class _BackgroundLoop:
         self.loop.call_soon_threadsafe(begin)
 
     def cancel(self, job: Job) -> bool:
-        """False if the loop does not answer, because a coroutine is blocking it."""
+        """Cancels the job. Returns False if the loop does not respond, because a tool blocks it."""
         answered = threading.Event()
 
         def cancel() -> None:
@@ -253,7 +263,7 @@ class _BackgroundLoop:
                 job.task.cancel()
             self.loop.call_soon(answered.set)
 
-        with contextlib.suppress(RuntimeError):  # It has finished since, and the loop has closed.
+        with contextlib.suppress(RuntimeError):  # The job has ended and the loop has closed.
             self.loop.call_soon_threadsafe(cancel)
         return answered.wait(5 * _CLEAN_UP_SECONDS)
 
@@ -280,7 +290,8 @@ def _in_background(job: Job) -> Attempt:
     done.acquire()
     with _background_lock:
         if _background is not None and _background.thread is threading.current_thread():
-            _retire(_background)  # A tool is making a sync call, and so blocks its own loop.
+            # A tool on this loop is making a sync call, which blocks the loop.
+            _retire(_background)
         try:
             background = _background = _background or _BackgroundLoop()
         except RuntimeError as error:
@@ -296,7 +307,7 @@ def _in_background(job: Job) -> Attempt:
 
 
 def _retire(background: _BackgroundLoop) -> None:
-    """Later calls get a loop that is not stalled."""
+    """Gives later calls a new loop. The blocked one stops once its jobs have ended."""
     global _background
     if _background is background:
         _background, background.retired = None, True

@@ -1,6 +1,7 @@
-"""Daemon threads, made on demand and reused.
+"""A pool of daemon threads, started on demand and reused.
 
-An executor will not do: its threads are joined at exit, and a hung one uses up a fixed slot.
+ThreadPoolExecutor does not suit tools that may hang: it joins its threads at exit, and each hung
+thread uses up one of a fixed number of slots.
 """
 
 from __future__ import annotations
@@ -15,13 +16,15 @@ from typing import Any
 
 _IDLE_SECONDS = 30.0
 _MOST_IDLE = 32
-# Called with the result and None, or None and the exception.
+# A callback that gets (result, None) on success, or (None, exception) on failure.
 Done = Callable[[Any, BaseException | None], object]
 _idle: list[_Thread] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
 class _Thread:
+    """One pooled thread. It sleeps on `wake` until `submit` gives it a job."""
+
     def __init__(self) -> None:
         self.wake = threading.Lock()
         self.wake.acquire()
@@ -35,10 +38,11 @@ class _Thread:
                 try:
                     _idle.remove(self)
                     return
-                except ValueError:  # It was given a job just now.
+                except ValueError:  # `submit` took this thread from the pool just as it timed out.
                     self.wake.acquire()
 
     def _work(self) -> bool:
+        """Runs the job. Returns whether this thread went back into the pool."""
         assert self.job is not None
         (context, function, args, done), self.job = self.job, None
         try:
@@ -53,7 +57,10 @@ class _Thread:
 
 
 def submit(function: Callable[..., Any], args: tuple[Any, ...], done: Done) -> None:
-    """Runs `function` with the caller's context variables. RuntimeError if no thread can start."""
+    """Runs `function` in a thread, with the caller's context variables, and then calls `done`.
+
+    Raises RuntimeError if no thread can be started.
+    """
     try:
         thread = _idle.pop()
     except IndexError:
@@ -65,7 +72,7 @@ def submit(function: Callable[..., Any], args: tuple[Any, ...], done: Done) -> N
 def future(
     function: Callable[..., Any], *args: Any
 ) -> asyncio.Future[tuple[Any, BaseException | None]]:
-    """`submit`, with what `done` would get as the result of a future on the running loop."""
+    """Like `submit`, but returns a future of (result, exception) on the running loop."""
     loop = asyncio.get_running_loop()
     ended: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 

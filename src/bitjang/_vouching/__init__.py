@@ -1,4 +1,11 @@
-"""Whether something trustworthy has named a value. All pure: the run's state is kept elsewhere."""
+"""Decides whether something trustworthy has named a value, such as an address or a URL.
+
+Once a run has read untrusted text, a sensitive argument needs such a source. Values are compared by
+key, which is their normal form (`normal_forms`). There are three sources: the user's own words
+(`prompt`), the policy's list (`known`), and fields of a tool's result that the policy trusts
+(`results`). `weblinks` finds the links in a text, and `boundaries` says where a value ends in
+prose. All of it is pure: the run's state is kept by the core.
+"""
 
 from .known import check_known, is_known
 from .normal_forms import keys, spellings

@@ -1,12 +1,12 @@
-"""Where a value ends in prose, in languages that attach words to it too."""
+"""Finds where a value starts and ends in prose, even in languages that put no space around it."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
 
-# Scripts that write their words straight onto a foreign name: Hebrew, Arabic, those of India, Thai,
-# Lao, Burmese, Khmer, Japanese, Chinese and Korean.
+# These scripts join their words to a foreign name with no space: Hebrew, Arabic, those of India,
+# Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean.
 UNSPACED_SCRIPT = re.compile(
     r"[\u05d0-\u06ff\u0900-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
 )
@@ -25,12 +25,12 @@ _GRAMMAR_BEFORE = re.compile("[はがをにへとのもで给給和与與跟向�
 _GRAMMAR_AFTER = re.compile("さん|さま|くん|ちゃん|[はがをにへとのもで様氏的和与與]")
 # Punctuation that makes one value of two words: ORD-12-B, kim.lee, a/b, O'Brien.
 _JOINERS = "-./\\@+~=&%"
-# What makes a path a part of a pattern or of a longer name: logs/*, a{1,2}, a(1).csv
+# These make a path part of a pattern or of a longer name, as in logs/*, a{1,2} or a(1).csv.
 _PATTERN_FOLLOWS = re.compile(r"/[*?\[{<$]|\*+\.[A-Za-z0-9]|\{|\[\d|\(\d+\)\.\w")
 
 
 def space_out_scripts(text: str) -> str:
-    """`text` with a space wherever Latin letters or digits meet a script that attaches."""
+    """Adds a space wherever Latin letters or digits touch a script that uses no space there."""
     return text if text.isascii() else UNSPACED_SCRIPT.sub(_set_apart, text)
 
 
@@ -41,6 +41,7 @@ def _set_apart(word: re.Match[str]) -> str:
 
 
 def without_particles(word: str) -> str:
+    """Removes the Korean particles from the end of `word`."""
     particles = _PARTICLES_LAST.search(word, max(len(word) - _LONGEST_PARTICLES, 1))
     return word[: particles.start()] if particles else word
 
@@ -89,7 +90,7 @@ def _is_end_boundary(last: str, after: str) -> bool:
         return not _in_word(after.lstrip(_JOINERS)[:1])
     if _PARTICLES_NEXT.match(after) or _GRAMMAR_AFTER.match(after):
         return True
-    # Korean after a foreign name, unless it is a part of a file's name: plan최종.md
+    # Such a script ends a foreign name, unless it is part of a file's name, as in plan최종.md.
     return (
         bool(UNSPACED_SCRIPT.match(after))
         and not UNSPACED_SCRIPT.match(last)

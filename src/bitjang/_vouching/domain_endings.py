@@ -1,4 +1,4 @@
-"""What the last part of a dotted name says: a site, a file, or either."""
+"""Endings that tell a site's name (`shop.com`) from a file's name (`notes.txt`) in text."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ ONLY_FILES = _words(
     "js ts cs go rb kt gz xz db jsx tsx txt csv tsv pdf doc docx xls xlsx ppt pptx json yml yaml "
     "toml xml htm html css png jpg jpeg gif svg log ini cfg conf sql cpp java php exe tar"
 )
-# Domains too, but far more often a file or a field.
+# These are top-level domains too, but far more often end the name of a file or a field.
 MOSTLY_FILES = _words("md py sh rs pl pm ps so tf mk ml cc id zip mov name email")
-# A site however it is written.
+# A name with one of these endings is a site, however it is capitalised.
 COMMON_DOMAINS = _words(
     "com org net edu gov biz info app dev xyz top site online shop store tech cloud club live link "
     "click blog news pro icu vip work space website fun example co io ai"
 )
-# Countries, and domains that anyone can register. With a capital, one may open a sentence.
+# Country domains, and others that anyone can register under. Many are also words, so a capitalised
+# one may just start a sentence after a missing space ("done.It works").
 OTHER_DOMAINS = _words(
     "ac ad ae af ag al am ao aq ar as at au aw ax az ba bb bd be bf bg bh bi bj bm bn bo br bs bt "
     "bw by bz ca cd cf cg ch ci ck cl cm cn cr cu cv cw cx cy cz de dj dk dm do dz ec ee eg er es "

@@ -1,4 +1,4 @@
-"""The policy's `known` list, and its three wildcards."""
+"""Matches a key against the policy's `known` list, whose entries may hold wildcards."""
 
 from __future__ import annotations
 
@@ -16,12 +16,16 @@ _WILDCARDS = {
     "url": "the only wildcards are *. before the domain and /* at the end",
     "path": "the only wildcard is /* at the end",
 }
-# What some servers read as a step out of a folder, though a URL parser does not.
+# Some servers read these as a step out of a folder, though a URL parser does not.
 _HIDDEN_TRAVERSAL = re.compile(r"%2f|%5c|%25|(?:\.|%2e){2};", re.IGNORECASE)
 
 
 class _Pattern(NamedTuple):
-    """`key`, or with `below` whatever starts with it; `subdomain` puts labels before its host."""
+    """One parsed entry of `known`. It matches `key` exactly unless a flag is set.
+
+    `below` also matches whatever is under that folder, URL or mail domain. `subdomain` requires a
+    subdomain of the URL's host.
+    """
 
     key: str
     below: bool = False
@@ -29,7 +33,7 @@ class _Pattern(NamedTuple):
 
 
 def check_known(kind: str, entry: str) -> None:
-    """Raises ValueError, saying what to correct."""
+    """Raises ValueError, saying what to correct, if `entry` is not valid for its kind."""
     _pattern(kind, entry)
 
 
@@ -75,6 +79,7 @@ def _matches(kind: str, pattern: _Pattern, key: str) -> bool:
         return key == pattern.key
     if kind == "email":
         return admits([pattern.key], key.partition("@")[2], None, default=True)
+    # The entry `./*` matches every relative path.
     if pattern.key == "./":
         return key[0] not in "/~"
     if not key.startswith(pattern.key):

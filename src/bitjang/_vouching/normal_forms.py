@@ -1,4 +1,4 @@
-"""The normal form of each kind. Two values share a key only if a tool reads them alike."""
+"""Turns a value into keys, its normal form. Values share a key only if a tool reads them alike."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ _IBAN = re.compile(r"[A-Za-z]{2}[0-9]{2}[A-Za-z0-9]{11,30}")
 
 
 def keys(kind: str, value: Any) -> list[str] | None:
-    """The keys that `value` needs vouched: none if it names nothing, None if it is unreadable."""
+    """The keys that must all be vouched for before `value` is used.
+
+    The list is empty if the value names nothing. None means that it is not a valid value of its
+    kind.
+    """
     if value is None:
         return []
     if kind not in _NORMALISERS:
@@ -30,7 +34,7 @@ def keys(kind: str, value: Any) -> list[str] | None:
 
 
 def spellings(kind: str, key: str, *, base: str | None) -> list[str]:
-    """The keys that mean `key`: a path inside `base` also goes by its relative name."""
+    """The keys that mean the same as `key`. A path inside `base` also has a relative form."""
     if kind != "path" or base is None:
         return [key]
     folder = base.rstrip("/") + "/"
@@ -48,7 +52,7 @@ def _path(value: str) -> list[str] | None:
     # Where `..` leads depends on symlinks, which only the `path` rule can follow.
     if not value or ".." in parts or "\0" in value:
         return None
-    # A tool may expand `~/a`, and never `./~/a`.
+    # A tool may expand `~/a` but never `./~/a`, so the two keep different keys.
     start = "/" if value[0] == "/" else "./" if value[0] == "." and "~" in parts[:1] else ""
     return [start + "/".join(parts) or "."]
 

@@ -1,4 +1,4 @@
-"""Which values a text names: whole values only, since a part of one is another value."""
+"""Finds which values a text names. Only a whole value counts, as a part of one is another value."""
 
 from __future__ import annotations
 
@@ -12,21 +12,22 @@ from .weblinks import links_as_written
 
 _LOCAL = r"[\w\u0300-\u036f#$&'*+=^{}~.%-]"
 _ADDRESS = re.compile(rf"(?<!{_LOCAL}){_LOCAL}++@[\w\u0300-\u036f.-]++")
-# No domain ends so: it is a case ending, as in Hungarian.
+# Some languages, such as Hungarian, add a suffix to an address: kim@corp.com-ra.
 _CASE_ENDING = re.compile(r"(?<=[a-z]{2})-[a-z]{1,3}\Z")
 _ELLIPSIS = re.compile(r"\.{2,}")
-# Pages put these inside a long value so that its line can break.
+# Web pages put these invisible characters inside a long value, so that its line can break.
 _LINE_BREAKERS = re.compile(r"[\xad\u200b\u2060\ufeff]")
 _IBAN = re.compile(
     r"\b[A-Za-z]{2}[0-9]{2}"
     r"(?:[A-Za-z0-9]{11,30}|(?:[ \xa0\u2009\u202f-][A-Za-z0-9]{1,4}\b){3,8})\b"
 )
-# With a digit and fewer characters than this, a value may as well be a day, a year or a price.
+# A shorter value with a digit in it could match a day, a year or a price by chance.
 _SHORTEST_ID = 6
 _SHORTEST_NAME_BYTES = 3
 
 
 def in_prompt(prompt: str, kind: str, key: str, *, base: str | None = None) -> bool:
+    """Whether `prompt` names the value with this `key`. `base` is the folder of relative paths."""
     if kind in _FINDERS:
         return key in _named_in_prompt(kind, prompt)
     if kind != "path":
@@ -50,7 +51,7 @@ def named(kind: str, text: str) -> frozenset[str]:
     return frozenset(key for value in written for key in keys(kind, value) or ())
 
 
-# One call may ask about many values, and the prompt is read once for all.
+# One call may ask about many values, so the prompt is searched once and cached.
 _named_in_prompt = lru_cache(maxsize=64)(named)
 
 
@@ -62,6 +63,7 @@ def _is_too_short(value: str) -> bool:
 
 
 def _written_forms(path: str) -> list[str]:
+    """The ways to write `path` that clearly name a file, and are not just a word in a sentence."""
     if not any(map(str.isalnum, path)):
         return []
     if path.startswith("/"):
@@ -77,7 +79,7 @@ def _written_forms(path: str) -> list[str]:
 
 def _addresses(text: str) -> Iterator[str]:
     for found in _ADDRESS.finditer(_ELLIPSIS.sub(" ", text)):
-        # An underscore may open an address, or emphasis that closes after it.
+        # A leading underscore is part of the address, unless it is Markdown emphasis: _a@b.com_
         opening = "'*{~.-_" if found[0].rstrip(".").endswith("_") else "'*{~.-"
         address = found[0].lstrip(opening).rstrip("._-")
         yield address
@@ -87,7 +89,7 @@ def _addresses(text: str) -> Iterator[str]:
 def _urls(text: str) -> Iterator[str]:
     for link in links_as_written(text):
         yield link
-        # Whoever leaves the scheme out has chosen neither.
+        # A link written with no scheme vouches for both https and http.
         if "://" not in link:
             yield f"http://{link}"
 
@@ -95,7 +97,7 @@ def _urls(text: str) -> Iterator[str]:
 def _ibans(text: str) -> Iterator[str]:
     for found in _IBAN.finditer(text):
         groups = found[0].replace("-", " ").split()
-        # A short word or a number after the last group looks like one more; the check digits tell.
+        # A short word after the IBAN looks like one more group. The checksum shows where it ends.
         candidates = ["".join(groups[:count]) for count in range(len(groups), 0, -1)]
         unchecked = re.sub(r"(?: [A-Za-z]+)+\Z", "", " ".join(groups))
         yield next(filter(_has_valid_checksum, candidates), unchecked)

@@ -1,4 +1,4 @@
-"""What a result vouches for, by the `vouches` of its tool."""
+"""Finds the values that a tool's result vouches for, by the tool's `vouches` in the policy."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from .normal_forms import keys
 from .prompt import named
 from .weblinks import strings
 
-# The most values of one result that are read. Past it, a person is asked.
+# Only this many values of one result are read. Using a later one needs a person's approval.
 MAX_VALUES = 10_000
 
 _PIECE = re.compile(r"[^\W\d_]+|\d+")
 _SCHEME_AND_WWW = re.compile(r"^\w+://(?:www\.)?")
-# Anything shorter turns up inside other words by chance.
+# A shorter value could appear inside an argument by chance.
 _SHORTEST_EMBEDDED = 4
 
 
 def vouchers(
     result: Result, data: Any, args: Mapping[str, Any], bind: Mapping[str, Any]
 ) -> Iterator[tuple[str, str]]:
-    """Each (kind, key) that the JSON `data` vouches for, as the result of a call with `args`."""
+    """Yields each (kind, key) that `data`, the JSON result of a call with `args`, vouches for."""
     if not result.vouches:
         return
     sent = _SentArguments(args)
@@ -50,7 +50,7 @@ def vouchers(
 
 
 def _values_at(value: Any, path: tuple[str, ...], parent: Any) -> Iterator[tuple[Any, Any]]:
-    """Each value at `path`, after the object that holds it. A missing one is `...`, not null."""
+    """Yields (parent object, value) for each value at `path`. A missing value is `...`."""
     if isinstance(value, list):
         for item in value:
             yield from _values_at(item, path, parent)
@@ -64,7 +64,7 @@ def _values_at(value: Any, path: tuple[str, ...], parent: Any) -> Iterator[tuple
 
 
 def _meets_conditions(voucher: Voucher, parent: Any, bind: Mapping[str, Any]) -> bool:
-    """A condition on a list needs every item to meet it, so that an outsider cannot join one."""
+    """Checks `when`. All items of a list must match, so one outsider in it is enough to fail."""
     for path, allowed in voucher.when:
         found = [value for _, value in _values_at(parent, path, None)]
         if not found or not all(any(_equals(v, entry, bind) for entry in allowed) for v in found):
@@ -73,13 +73,17 @@ def _meets_conditions(voucher: Voucher, parent: Any, bind: Mapping[str, Any]) ->
 
 
 def _equals(value: Any, entry: Any, bind: Mapping[str, Any]) -> bool:
+    """Compares a value with a condition's entry, which may be a `$name`. True does not equal 1."""
     if isinstance(entry, str) and (name := name_in(entry)):
         return literal(value) in literals(bind, name)
     return bool(value == entry) and isinstance(value, bool) == isinstance(entry, bool)
 
 
 class _SentArguments:
-    """A call's arguments. A result that repeats one has only the model's word for it."""
+    """Detects a result that echoes the call's arguments, which the model chose.
+
+    An echo must not vouch, or the model could make any value trusted by passing it to a tool.
+    """
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._texts = list(strings(list(args.values())))
@@ -104,7 +108,7 @@ class _SentArguments:
         joined = "".join(pieces)
         if len(joined) >= _SHORTEST_EMBEDDED and joined in self._joined:
             return True
-        # Put together from several arguments, or from the words of one.
+        # The tool may have assembled the value from several arguments, or from the words of one.
         return all(piece.lstrip("0") in self._pieces for piece in pieces)
 
 
@@ -117,6 +121,7 @@ def _pieces(text: str) -> list[str]:
 
 
 def _relative_forms(path: str) -> Iterator[str]:
+    """Yields each relative path that a tool could have expanded to `path`."""
     for slash in re.finditer("/", path[-4096:]):
         tail = slash.string[slash.end() :]
         yield from (tail, f"~/{tail}")

@@ -1,4 +1,7 @@
-"""Finds what a mail program, a chat or a Markdown renderer would make a link of."""
+"""Finds the text that a mail program, a chat or a Markdown renderer would turn into a link.
+
+A link can carry data out, so each link in outgoing text needs vouching like any other URL.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,12 @@ from .boundaries import UNSPACED_SCRIPT, without_particles
 from .domain_endings import COMMON_DOMAINS, MOSTLY_FILES, ONLY_FILES, OTHER_DOMAINS
 from .normal_forms import keys
 
-# Stands for every letter of the prose around a link, in the scripts that attach. Spelling out their
-# ranges in each pattern would take far longer to compile.
+# Before a search, letters of scripts written without spaces are replaced with this one. The
+# patterns then exclude one character, which compiles far faster than all those ranges.
 _PROSE = "\u3400"
 _LETTER = rf"(?!https?:|ftp:)[^\W_{_PROSE}]"
 _LABEL = rf"{_LETTER}(?:{_LETTER}|[_-]++(?={_LETTER}))*+"
+# This matches the start of a link, either `marked` by a scheme or `www.`, or a bare dotted name.
 _START = re.compile(
     r"(?P<marked>(?:https?|ftp):(?=[\w/\\\[%])|(?<![a-z0-9])[a-z][a-z0-9]{0,30}+(?<!http)(?<!https)://"
     r"|(?<![a-z0-9])(?:javascript:(?=\S)|data:[a-z]++/|mailto:(?=[^\s?]{0,320}+\?))"
@@ -25,7 +29,8 @@ _START = re.compile(
     re.IGNORECASE,
 )
 _ENDS = r"\s<>\"`\u2018-\u201f\u3001\u3008-\u3011\uff01\uff08\uff09\uff0c\uff1f"
-# A bracket belongs to a link only as one of a pair, and an ideographic full stop only in its host.
+# This matches the rest of a link. It takes brackets only in pairs, and an ideographic full stop
+# only inside a host.
 _REST = re.compile(
     r"(?:(?<=:)[/\\]*+[^\s/?#<>]{0,256}@)?"
     rf"(?:[^{_ENDS}()\[\]|\u3002]|\u3002(?=[a-z])"
@@ -34,7 +39,7 @@ _REST = re.compile(
 _PATH_FOLLOWS = re.compile(r"(?::[0-9]{1,5})?(?:/|\?\w)|:[0-9]{2,5}\b")
 _IPV4 = re.compile(r"(?:[0-9]{1,3}\.){3}[0-9]{1,3}")
 _ESCAPE = re.compile(r"&#?\w{1,32};|\\[.:/]|[\xad\u200b-\u200d\u2060\ufeff]")
-# A word in a script that attaches is a part of a host only before one of these.
+# A word in a script without spaces is part of a host only if one of these endings follows.
 _NATIVE_ENDINGS = ("한국", "中国", "中國", "台灣", "香港", "コム", "ไทย")
 _ENDING_FOLLOWS = re.compile(
     r"\.(?:(?:co\.|or\.)?(?:kr|jp|cn|tw|th|com|net|org)(?![a-z0-9@+_-]|\.[a-z0-9])"
@@ -43,10 +48,10 @@ _ENDING_FOLLOWS = re.compile(
 
 
 def links(value: Any) -> list[str]:
-    """The `url` key of every link in the JSON `value`. One that is unreadable is its own key."""
+    """The `url` key of every link in the JSON `value`. A link that does not parse is kept as is."""
     found: dict[str, None] = {}
     for text in strings(value):
-        # It may be shown as it is, or as HTML or Markdown.
+        # The text may be shown as it is, or rendered as HTML or Markdown, which undoes escapes.
         for variant in dict.fromkeys([text.replace("&amp;", "&"), _ESCAPE.sub(_unescape, text)]):
             for link in dict.fromkeys(links_as_written(variant)):
                 link = _trim(without_particles(link))
@@ -83,12 +88,14 @@ def links_as_written(text: str) -> Iterator[str]:
 
 
 def _hide_prose(word: re.Match[str]) -> str:
+    """Masks a word in a script without spaces, unless it is part of a host's name."""
     text, (start, end) = word.string, word.span()
     is_ending = word[0] in _NATIVE_ENDINGS and text[start - 1 : end + 1] == f".{word[0]}/"
     return word[0] if is_ending or _ENDING_FOLLOWS.match(text, end) else _PROSE * (end - start)
 
 
 def _is_site(name: re.Match[str]) -> bool:
+    """Whether a dotted name with no scheme is a site, and not a file or two sentences."""
     host, dot, ending = name[0].rpartition(".")
     if not dot:
         return False
@@ -98,15 +105,15 @@ def _is_site(name: re.Match[str]) -> bool:
     if follows := _PATH_FOLLOWS.match(name.string, name.end()):
         if _IPV4.fullmatch(name[0]):
             return True
-        # With no slash it may be a file and its line: app.py:12
+        # With no slash after it, it may be a file and a line number, as in app.py:12.
         if "/" in follows[0] or "?" in follows[0]:
             return len(ending) > 1 and ending[0].isalpha() and lower not in ONLY_FILES
     if lower in MOSTLY_FILES:
-        # What a message carries in a host goes before the site's name: data.site.sh
-        # A file has a folder before it, or a language in that place: README.ko.md
+        # Leaking data through a host takes a subdomain, as in data.site.sh. It is a file after all
+        # if a folder comes before it, or if the middle part is a language, as in README.ko.md.
         in_folder = name.string[name.start() - 1 : name.start()] == "/"
         return "." in host and host[-3:-2] != "." and not in_folder
-    # A missing space after a full stop: "done.It works", "3.in".
+    # This may be a missing space after a full stop, as in "done.It works" or "3.in".
     if "." not in host and (ending.istitle() or (host.isdigit() and len(host) < 3)):
         return lower in COMMON_DOMAINS
     return lower in COMMON_DOMAINS or lower in OTHER_DOMAINS or lower.startswith("xn--")

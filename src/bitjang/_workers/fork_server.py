@@ -1,8 +1,9 @@
-"""The fork server: one thread that forks workers, kills them, and never sees an argument.
+"""The fork server: a single-threaded process that forks workers and kills them.
 
-The application orders a worker by sending two sockets. The worker gets the `channel`. The server
-keeps the `leash`, and kills the worker's tree when the other end closes, which the kernel does too
-if the application dies. Once the tree is dead, the server says on the leash how the worker ended.
+The application requests a worker by sending two sockets. The worker gets `channel`, which carries
+calls, so the server never sees an argument. The server keeps `supervision`. When the application
+closes its end, or dies, the server kills the worker and its descendants. Once they are all dead, it
+reports on that socket how the worker ended.
 """
 
 from __future__ import annotations
@@ -23,10 +24,10 @@ from . import protocol, safe_import, worker
 from .process_tree import ProcessTree, set_handler
 from .waiting import poller
 
-# Given a worker's channel and the group to report, says that it is ready and does the work.
+# What a forked worker runs. It takes its channel, and the process group to report as its own.
 WorkerMain = Callable[[int, int], None]
 
-# How long a killed tree is waited for, and how often it is looked at.
+# Killed processes are waited for this long, and checked this often.
 _KILL_WAIT_SECONDS = 2.0
 _KILL_POLL_SECONDS = 0.01
 
@@ -34,7 +35,8 @@ _KILL_POLL_SECONDS = 0.01
 def main(fd: int) -> NoReturn:
     control = socket.socket(fileno=fd)
     control.set_inheritable(False)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Whatever the application's thread blocks.
+    # Unblock the signals that the application had blocked.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         spec: protocol.Spec = pickle.loads(protocol.read(fd))
     except (EOFError, OSError):
@@ -55,6 +57,7 @@ def main(fd: int) -> NoReturn:
 
 
 def _set_up_unconfined(spec: protocol.Spec) -> tuple[Callable[[], ProcessTree], WorkerMain]:
+    """Sets the server up for `isolation: process`."""
     if sys.platform == "linux":
         from .linux import adopt_orphans
 
@@ -72,7 +75,7 @@ def _set_up_unconfined(spec: protocol.Spec) -> tuple[Callable[[], ProcessTree], 
 
 
 def _refuse_requests(control: socket.socket, reason: str) -> NoReturn:
-    """Give every order the reason why this server could not start."""
+    """Answers every request for a worker with the reason why this server could not start."""
     with suppress(OSError):
         while fds := socket.recv_fds(control, 1, 2)[1]:
             with suppress(OSError):
@@ -95,9 +98,11 @@ class _ForkServer:
         self._worker_main = worker_main
         self._idle = idle
         self._accepting = True
-        # By leash: every tree, and when each killed one is given up on.
+        # Both are keyed by the worker's supervision socket. A worker has a deadline once it is
+        # killed.
         self._trees: dict[int, ProcessTree] = {}
         self._kill_deadlines: dict[int, float] = {}
+        # SIGCHLD writes to this pipe, which wakes the main loop when a child exits.
         self._child_exited, wakeup_fd = os.pipe()
         os.set_blocking(wakeup_fd, False)
         signal.set_wakeup_fd(wakeup_fd, warn_on_full_buffer=False)
@@ -120,7 +125,7 @@ class _ForkServer:
             self._reap()
 
     def _handlers(self) -> dict[int, Callable[[], object]]:
-        """Orders come last: a kill is more urgent than a fork."""
+        """What to do when each descriptor is readable. Requests come last, as kills are urgent."""
         handlers: dict[int, Callable[[], object]] = {
             self._child_exited: partial(os.read, self._child_exited, 512)
         }
@@ -140,7 +145,7 @@ class _ForkServer:
         self._accepting = bool(message)
         if len(fds) == 2:
             self._start(*fds)
-        elif fds:  # Out of descriptors. The application sees both sockets close.
+        elif fds:  # We are out of descriptors. The application sees both sockets close.
             os.close(fds[0])
 
     def _start(self, channel: int, supervision: int) -> None:
@@ -156,6 +161,7 @@ class _ForkServer:
         os.close(channel)
 
     def _become_worker(self, tree: ProcessTree, channel: int, supervision: int) -> NoReturn:
+        """Runs in the forked child. It first closes every descriptor that is the server's."""
         code = 1
         try:
             signal.set_wakeup_fd(-1)
@@ -171,7 +177,7 @@ class _ForkServer:
             os._exit(code)
 
     def _obey(self, supervision: int) -> None:
-        """A byte is a signal to pass on, and the end of the stream is an order to kill."""
+        """Reads a supervision socket. A byte is a signal to send, and end of file means kill."""
         try:
             number = os.read(supervision, 1)
         except ConnectionError:
@@ -186,6 +192,7 @@ class _ForkServer:
         self._trees[supervision].kill()
 
     def _reap(self) -> None:
+        """Kills what an ended worker left running, and reports each tree that is fully dead."""
         statuses = {}
         with suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:

@@ -10,7 +10,7 @@ import struct
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
-# Version 3, for the caller.
+# This selects version 3 of the capability format, and the calling process.
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -19,6 +19,7 @@ _prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
 
 
 def check_errno(result: int, what: str) -> int:
+    """Returns the result of a C call, or raises OSError if it failed."""
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{what}: {os.strerror(number)}")
@@ -34,10 +35,11 @@ def die_with_parent() -> None:
 
 
 def adopt_orphans() -> None:
+    """Makes this process the parent of its orphaned descendants, so that it can reap them."""
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def drop_capabilities() -> None:
-    """For good: with no new privileges, not even root regains one by running a program."""
+    """Drops all capabilities for good. Not even root regains one by running a program."""
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
     check_errno(_capset(_CAPABILITY_HEADER, bytes(24)), "capset")

@@ -28,6 +28,7 @@ class FunctionAddress(NamedTuple):
 
 
 def locate(function: Callable[..., Any]) -> FunctionAddress:
+    """Raises NotImportable unless importing the name would give this very function."""
     function = undecorated(function)
     if inspect.ismethod(function):
         raise NotImportable("it is a bound method, and its object lives in this process")
@@ -44,7 +45,7 @@ def locate(function: Callable[..., Any]) -> FunctionAddress:
             "move it to a module of its own, and import it from there",
         )
     namespace = _namespace(function, name)
-    # A decorator that builds a guard runs before the name is bound.
+    # A decorator that builds a guard runs before the module has bound the function's name.
     being_imported = getattr(namespace.get("__spec__"), "_initializing", False)
     try:
         found = undecorated(lookup(namespace, qualname))
@@ -59,10 +60,12 @@ def locate(function: Callable[..., Any]) -> FunctionAddress:
 
 
 def pickled(value: object, module: Module) -> bytes:
+    """Pickles a call for a worker that has imported `module`."""
     try:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     except pickle.PicklingError:
-        # Another policy's module of the same name may hold its place in `sys.modules`.
+        # Pickle looks classes up in `sys.modules`, where another policy's module of the same name
+        # may have replaced this one.
         buffer = io.BytesIO()
         pickler = _ClassesByName(buffer, pickle.HIGHEST_PROTOCOL)
         pickler.module = module.name
@@ -71,6 +74,8 @@ def pickled(value: object, module: Module) -> bytes:
 
 
 class _ClassesByName(pickle.Pickler):
+    """Pickles the classes of `module` by name, without checking what the name means here."""
+
     module: str
 
     def reducer_override(self, value: Any) -> Any:
@@ -82,7 +87,7 @@ class _ClassesByName(pickle.Pickler):
 
 
 def _namespace(function: Callable[..., Any], name: str) -> Mapping[str, Any]:
-    """The function's own module, which `sys.modules` may no longer hold."""
+    """The globals of the function's own module, which `sys.modules` may no longer hold."""
     for candidate in (function, inspect.unwrap(function)):
         namespace: Mapping[str, Any] = getattr(candidate, "__globals__", {})
         if namespace.get("__name__") == name:

@@ -1,4 +1,4 @@
-"""Every fork server of one guard."""
+"""Routes each call of a `process` or `sandbox` tool to a group of workers that can run it."""
 
 from __future__ import annotations
 
@@ -23,13 +23,15 @@ from .worker_handle import NotStarted, WorkerDied
 if TYPE_CHECKING:
     from .sandbox.planner import Planner
 
-# Grants that hold `$names` differ from run to run, and each set has a server of its own.
+# Each set of sandbox grants needs its own fork server, and grants that use `$names` differ from run
+# to run. Past this many servers, the least recently used one is retired.
 MAX_SERVERS = 16
+# An unused worker ends after this many seconds, and then so does its fork server.
 IDLE = 300.0
 
 
 class Workers:
-    """Safe to share between threads and tasks, and to use again after a fork."""
+    """All the workers of one guard. Threads and tasks may share it, and it survives a fork."""
 
     def __init__(
         self, policy: Policy, protected: Protected, functions: Mapping[str, Callable[..., Any]]
@@ -62,7 +64,10 @@ class Workers:
         bind: Mapping[str, Any],
         timeout: float,
     ) -> Attempt:
-        """The clock starts when a worker is ready. An interruption kills the tree, and goes on."""
+        """Runs `tool` in a worker. `timeout` counts from when the worker is ready.
+
+        An interruption, such as Ctrl-C, kills the worker and its descendants and is then re-raised.
+        """
         return run_blocking(self._call(tool, args, kwargs, bind, timeout))
 
     async def acall(
@@ -93,6 +98,7 @@ class Workers:
         except Exception as error:
             detail = f"its arguments cannot be sent to a worker: {failed(error).detail}"
             return Attempt("unstarted", detail=detail)
+        # A worker that died before it read the call has run nothing, so another one is tried.
         for _ in range(3):
             try:
                 group = self._group(tool, module, bind, cwd)
@@ -129,6 +135,8 @@ class _Closed(Exception):
 
 
 class _Groups:
+    """The worker groups in use, and the retired ones that are still finishing their calls."""
+
     def __init__(self) -> None:
         self._closed = False
         self._reset()
@@ -141,7 +149,7 @@ class _Groups:
         self._retired: list[WorkerGroup] = []
 
     def get(self, key: Hashable, version: object, spec: Callable[[], Spec]) -> WorkerGroup:
-        """The crew for `key`. It is replaced when `version` changes."""
+        """Returns the group for `key`, replacing it if `version` has changed since it was made."""
         with self._lock:
             if self._closed:
                 raise _Closed("the guard has been closed")
@@ -173,9 +181,9 @@ class _Groups:
             group.server.wait()
 
     def forget(self) -> None:
-        """In a forked child, whose parent owns the servers."""
+        """Drops every group without ending it. For a forked child, whose parent owns them."""
         for group in (*self._current.values(), *self._retired):
-            group.server.has_ended()  # Or `subprocess` warns that it is still running.
+            group.server.has_ended()  # Without this poll, `subprocess` warns of a running child.
         self._reset()
 
 

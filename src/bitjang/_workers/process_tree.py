@@ -1,4 +1,4 @@
-"""A worker and its descendants, as the fork server holds them."""
+"""A worker and its descendants, as the fork server tracks and kills them."""
 
 from __future__ import annotations
 
@@ -20,26 +20,26 @@ def set_handler(number: int, handler: Any) -> Any:
 
 
 class ProcessTree:
-    """A process group. The sandbox's tiers build on it."""
+    """Uses a process group. The sandbox's subclasses hold descendants more tightly."""
 
     pid = 0
-    # As `waitpid` gives it; None until the worker is reaped.
+    # The status from `waitpid`, or None until the worker has been reaped.
     status: int | None = None
 
     def fork(self) -> bool:
-        """True in the worker."""
+        """Forks the worker. Returns True in the worker, and False in the server."""
         self.pid = os.fork()
         return self.pid == 0
 
     def enter(self, channel: int) -> int:
-        """In the worker: leave the server. Returns the group that the application may kill."""
+        """Sets the new worker up, from inside. Returns the group that the application may kill."""
         os.setsid()
         if sys.platform == "linux":
             linux.die_with_parent()
         return os.getpid()
 
     def watched(self) -> Mapping[int, Callable[[], None]]:
-        """Descriptors that the server is to watch for this tree, with what to do when one stirs."""
+        """More descriptors for the server to poll, each with what to do when it is readable."""
         return {}
 
     def signal(self, number: int) -> None:
@@ -47,7 +47,7 @@ class ProcessTree:
             os.killpg(self.pid, number)
 
     def kill(self) -> None:
-        if self.status is None:  # It may not lead a group yet.
+        if self.status is None:  # A worker that was just forked may not have its own group yet.
             os.kill(self.pid, signal.SIGKILL)
         self.signal(signal.SIGKILL)
 
@@ -60,11 +60,12 @@ class ProcessTree:
         return self.has_ended() and not exists(-self.pid)
 
     def release(self) -> list[str]:
-        """Clear up after the dead tree. Returns what the caller should be told."""
+        """Cleans up once all are dead. Returns notes for the caller on what had to be undone."""
         return []
 
 
 def exists(pid: int) -> bool:
+    """Whether a process exists. A negative `pid` names a process group."""
     try:
         os.kill(pid, 0)
     except (ProcessLookupError, PermissionError):

@@ -1,6 +1,7 @@
-"""What the application, a fork server and its workers say to each other.
+"""The messages between the application, a fork server and its workers.
 
-Pickles go down, from the trusted side. Only JSON comes up, and never more than `MAX_REPLY`.
+Each message is a frame: its length in `HEADER` bytes, then its body. The application is trusted, so
+it sends pickles. Unpickling can run code, so the others send only JSON, up to `MAX_REPLY` bytes.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ class Module(NamedTuple):
 
 
 class Spec(NamedTuple):
-    """All that a fork server is told. It runs a `module`'s functions, or a `command`."""
+    """The first message to a fork server. Its workers run `module`'s functions, or `command`."""
 
     env: Mapping[str, str]
     module: Module | None = None
@@ -37,13 +38,15 @@ class Spec(NamedTuple):
     cwd: str = "/"
     # The application's `sys.path`.
     path: tuple[str, ...] = ()
-    # Folders that a sandboxed tool can write. Only `pins`, and what lies in a `trusted` folder,
-    # may be imported from them.
+    # `exposed` are the folders that a sandboxed tool can write. Nothing is imported from them
+    # except the `pins`, which the application had already loaded, and what lies in a `trusted`
+    # folder.
     exposed: tuple[str, ...] = ()
     pins: tuple[Module, ...] = ()
     trusted: tuple[str, ...] = ()
-    # Seconds after which an unused worker, and then its server, ends.
+    # An unused worker ends after this many seconds, and then so does its server.
     idle: float | None = None
+    # How workers are confined. None for `isolation: process`.
     plan: Plan | None = None
 
 
@@ -52,7 +55,7 @@ def frame(body: bytes) -> bytes:
 
 
 def send_json(fd: int, *items: object) -> None:
-    """Send a JSON array up."""
+    """Sends `items` to the application as a JSON array."""
     write(fd, encode(items))
 
 
@@ -67,7 +70,7 @@ def write(fd: int, body: bytes) -> None:
 
 
 def read(fd: int) -> bytes:
-    """One frame from the application, and no byte more. Raises EOFError."""
+    """Reads exactly one frame from the application. Raises EOFError."""
     return _read_exactly(fd, int.from_bytes(_read_exactly(fd, HEADER)))
 
 

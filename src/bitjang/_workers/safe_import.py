@@ -1,4 +1,8 @@
-"""Imports a module of tools as the application did, and nothing that a tool may have planted."""
+"""Imports a tool's module in a fork server or a worker, without running planted code.
+
+These imports run unconfined. If a sandboxed tool could write a file such as `json.py` and have it
+imported here, it would escape. So folders that a sandbox can write are left out of the search.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from .protocol import Module, Spec
 
 
 class _SafeFinder(PathFinder):
-    """Takes the place of the usual finder. It searches no folder that a sandbox can write."""
+    """Replaces Python's path finder. `Spec` explains `pins`, `exposed` and `trusted`."""
 
     pins: ClassVar[dict[str, str]] = {}
     exposed: ClassVar[Sequence[str]] = ()
@@ -34,6 +38,7 @@ class _SafeFinder(PathFinder):
             folder for folder in (sys.path if path is None else path) if cls._may_search(folder)
         ]
         found = super().find_spec(fullname, folders, target)
+        # The pin is a namespace package, whose folder was left out of the search.
         if pin and not (found and found.submodule_search_locations):
             found = ModuleSpec(fullname, None, is_package=True)
             found.submodule_search_locations = [pin]
@@ -48,6 +53,7 @@ class _SafeFinder(PathFinder):
 
 
 def set_up(spec: Spec) -> None:
+    """Installs the finder, and only then adds site-packages and the application's `sys.path`."""
     root, pins = _with_parents(spec.module) if spec.module else (None, [])
     _SafeFinder.pins = {name: file for name, file in (*spec.pins, *pins) if file}
     _SafeFinder.exposed = spec.exposed
@@ -56,10 +62,11 @@ def set_up(spec: Spec) -> None:
         os.path.dirname(os.path.dirname(os.path.realpath(__file__))),
     )
     sys.meta_path[sys.meta_path.index(PathFinder)] = _SafeFinder
-    # A tool may have made it since, and the lines of its `.pth` files would be run unconfined.
+    # If the application does not use the user's site-packages, a tool may have created that folder
+    # since. Its `.pth` files would run unconfined.
     if os.path.abspath(site.getusersitepackages()) not in spec.path:
         site.ENABLE_USER_SITE = False
-    # The interpreter was started without it, so that it too runs behind the finder.
+    # The interpreter was started with -S, so that what `.pth` files import goes through the finder.
     site.main()
     sys.path[:] = spec.path if root is None or root in spec.path else (*spec.path, root)
 
@@ -70,7 +77,7 @@ def load(spec: Spec) -> ModuleType:
 
 
 def allow_every_folder() -> None:
-    """For a confined worker, where planted code can do no more than the tool that planted it."""
+    """Lifts the restriction in a confined worker, where planted code gains no rights."""
     _SafeFinder.exposed = ()
 
 
@@ -83,12 +90,12 @@ def lookup(namespace: Mapping[str, Any], qualname: str) -> Any:
 
 
 def undecorated(function: Any) -> Any:
-    """The function that `@safe_tool` wraps, if it does."""
+    """The function that `@safe_tool` wraps, or `function` itself if it is not wrapped."""
     return getattr(function, "__bitjang_function__", function)
 
 
 def _with_parents(module: Module) -> tuple[str | None, list[Module]]:
-    """The folder that `module` is imported from, and it with each of its parent packages."""
+    """Returns the `sys.path` folder that holds `module`, and the module with its packages."""
     if module.file is None:
         return None, []
     name, folder = module.name, os.path.dirname(module.file)

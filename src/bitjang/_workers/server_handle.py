@@ -1,4 +1,4 @@
-"""Starts a fork server, and orders workers from it."""
+"""The application's end of one fork server: starts it, requests workers, and ends it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .worker_handle import NotStarted, WorkerDied, WorkerHandle
 
 Stream = int | IO[Any] | None
 
-# Seconds for a worker to become ready. A tool's own clock starts only then.
+# A worker has this many seconds to become ready. The tool's own timeout starts only then.
 START_ALLOWANCE = 30.0
 
 _PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -30,7 +30,7 @@ _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); import bitjang; sys.path.pop(); "
     "from bitjang._workers.fork_server import main; main(int(sys.argv[2]))"
 )
-# What an interpreter needs in order to start as this one did.
+# The fork server's interpreter needs these variables in order to start as this one did.
 _STARTUP = ("PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
@@ -39,25 +39,30 @@ def search_path() -> tuple[str, ...]:
 
 
 class ServerHandle:
-    """Safe to share between threads. No method blocks, but for `start` and `wait`."""
+    """Safe to share between threads. Only `start` and `wait` block."""
 
     def __init__(self, spec: Spec) -> None:
-        """Orders can be given at once. They wait until the server has been started."""
+        """Workers may be requested at once. Requests queue until the server has started."""
         self._spec = spec
         self._lock = threading.Lock()
         self._unsent = memoryview(frame(pickle.dumps(spec)))
         self._control, self._far_control = sockets.pair()
-        # A server that is importing cannot look at `control`, so the kernel watches this for it.
+        # A server that is stuck importing a tool's module cannot notice `control` closing. It has
+        # the kernel kill it when this second socket closes.
         self._liveness, self._far_liveness = sockets.pair()
         has_hosts = spec.plan and spec.plan.grants.hosts
         self._for_proxy = sockets.close_on_fork(self._control.dup()) if has_hosts else None
         self._starter: threading.Thread | None = None
         self._process: subprocess.Popen[bytes] | None = None
-        # Why there is no process, if there is none to come.
+        # Says why the process could not be started, if it could not.
         self.failure = ""
 
     def start(self, streams: Sequence[Stream] | None = None) -> int:
-        """Returns its id. Only a command gets `streams`: stdout may carry a protocol."""
+        """Starts the server and returns its process id.
+
+        `streams` are a command's stdin, stdout and stderr. A Python tool never gets the
+        application's stdout, which may carry a protocol such as MCP.
+        """
         spec, control = self._spec, self._far_control.fileno()
         flags = ["-S", "-P", *["-B"] * sys.dont_write_bytecode, *["-O"] * sys.flags.optimize]
         env = {name: os.environ[name] for name in _STARTUP if name in os.environ} | dict(spec.env)
@@ -78,8 +83,8 @@ class ServerHandle:
                     stderr=streams[2],
                     env=env,
                     pass_fds=[control],
-                    # Out of reach of Ctrl-C and of a kill of the application's group, so that it
-                    # lives long enough to kill the workers.
+                    # In its own session the server survives Ctrl-C and a kill of the application's
+                    # process group, and so lives long enough to kill the workers.
                     start_new_session=True,
                 )
             except BaseException as error:
@@ -89,7 +94,7 @@ class ServerHandle:
         return self._process.pid
 
     def start_in_thread(self) -> None:
-        """`start` in a thread, since the caller may be an event loop. See `failure`."""
+        """Calls `start` without blocking an event loop. An error is left in `failure`."""
 
         def start() -> None:
             with suppress(Exception):
@@ -99,11 +104,11 @@ class ServerHandle:
         try:
             starter.start()
             self._starter = starter
-        except RuntimeError:  # The interpreter is exiting, or has no thread to give.
+        except RuntimeError:  # The interpreter is exiting, or cannot start a thread.
             start()
 
     def try_request_worker(self) -> WorkerHandle | None:
-        """None if the server is too busy to be told."""
+        """Asks the server to fork a worker. Returns None if its socket is full for now."""
         (channel, far_channel), (supervision, far_supervision) = sockets.pair(), sockets.pair()
         worker = WorkerHandle(channel, supervision, (far_channel, far_supervision))
         try:
@@ -133,14 +138,14 @@ class ServerHandle:
         return worker
 
     def close(self) -> None:
-        """Take no more orders. The server ends with its last worker."""
+        """Stops requesting workers. The server exits when its last worker has ended."""
         with self._lock:
             with suppress(OSError):
                 self._control.shutdown(socket.SHUT_WR)
             self._control.close()
 
     def abandon(self) -> None:
-        """`close`, and end the server even if it is still importing."""
+        """Like `close`, but also ends a server that is still importing."""
         self.close()
         self._liveness.close()
 
@@ -151,9 +156,9 @@ class ServerHandle:
         return True
 
     def wait(self) -> None:
-        """After every worker was told to die."""
+        """Closes the server and waits for it to exit. Kill its workers first."""
         self.abandon()
-        # The collector may finalise a guard in any thread.
+        # The garbage collector may close a guard from any thread, even the starting one.
         if self._starter and self._starter is not threading.current_thread():
             self._starter.join()
         if self._process is None:

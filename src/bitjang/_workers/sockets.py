@@ -15,12 +15,12 @@ _lock = threading.RLock()
 
 
 def pair() -> tuple[socket.socket, socket.socket]:
-    """Our end, which never blocks, and theirs."""
+    """Returns our end, which is non-blocking, and the end for the other process."""
     with _lock:
         ours, theirs = socket.socketpair()
         _tracked.update((ours, theirs))
     ours.setblocking(False)
-    if theirs.gettimeout() is not None:  # The application has set a default.
+    if theirs.gettimeout() is not None:  # The application has set a default socket timeout.
         theirs.setblocking(True)
     return ours, theirs
 

@@ -1,4 +1,8 @@
-"""Work that waits on sockets is written once, as a generator, and driven with or without a loop."""
+"""Lets code that waits on sockets be written once for both sync and async callers.
+
+Such code is a generator that yields a `Wait` wherever it would block. `run_blocking` does the
+waiting with poll, and `run_on_loop` does it on the running asyncio loop.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,12 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-# `poll` takes milliseconds that fit an int.
+# The timeout of `poll` is in milliseconds, and must fit a C int.
 _MAX_POLL_SECONDS = 86_400.0
 
 
 class Wait(NamedTuple):
-    """Resume when a descriptor is ready, or at `until` on the monotonic clock, or for no reason."""
+    """Resume once a descriptor is ready, or at the monotonic time `until`. It may be sooner."""
 
     until: float
     readable: tuple[int, ...] = ()
@@ -25,7 +29,7 @@ Waiting = Generator[Wait, None, T]
 
 
 def run_blocking(work: Waiting[T]) -> T:
-    """An interruption is thrown into `steps`, which may wait some more before it lets it go on."""
+    """Runs `work` to its end. An interruption is thrown into it, so that it can clean up."""
     try:
         wait = next(work)
         while True:
@@ -41,6 +45,7 @@ def run_blocking(work: Waiting[T]) -> T:
 
 
 async def run_on_loop(work: Waiting[T]) -> T:
+    """Like `run_blocking`. A cancellation is thrown into `work`, which may still wait."""
     try:
         wait = next(work)
         while True:
@@ -58,6 +63,7 @@ async def run_on_loop(work: Waiting[T]) -> T:
 
 
 def block_on(wait: Wait) -> bool:
+    """Returns whether a descriptor became ready before the time was up."""
     return bool(poller(wait.readable, wait.writable).poll(_seconds_left(wait) * 1000))
 
 
@@ -71,6 +77,7 @@ def poller(readable: Iterable[int], writable: Iterable[int] = ()) -> select.poll
 
 
 async def _wait_on_loop(wait: Wait) -> None:
+    # This is imported late, since fork servers use this module and asyncio is slow to load.
     import asyncio
 
     loop = asyncio.get_running_loop()

@@ -16,7 +16,7 @@ from . import protocol
 from .safe_import import lookup, undecorated
 from .waiting import poller
 
-# What became of a call whose tool raised this.
+# Turns an exception that a tool raised into the call's result.
 OnError = Callable[[BaseException], Attempt]
 
 _REHEARSAL = pickle.dumps(("", (), {"text": "", "numbers": [1, 0.5]}, ""))
@@ -26,7 +26,7 @@ _runner: Any = None
 def serve(
     channel: int, module: ModuleType, idle: float | None, on_error: OnError, *, once: bool
 ) -> None:
-    """Answer calls until the application hangs up, or sends none for `idle` seconds."""
+    """Answers calls until the application hangs up, or sends none for `idle` seconds."""
     pid = os.getpid()
     calls = poller([channel])
     while calls.poll(None if idle is None else idle * 1000):
@@ -34,18 +34,20 @@ def serve(
         function = undecorated(lookup(vars(module), qualname))
         with suppress(OSError):
             os.chdir(cwd)
-        # Said before the tool's code runs, so the tool cannot later claim that it never did.
+        # This is sent before the tool's code runs, so the tool cannot claim that it never began.
         protocol.write(channel, protocol.BEGUN)
         attempt = _attempt(function, args, kwargs, on_error)
-        if os.getpid() != pid:  # The tool forked, and both halves returned.
+        if os.getpid() != pid:  # The tool forked, and this is its child. Only the worker replies.
             return
         protocol.write(channel, protocol.encode(attempt))
-        while once:  # Until it is killed. Exiting now would take the processor from the caller.
+        # A single-use worker now sleeps until it is killed. Exiting would compete for the processor
+        # with the caller, who is reading the reply.
+        while once:
             signal.pause()
 
 
 def rehearse(on_error: OnError) -> None:
-    """Touch the memory that a call touches, so that a fresh fork copies it before one arrives."""
+    """Makes a dummy call, so that a fresh fork copies the pages it needs before a real one."""
     _, args, kwargs, _ = pickle.loads(_REHEARSAL)
     protocol.encode(_attempt(dict, args, kwargs, on_error))
 
@@ -69,7 +71,7 @@ def _attempt(
 
 
 def _run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """One loop serves every call, since a module's connections belong to it."""
+    """Uses one event loop for all calls, since a module's connections are tied to their loop."""
     import asyncio
 
     global _runner

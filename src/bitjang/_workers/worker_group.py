@@ -13,34 +13,39 @@ from .server_handle import START_ALLOWANCE, ServerHandle
 from .waiting import Waiting, run_blocking
 from .worker_handle import WorkerDied, WorkerHandle
 
-# Sandboxed workers forked ahead of need, and `process` workers kept for reuse.
+# A sandboxed worker serves one call, so this many are forked ahead of need.
 _SPARES = 2
+# A `process` worker is reused, and at most this many are kept.
 _MAX_IDLE = 8
 
 
 class WorkerGroup:
+    """One fork server and its workers. `version` lets the pool tell when they are stale."""
+
     def __init__(self, spec: Spec, version: object) -> None:
         assert spec.idle
         self.version = version
         self._plan = spec.plan
-        # Well before a worker retires itself, so that none does so with a call on its way.
+        # An idle worker ends itself after `spec.idle`. It is dropped well before that, so that it
+        # cannot end just as a call is sent to it.
         self._max_idle_seconds = spec.idle * 0.9
         self._lock = threading.Lock()
         self._idle: deque[WorkerHandle] = deque()
         self._busy: set[WorkerHandle] = set()
         self._retired = self._killed = False
-        # A worker whose folders are swept notes what is in them as it is forked, so it cannot wait.
+        # If the tool can write in import folders, their modules are listed as the worker is forked
+        # and compared after the call. A spare's list would be out of date, so there are no spares.
         self._spares = _SPARES if spec.plan and not spec.plan.swept else 0
         self.server = ServerHandle(spec)
         self.server.start_in_thread()
 
     def call(self, request: bytes, timeout: float) -> Waiting[Attempt]:
-        """Raises NotStarted, and then the tool has not run."""
+        """Runs one call in a worker. If this raises NotStarted, the tool has not run."""
         worker = self._take_idle() or (yield from self.server.request_worker())
         self._busy.add(worker)
         reusable = False
         try:
-            if self._killed:  # Just now, and so without this worker.
+            if self._killed:  # `kill` ran before this worker was marked busy, and so missed it.
                 raise WorkerDied("its fork server was ended")
             yield from worker.await_ready(START_ALLOWANCE)
             attempt = yield from worker.call(request, timeout)
@@ -58,7 +63,7 @@ class WorkerGroup:
             self._put_back(worker, reusable)
 
     def retire(self) -> None:
-        """Let the calls under way finish, and start no more."""
+        """Lets the calls under way finish, and starts no more."""
         with self._lock:
             self._retired = True
             idle, self._idle = self._idle, deque()
@@ -78,9 +83,11 @@ class WorkerGroup:
             with self._lock:
                 if not self._idle:
                     return None
-                # The spare that has had longest to get ready, or the worker that is warmest.
+                # The oldest spare is likeliest to be ready. Of reused workers, the newest is
+                # fastest.
                 worker = self._idle.popleft() if self._plan else self._idle.pop()
-            # The id of a group that died long ago may be another's by now.
+            # Reading a dead worker's exit may kill its process group. That is skipped for an old
+            # worker, since its id may belong to another process by now.
             if time.monotonic() - worker.idle_since < self._max_idle_seconds:
                 if worker.is_usable():
                     return worker
@@ -88,6 +95,7 @@ class WorkerGroup:
             worker.close()
 
     def _put_back(self, worker: WorkerHandle, reusable: bool) -> None:
+        """Keeps `worker` for reuse, or else closes it and tops up the spares."""
         with self._lock:
             if reusable and not self._retired and len(self._idle) < _MAX_IDLE:
                 self._idle.append(worker)
@@ -101,6 +109,7 @@ class WorkerGroup:
 
 
 def _with_notes(attempt: Attempt, notes: tuple[str, ...]) -> Attempt:
+    """Adds what the sandbox had to undo after the call. That turns a success into a failure."""
     if not notes:
         return attempt
     kind = "permanent" if attempt.kind == "returned" else attempt.kind

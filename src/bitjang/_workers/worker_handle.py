@@ -1,4 +1,8 @@
-"""The application's hold on one worker. Nothing that the worker says after a call is trusted."""
+"""The application's end of one worker: sends it calls, reads its replies, and has it killed.
+
+Once a tool has begun, the worker runs untrusted code. So its replies are capped in size, parsed as
+JSON, and accepted only in a known shape.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from .._base.attempt import Attempt
 from .protocol import BEGUN, CHUNK, HEADER, MAX_REPLY, frame
 from .waiting import Wait, Waiting, poller
 
-# A little longer than the server waits for a killed tree.
+# This is a little longer than the fork server waits for killed processes to die.
 _KILL_SECONDS = 2.5
 _MAX_DETAIL = 101_000
 _GARBLED = Attempt("passing", detail="its worker sent something that is not a result")
@@ -31,24 +35,31 @@ class NotStarted(Exception):
 
 
 class WorkerDied(NotStarted):
-    """It died before it read a call, so another worker may be tried."""
+    """The worker died before it read a call, so another worker may be tried."""
 
 
 class ExitReport(NamedTuple):
-    # An exit code, or minus a signal; None if the server could not say.
+    """How a worker ended. `notes` say what the sandbox had to undo afterwards."""
+
+    # The exit code, or the negated signal number. None if the fork server could not report it.
     code: int | None = None
     notes: tuple[str, ...] = ()
 
 
 class _Disconnected(Exception):
-    pass
+    """The worker is gone, or its channel can no longer be used."""
 
 
 class _Oversized(Exception):
-    pass
+    """The worker announced a reply that is larger than MAX_REPLY."""
 
 
 class WorkerHandle:
+    """Talks to the worker over `channel`, and to its fork server over `supervision`.
+
+    `far_ends` are our copies of the other ends of those two sockets.
+    """
+
     def __init__(
         self, channel: socket.socket, supervision: socket.socket, far_ends: Sequence[socket.socket]
     ) -> None:
@@ -62,7 +73,8 @@ class WorkerHandle:
         self._process_group = 0
         self._report: ExitReport | None = None
         self.idle_since = time.monotonic()
-        # True while it has answered every call that it was sent.
+        # True while the worker has given exactly one valid reply to each call, and so can be
+        # reused.
         self.in_sync = True
 
     def close_far_ends(self) -> None:
@@ -84,7 +96,7 @@ class WorkerHandle:
         self.close_far_ends()
 
     def await_exec(self, allowance: float) -> Waiting[None]:
-        """For a command: the channel closes as it starts, or else says why it could not."""
+        """Waits for a command to start. Its exec closes the channel, so any message is an error."""
         with suppress(_Disconnected):
             _, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
             raise NotStarted(detail)
@@ -109,7 +121,7 @@ class WorkerHandle:
         return attempt
 
     def is_usable(self) -> bool:
-        """Whether an idle worker is still there, with nothing more to say."""
+        """Whether this idle worker is still alive, and has sent nothing unasked."""
         readable = dict(self._poll.poll(0))
         # A spare that has not been used yet has its "ready" message waiting on the channel.
         return not readable if self._ready else self._supervision.fileno() not in readable
@@ -119,17 +131,18 @@ class WorkerHandle:
             self._supervision.send(bytes([number]))
 
     def kill(self) -> None:
-        """Have the tree killed. Any thread may call this."""
+        """Tells the fork server to kill the worker and its descendants. Safe from any thread."""
         with suppress(OSError):
             self._supervision.shutdown(socket.SHUT_WR)
 
     def end(self) -> Waiting[ExitReport]:
-        """Kill the tree, and wait until it is dead."""
+        """Kills the worker and its descendants, and waits until they are dead."""
         self.kill()
         report = yield from self.await_end(time.monotonic() + _KILL_SECONDS)
         return report or self._kill_without_server()
 
     def await_end(self, until: float) -> Waiting[ExitReport | None]:
+        """Waits for the fork server to report the worker's exit. Returns None at `until`."""
         received = b""
         while self._report is None:
             try:
@@ -150,14 +163,14 @@ class WorkerHandle:
         return self._report
 
     def close(self) -> None:
-        """Have the tree killed, without waiting."""
+        """Has the worker killed and closes its sockets, without waiting."""
         self.kill()
         self.close_far_ends()
         self._supervision.close()
         self._channel.close()
 
     def _kill_without_server(self) -> ExitReport:
-        """The server is dead or stuck, so the group is ours to kill."""
+        """Kills the worker's process group from here, since the fork server is dead or stuck."""
         if self._process_group:
             with suppress(OSError):
                 os.killpg(self._process_group, signal.SIGKILL)
@@ -165,7 +178,7 @@ class WorkerHandle:
         return self._report
 
     def _deliver(self, request: bytes, deadline: float) -> Waiting[None]:
-        """Returns once the tool has begun."""
+        """Sends a call, and returns once the worker says that the tool has begun."""
         try:
             yield from self._send(memoryview(frame(request)), deadline)
             first = yield from self._receive(deadline)
@@ -174,7 +187,8 @@ class WorkerHandle:
         if first != BEGUN:
             try:
                 _, detail = json.loads(first)
-            except (ValueError, TypeError):  # Left by a thread that an earlier call started.
+            # A thread that an earlier call left running has written to the channel.
+            except (ValueError, TypeError):
                 raise _Disconnected from None
             raise NotStarted(detail, "its worker could not load the call")
 
@@ -188,6 +202,7 @@ class WorkerHandle:
                 yield Wait(deadline, writable=(self._channel.fileno(),))
 
     def _receive(self, deadline: float) -> Waiting[bytearray]:
+        # The channel is read once more after the deadline, to tell a late reply from none.
         overdue = False
         while (body := self._take_frame()) is None:
             if overdue:
@@ -232,6 +247,7 @@ _decode = json.JSONDecoder(parse_constant=_reject_nan).decode
 
 
 def _parse(reply: bytearray) -> Attempt:
+    """Accepts a reply only in one of the shapes that an honest worker sends."""
     try:
         message = _decode(reply.decode())
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""A confined worker and its descendants, in each of the two tiers."""
+"""Applies a plan to each worker that the fork server forks, in either of the two tiers."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
 class _ServerSettings(NamedTuple):
-    """What a server works out once for all its workers."""
+    """What a fork server works out once for all its workers."""
 
     plan: Plan
     cwd: str
@@ -40,11 +40,13 @@ class _ServerSettings(NamedTuple):
 def set_up_tier(
     plan: Plan, cwd: str, control: socket.socket, kept_fds: list[int]
 ) -> Callable[[], ProcessTree]:
-    """Set this server up for the plan's tier. Returns what makes each worker's cell."""
+    """Sets this server up for the plan's tier. Returns a factory of confined workers."""
     settings = _ServerSettings(plan, cwd, Filter(plan), kept_fds)
     if plan.host.tier == "landlock":
         linux.adopt_orphans()
-        linux.drop_capabilities()  # The broker is to have no more rights than the tool's user.
+        # The server changes files for the tool, so it must have no more rights than the tool's
+        # user.
+        linux.drop_capabilities()
         return partial(_InProcessGroup, settings, landlock.landlock_tier_rules(plan))
     namespaces.isolate_server(control)
     mounts.enter(plan, cwd)
@@ -53,6 +55,7 @@ def set_up_tier(
         proxy = f"http://127.0.0.1:{namespaces.PROXY_PORT}"
         os.environ.update(dict.fromkeys(_PROXY_VARIABLES, proxy))
     granted = (*plan.layout.runtime, *plan.grants.read, *plan.grants.write)
+    # Each worker gets an empty /dev/shm of its own, unless that would hide a granted path.
     covers_a_grant = any(within_any(path, [SHARED_MEMORY]) for path in granted)
     temporary = (mounts.TEMP_FOLDER,) if covers_a_grant else (mounts.TEMP_FOLDER, SHARED_MEMORY)
     _use_temporary(mounts.TEMP_FOLDER)
@@ -62,12 +65,14 @@ def set_up_tier(
 
 
 class _ConfinedProcess(ProcessTree):
+    """What both tiers share. `temporary` are the worker's private writable folders."""
+
     def __init__(self, settings: _ServerSettings, temporary: tuple[str, ...]) -> None:
         self._settings = settings
         self._temporary = temporary
         self._importable = module_shadowing.importable(settings.plan)
         self._handler: SyscallHandler | None = None
-        # The worker sends its filter's listener over this.
+        # Over this pair, the worker sends the server its seccomp filter's notification descriptor.
         self._server_end, self._worker_end = socket.socketpair()
 
     def fork(self) -> bool:
@@ -84,7 +89,7 @@ class _ConfinedProcess(ProcessTree):
         return os.fork()
 
     def _confine(self, ruleset: int, channel: int) -> None:
-        """The steps that both tiers end with. From here on the worker cannot be trusted."""
+        """Takes away the worker's rights. This is the last step of `enter` in both tiers."""
         settings = self._settings
         with suppress(OSError):
             os.chdir(settings.cwd)
@@ -94,6 +99,7 @@ class _ConfinedProcess(ProcessTree):
         linux.drop_capabilities()
         landlock.enforce(ruleset)
         socket.send_fds(self._worker_end, [b"+"], [settings.filter.load()])
+        # An open descriptor would bypass Landlock, so all but the kept ones are closed.
         last = -1
         for fd in sorted((*settings.kept_fds, channel)):
             if fd > last + 1:
@@ -118,7 +124,7 @@ class _ConfinedProcess(ProcessTree):
                 self._handler = SyscallHandler(listener, self.pid, writable, plan.sealed)
 
     def _answer_syscall(self) -> None:
-        """A listener also stirs when its last caller has gone, and reading it then would block."""
+        """Checks for a waiting call first: a hang-up also wakes poll, and a read would block."""
         assert self._handler
         if any(events & select.POLLIN for _, events in poller([self._handler.listener]).poll(0)):
             self._handler.answer()
@@ -132,7 +138,7 @@ class _ConfinedProcess(ProcessTree):
 
 
 class _InNamespaces(_ConfinedProcess):
-    """Held together by a PID namespace."""
+    """A worker in the namespace tier. No descendant can leave its PID namespace."""
 
     def __init__(self, settings: _ServerSettings, ruleset: int, temporary: tuple[str, ...]) -> None:
         super().__init__(settings, temporary)
@@ -151,14 +157,15 @@ class _InNamespaces(_ConfinedProcess):
         os.setsid()
         namespaces.isolate_worker(self._settings.plan, self._temporary)
         self._confine(self._ruleset, channel)
-        return 0  # Its id means nothing outside, and the kernel kills it with the server.
+        # No group is reported: its id is valid only in the namespace, which dies with the server.
+        return 0
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):
             os.kill(self._init.pid, signal.SIGKILL)
 
     def has_ended(self) -> bool:
-        # One that ends just as an init is made is reaped by the kernel, and leaves no status.
+        # SIGCHLD is ignored while an `Init` is made, so a worker that ends then leaves no status.
         return super().has_ended() or not exists(self.pid)
 
     def is_dead(self) -> bool:
@@ -166,7 +173,7 @@ class _InNamespaces(_ConfinedProcess):
 
 
 class _InProcessGroup(_ConfinedProcess):
-    """Held together by a process group that nothing in it can leave."""
+    """A worker in the Landlock tier. Seccomp keeps its descendants in its process group."""
 
     def __init__(self, settings: _ServerSettings, rules: landlock.Ruleset) -> None:
         self._temp_folder = TempFolder(settings.plan.layout.scratch)
@@ -186,6 +193,7 @@ class _InProcessGroup(_ConfinedProcess):
 
 def _use_temporary(folder: str) -> None:
     os.environ["TMPDIR"] = folder
+    # `tempfile` caches its folder, and the tool's module may have used it on import.
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = folder
     os.environ.setdefault("HOME", folder)

@@ -1,4 +1,4 @@
-"""A plan in words."""
+"""Describes a tool's sandbox in words, for `bitjang explain` and `bitjang doctor`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Says when a tool's exception is the sandbox's doing, which the kernel's errors do not."""
+"""Adds to a tool's exception why the sandbox blocked it, which the kernel's error does not say.
+
+This runs inside the worker. It words the failure and says whether to retry, but enforces nothing.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from .granted_files import DEVICES
 from .plan import MAX_FILE, Plan, is_state
 
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
-# How other programs and libraries report the same.
+# Other programs and libraries report a refusal with these phrases.
 _PHRASES = (
     *map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS)),
     *("unable to open database file", "readonly database", "Could not resolve host"),
@@ -24,12 +27,13 @@ _MAX_CAUSES = 10
 def explain_denial(plan: Plan, error: BaseException) -> Attempt:
     attempt = failed(error)
     cause: BaseException | None = error
-    with suppress(Exception):  # The exception's class is the tool's code too.
+    with suppress(Exception):  # The exception's methods are the tool's code, and may raise.
         for _ in range(_MAX_CAUSES):
             if cause is None:
                 break
             if why := _denial_reason(plan, cause):
-                # It would be blocked again. But with a network, a request may have gone out first.
+                # A retry would be blocked again, so the failure is permanent. But a tool with
+                # network access may have sent a request first, so its failure keeps its kind.
                 kind = attempt.kind if plan.grants.hosts else "permanent"
                 return Attempt(kind, detail=f"{attempt.detail} (blocked by the sandbox: {why})")
             cause = cause.__cause__ or cause.__context__
@@ -43,7 +47,7 @@ def explain_denial(plan: Plan, error: BaseException) -> Attempt:
 
 
 def _hint_for_missing(error: BaseException) -> str:
-    """From inside, what was left out cannot be told from what does not exist."""
+    """Gives only a hint, since a file that the sandbox hides looks like one that is missing."""
     if isinstance(error, ModuleNotFoundError):
         return "a module of yours is blocked by the sandbox unless it is imported at the top"
     if _is_missing_program(error):
@@ -52,6 +56,7 @@ def _hint_for_missing(error: BaseException) -> str:
 
 
 def _is_missing_program(error: BaseException) -> bool:
+    """Whether `subprocess` failed to find a program on PATH."""
     if not isinstance(error, FileNotFoundError) or not (trace := error.__traceback__):
         return False
     while trace.tb_next:
@@ -64,6 +69,7 @@ def _is_missing_program(error: BaseException) -> bool:
 
 
 def _denial_reason(plan: Plan, error: BaseException) -> str:
+    """Says which limit of the plan caused `error`, or returns "" if none did."""
     hosts = ", ".join(plan.grants.hosts)
     network = f"the tool may reach only {hosts}, by proxy" if hosts else "the tool has no network"
     if isinstance(error, MemoryError):

@@ -1,4 +1,4 @@
-"""Opens what a plan grants. Both tiers then work from descriptors, which no rename can redirect."""
+"""Opens the paths that a plan grants. Both tiers use descriptors, as no rename redirects one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _MAX_ENTRIES = 400
 
 
 def open_exact(path: str) -> int | None:
-    """None if `path` is missing, or has a link in it: the policy's paths were resolved at load."""
+    """Opens `path`, or returns None if it is missing or leads through a symbolic link.
+
+    The policy's paths were resolved at load, so a link in one was put there since.
+    """
     try:
         fd = os.open(path, os.O_PATH)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -25,7 +28,7 @@ def open_exact(path: str) -> int | None:
 
 
 def entries_without_state(folder: str, plan: Plan) -> list[str]:
-    """The entries of `folder`, but for the audit, the store and their side files."""
+    """The entries of `folder`, except the audit, the store and their side files."""
     paths = (os.path.join(folder, name) for name in os.listdir(folder))
     entries = [path for path in paths if not is_state(path, plan.layout.state)]
     if len(entries) > _MAX_ENTRIES:

@@ -1,4 +1,4 @@
-"""Finds which tier this host can enforce, by setting up the whole of it."""
+"""Finds the best sandbox tier that this machine can enforce, by starting a trial worker in it."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from .layout import find_layout
 from .plan import Grants, Host, Unenforceable, make_plan
 
 VARIABLE = "BITJANG_SANDBOX"
-# Before this, Landlock lets any file be truncated.
+# Older versions of Landlock let any file be truncated.
 _OLDEST_ABI = 3
 _OTHERWISE = "or use `isolation: process`, which does not confine."
 
 
 def this_host() -> Host:
-    """Raises Unenforceable."""
+    """What this machine's kernel can enforce. Raises Unenforceable if there is no sandbox."""
     return _probe(os.environ.get(VARIABLE, "").strip().lower())
 
 
@@ -88,7 +88,8 @@ def _kernel() -> tuple[int, ...]:
 
 
 def _failure(host: Host) -> str:
-    """Why a worker cannot be confined as `host` says, if it cannot."""
+    """Starts a worker confined as `host` says. Returns why that failed, or "" if it worked."""
+    # Granting a host makes the trial set up the proxy's listener too. Nothing connects to it.
     hosts = ("unused.invalid",) if host.tier == "namespaces" else ()
     plan = make_plan(Grants(hosts=hosts), find_layout(Protected(), (), ()), host)
     server = ServerHandle(Spec({}, Module("sys", None), path=search_path(), plan=plan))

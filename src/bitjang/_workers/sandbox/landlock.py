@@ -1,4 +1,7 @@
-"""The Landlock rules of each tier. Nothing is best effort: every right the kernel knows is held."""
+"""Builds the Landlock rules that limit which files and ports a worker may use.
+
+Every right that this kernel's Landlock knows is denied, unless a rule here grants it.
+"""
 
 from __future__ import annotations
 
@@ -18,24 +21,24 @@ from .plan import Plan, listed_folders
 
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
 _WRITE = ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK | AccessFS.IOCTL_DEV | AccessFS.RESOLVE_UNIX)
-# Sockets may be reached only where no other program can have put one.
+# Unix sockets may be used only in private folders, where no other program can have put one.
 _WRITE_AND_CONNECT = _WRITE | AccessFS.RESOLVE_UNIX
 _READ_WRITE_FILE = AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
 _FILE_RIGHTS = _READ_WRITE_FILE | AccessFS.EXECUTE
-# What a POSIX semaphore takes. The folder cannot be listed.
+# POSIX semaphores need these rights in /dev/shm. They do not include listing it.
 _SEMAPHORES = _READ_WRITE_FILE | AccessFS.MAKE_REG | AccessFS.REMOVE_FILE
-# Facts about the machine, and none about a process.
+# These describe the machine, and say nothing about any process.
 _MACHINE_INFO = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _PATH_BENEATH, _NET_PORT = 1, 2
 
-# An open file, and the rights to it.
+# An open descriptor, and the rights granted beneath it.
 _FileRights = tuple[int, int]
 
 
 class Ruleset:
-    """Packed once, so that a worker only has to hand them to the kernel."""
+    """Rules packed once in the server, so that a worker only has to hand them to the kernel."""
 
     def __init__(self, abi: int, rules: Iterable[_FileRights], port: int | None = None) -> None:
         known = fs_for_abi(abi)
@@ -46,7 +49,7 @@ class Ruleset:
             self._packed.append((_NET_PORT, struct.pack("2Q", AccessNet.CONNECT_TCP, port)))
 
     def build(self, *writable: int) -> int:
-        """A ruleset of these rules, in which the open folders `writable` are so too."""
+        """Creates the kernel's ruleset, adding write access to the open folders `writable`."""
         size = ctypes.c_size_t(len(self._handled))
         ruleset = check_errno(libc.syscall(_CREATE_RULESET, self._handled, size, 0), "Landlock")
         more = [(_PATH_BENEATH, _beneath(fd, self._write)) for fd in writable]
@@ -60,8 +63,9 @@ def enforce(ruleset: int) -> None:
 
 
 def namespace_tier_rules(plan: Plan, temporary: Iterable[str]) -> Ruleset:
-    """For the upper tier, from inside its view, all of which may be read."""
-    # A rule on a mount point does not reach what each worker mounts there; one above it does.
+    """The rules for use inside the new root, where all that is mounted may be read."""
+    # A rule on a mount point does not cover what a worker mounts there later. One on its parent
+    # does.
     above = [os.path.dirname(folder) for folder in temporary]
     rules = [
         *_rights_to(["/"], _READ),
@@ -74,7 +78,9 @@ def namespace_tier_rules(plan: Plan, temporary: Iterable[str]) -> Ruleset:
 
 
 def landlock_tier_rules(plan: Plan) -> Ruleset:
-    """For the lower tier, which sees the host's own file system."""
+    """The rules for a worker that sees the machine's own file system."""
+    # Landlock cannot exclude a file from a granted folder. So a folder that leads to the audit or
+    # the store is granted entry by entry.
     listed = listed_folders(plan)
     entries = [entry for folder in listed for entry in entries_without_state(folder, plan)]
     readable = (*plan.layout.runtime, *plan.grants.read, *entries, *_MACHINE_INFO)
@@ -101,7 +107,7 @@ def _rights_to(paths: Iterable[str], access: AccessFS) -> list[_FileRights]:
 
 
 def _stream_rights() -> list[_FileRights]:
-    """So that /dev/stdout can be opened when a command's output is a file or a terminal."""
+    """Lets a command reopen /dev/stdout and the like when they are files or a terminal."""
     return [
         (fd, AccessFS.WRITE_FILE | AccessFS.TRUNCATE if fd else AccessFS.READ_FILE)
         for fd in (0, 1, 2)

@@ -1,4 +1,4 @@
-"""One long-lived command in a sandbox."""
+"""Runs one long-lived command in a sandbox, for `bitjang exec` and for MCP servers."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class LaunchError(BitjangError):
 
 
 class Launched:
-    """Like `subprocess.Popen`, for a whole tree. The tree dies when this is dropped."""
+    """Like `subprocess.Popen`, but for a command and its descendants. Dropping it kills them."""
 
     def __init__(
         self, command: Sequence[str], pid: int, server: ServerHandle, worker: WorkerHandle
@@ -41,7 +41,7 @@ class Launched:
         self._worker = worker
         self._lock = threading.Lock()
         self._close = weakref.finalize(self, _close, server, worker, os.getpid())
-        # The supervisor's. The command dies with it.
+        # This is the fork server's id. The command dies with that process.
         self.pid = pid
         self.returncode: int | None = None
         # What the sandbox had to undo once the command had ended.
@@ -51,18 +51,18 @@ class Launched:
         return self._wait(0)
 
     def wait(self, timeout: float | None = None) -> int:
-        """The exit code, or minus a signal. Raises `subprocess.TimeoutExpired`."""
+        """Returns the exit code or the negated signal. Raises `subprocess.TimeoutExpired`."""
         code = self._wait(math.inf if timeout is None else timeout)
         if code is None:
             raise subprocess.TimeoutExpired(self._command, timeout or 0)
         return code
 
     def send_signal(self, number: int) -> None:
-        """To the command's process group."""
+        """Sends a signal to the command's process group."""
         self._worker.signal(number)
 
     def kill(self) -> None:
-        """Returns when the whole tree is dead."""
+        """Kills the command and its descendants, and waits until they are dead."""
         self._worker.kill()
         self.wait()
 
@@ -138,6 +138,7 @@ def launch(
 
 
 def _close(server: ServerHandle, worker: WorkerHandle, owner: int) -> None:
+    # A forked child of the application must not end its parent's command.
     if os.getpid() == owner:
         worker.close()
         server.wait()

@@ -1,4 +1,4 @@
-"""Finds where the system, the interpreter and the loaded code are, for a plan to be made from."""
+"""Finds where the system, the interpreter and the loaded code lie, as input for a plan."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from ..paths import outermost, within, within_any
 from ..protocol import Module
 from .plan import Layout
 
-# Never a whole prefix: projects live in /usr/src, and secrets in ~/.local/share.
+# Only these folders of a prefix are readable, since projects live in /usr/src and secrets in
+# ~/.local/share.
 _PREFIX_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
 _SYSTEM = (
     *(f"{prefix}/{part}" for prefix in ("", "/usr", "/usr/local") for part in _PREFIX_FOLDERS),
@@ -35,7 +36,11 @@ def find_layout(
     modules: Iterable[Module],
     named: Sequence[str] = (),
 ) -> Layout:
-    """`modules` are those that the application has loaded; `named` is the policy, as typed."""
+    """Finds what every sandbox must be able to read, and what none may write.
+
+    `modules` are those that the application has loaded. `named` holds the policy's path as the user
+    gave it, since a tool must not be able to redirect a link on the way to it.
+    """
     settings = (path for name in _ETC_FILES.split() for path in glob(f"/etc/{name}"))
     installed, links = resolve_with_links(
         filter(os.path.exists, (*_SYSTEM, *settings, *_interpreter()))
@@ -48,7 +53,7 @@ def find_layout(
         project=tuple(project),
         scratch=os.path.realpath(tempfile.gettempdir()),
     )
-    if protected == Protected() and not project:  # No policy, so nothing to protect.
+    if protected == Protected() and not project:  # There is no policy, and so nothing to protect.
         return layout
 
     modules = list(modules)
@@ -59,9 +64,9 @@ def find_layout(
         [*named, *(file for file in files if not file.startswith(prefixes))]
     )
     folders = {os.path.dirname(path) for path in code if not os.path.isdir(path)}
-    # Python trusts a cached module whose stamp fits its source.
+    # Python runs cached bytecode whose timestamp matches the source, so caches are protected too.
     caches = (os.path.join(folder, "__pycache__") for folder in folders)
-    # A whole virtual environment, so that nothing can be added beside its own folders either.
+    # All of a virtual environment is protected, unless the project lies inside it.
     venv = os.path.realpath(sys.prefix)
     is_own_folder = sys.prefix != sys.base_prefix and not any(within(p, venv) for p in project)
     guarded = (*installed, *code, *caches, *[venv] * is_own_folder, protected.policy)
@@ -75,7 +80,7 @@ def find_layout(
 
 
 def loaded_modules() -> list[Module]:
-    """For a namespace package, `file` is its first folder."""
+    """Lists the modules in `sys.modules`. A namespace package's `file` is its first folder."""
     found = []
     for name, module in list(sys.modules.items()):
         # Asking a lazy module for an attribute would import it.
@@ -90,7 +95,7 @@ def loaded_modules() -> list[Module]:
 
 
 def code_roots(files: Iterable[str], known: Sequence[str], project: Sequence[str]) -> list[str]:
-    """The top-level packages and lone modules that `files` belong to, but for the `known` ones."""
+    """The top-level packages and lone modules that hold `files`, outside the `known` folders."""
     prefixes = tuple(f"{folder}/" for folder in known)
     roots = set()
     for file in files:
@@ -103,7 +108,7 @@ def code_roots(files: Iterable[str], known: Sequence[str], project: Sequence[str
 
 
 def resolve_with_links(paths: Iterable[str]) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
-    """Where `paths` lead, and each link on the way with its target."""
+    """Returns the real path of each of `paths`, and each link on the way with its target."""
     links: dict[str, str] = {}
     ends = tuple(_resolve(os.path.abspath(path), links) for path in paths)
     return ends, tuple(links.items())

@@ -1,7 +1,8 @@
-"""Moves aside a new module that Python would import in place of one that is in use.
+"""Renames a module that a tool has written if Python would import it in place of another.
 
-A mount can protect a file that exists, but cannot reserve a name. So where a tool may write in a
-folder that the application imports from, the folder is looked over once the tool's tree is dead.
+A mount can protect a file that exists, but cannot stop a tool from creating `json.py`. So if a tool
+may write in a folder that the application imports from, the folder's modules are listed before the
+call, and again once all the tool's processes are dead.
 """
 
 from __future__ import annotations
@@ -14,13 +15,15 @@ from importlib.machinery import PathFinder, all_suffixes
 from ..paths import within_any
 from .plan import Plan
 
-# Python, or its standard library, tries to import these.
+# Python or its standard library imports these names if they exist.
 _OPTIONAL_IMPORTS = frozenset({"sitecustomize", "usercustomize", "org"})
-# Projects have these of their own, and nothing imports the stray copies that packages install.
+# Some packages install stray modules with these names. Nothing imports those, and a project may
+# well create its own.
 _HARMLESS_NAMES = frozenset({"test", "tests", "docs", "examples"})
 
 
 def importable(plan: Plan) -> set[str]:
+    """Lists the modules and packages in the import folders that the tool can write."""
     found: set[str] = set()
     for folder in plan.swept:
         with suppress(OSError):
@@ -31,6 +34,7 @@ def importable(plan: Plan) -> set[str]:
 
 
 def rename_new_shadowing(plan: Plan, before: set[str]) -> list[str]:
+    """Renames each shadowing module that is not in `before`. Returns a note about each."""
     notes = []
     for path in sorted(importable(plan) - before):
         name = _stem(path)
@@ -60,6 +64,7 @@ def _is_importable(path: str) -> bool:
 
 
 def _is_taken(name: str, folder: str, plan: Plan) -> bool:
+    """Whether a module called `name` exists already, or would be imported unasked."""
     if any(os.path.dirname(path) == folder and _stem(path) == name for path in plan.sealed):
         return True
     if name in _HARMLESS_NAMES:

@@ -1,4 +1,4 @@
-"""The upper tier's file system: an empty root, with only what the plan names mounted in it."""
+"""Builds the namespace tier's file system: an empty root with only the plan's paths mounted."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .plan import Plan
 
 TEMP_FOLDER = "/bitjang-sandbox/tmp"
 
-# Where the new root is put together. Everything is opened before this is covered.
+# The new root is put together over this folder. All sources are opened before it is covered.
 _NEW_ROOT = "/dev"
 _STREAMS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 
@@ -29,14 +29,17 @@ _ATTR_RDONLY, _ATTR_NOSUID = 0x1, 0x2
 _mount = libc.mount
 _mount.argtypes = (*[ctypes.c_char_p] * 3, ctypes.c_ulong, ctypes.c_char_p)
 
+# A "filtered" folder holds the audit or the store. It is replaced by an empty folder, into which
+# its other entries are mounted one by one.
 _Kind = Literal["read", "write", "filtered"]
 
 
 def enter(plan: Plan, cwd: str) -> None:
-    """Build the view, and make it this process's root."""
+    """Builds the file system, and makes it this process's root."""
     _call_mount(None, "/", None, _MS_REC | _MS_PRIVATE)
     kinds, links = _what_to_mount(plan)
-    # Never closed: while a file is held, no other takes its number, which `fingerprint` relies on.
+    # These are never closed. While a file is open its inode number is not reused, which
+    # `planner.fingerprint` relies on to notice a replaced file.
     opened = {path: fd for path in kinds if (fd := open_exact(path)) is not None}
     for path in (*plan.sealed, *plan.screened):
         if path in kinds and path not in opened:
@@ -46,7 +49,7 @@ def enter(plan: Plan, cwd: str) -> None:
     _call_mount(None, _NEW_ROOT, None, _MS_UNBINDABLE)
     for folder in (TEMP_FOLDER, SHARED_MEMORY, "/proc"):
         os.makedirs(_NEW_ROOT + folder)
-    # A worker may mount a /proc of its own only where one is in full view.
+    # The kernel lets a worker mount its own /proc only if a whole one is already mounted.
     mount("proc", f"{_NEW_ROOT}/proc", "")
     for path in sorted(opened):
         _attach(path, kinds[path], opened[path])
@@ -73,6 +76,7 @@ def mount(kind: str, folder: str, options: str) -> None:
 
 
 def restrict(path: str, *, writable: bool, recursive: bool = True) -> None:
+    """Turns off set-user-id on the mount at `path`, and makes it read-only unless `writable`."""
     wanted = struct.pack("4Q", _ATTR_NOSUID | (0 if writable else _ATTR_RDONLY), 0, 0, 0)
     flags, size = _AT_RECURSIVE * recursive, ctypes.c_size_t(len(wanted))
     result = libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), flags, wanted, size)
@@ -80,7 +84,7 @@ def restrict(path: str, *, writable: bool, recursive: bool = True) -> None:
 
 
 def _what_to_mount(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
-    """What to mount at each path, and the links to make."""
+    """Returns how each path is to be mounted, and the symbolic links to recreate."""
     write = plan.grants.write
     links = {f"/dev/{name}": f"/proc/self/fd{tail}" for name, tail in _STREAMS.items()}
     links.update((*plan.layout.links, *plan.grants.links))
@@ -103,11 +107,13 @@ def _what_to_mount(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
 
 
 def _split_off_links(paths: list[str], links: dict[str, str]) -> list[str]:
+    """Adds the symbolic links among `paths` to `links`, and returns the other paths."""
     links.update((path, os.readlink(path)) for path in paths if os.path.islink(path))
     return [path for path in paths if path not in links]
 
 
 def _attach(path: str, kind: _Kind, fd: int) -> None:
+    """Mounts the open file `fd` at `path` in the new root."""
     target = _NEW_ROOT + path
     if not os.path.lexists(target):
         os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -115,7 +121,7 @@ def _attach(path: str, kind: _Kind, fd: int) -> None:
             os.mkdir(target)
         else:
             os.mknod(target)
-    # The way there may lead through a folder that a running tool can write.
+    # A running tool may have put a symbolic link on the way to the target.
     target_fd = open_exact(target)
     if target_fd is None:
         raise OSError(f"{path} changed while the sandbox was being set up")
@@ -137,6 +143,7 @@ def _call_mount(
 
 
 def _pivot_root() -> int:
+    # This is imported late, since a fork server loads this module before it has site-packages.
     from .seccomp import syscall_number
 
     return syscall_number("pivot_root")

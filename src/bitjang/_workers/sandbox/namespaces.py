@@ -1,4 +1,4 @@
-"""The namespaces of the upper tier: those a fork server shares, and those of each worker."""
+"""Creates the Linux namespaces of the namespace tier, for a fork server and for each worker."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ PROXY_PORT = 3128
 
 _CLONE_VM, _CLONE_FILES = 0x100, 0x400
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
-# Once it has passed this, the kernel hands out no lower process id.
+# Once a namespace has passed this process id, the kernel never hands out a lower one.
 _RESERVED_PIDS = 300
 _STACK = 16384
 
@@ -31,7 +31,7 @@ _PAUSE = ctypes.cast(libc.pause, ctypes.c_void_p)
 
 
 def enter_user_namespace() -> None:
-    """Enter a new user namespace, as the same user."""
+    """Enters a new user namespace as the same user, which gives the right to make the others."""
     uid, gid = os.geteuid(), os.getegid()
     check_errno(_unshare(NEWUSER), "unshare")
     _write("/proc/self/setgroups", "deny")
@@ -40,7 +40,7 @@ def enter_user_namespace() -> None:
 
 
 def isolate_server(control: socket.socket) -> None:
-    """Go on as the init of a PID namespace, so that no worker can outlive the server."""
+    """Continues as the first process of a new PID namespace, so no worker outlives the server."""
     check_errno(_unshare(NEWNS | NEWIPC | NEWPID | NEWNET), "unshare")
     if child := os.fork():
         control.close()
@@ -50,7 +50,7 @@ def isolate_server(control: socket.socket) -> None:
 
 
 def send_proxy_listener(control: socket.socket) -> None:
-    """The only thing to connect to in here is a listener of the application's proxy."""
+    """Listens on the sandbox's loopback, and sends the socket to the application's proxy."""
     with socket.socket() as listener:
         fcntl.ioctl(listener, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         listener.bind(("127.0.0.1", PROXY_PORT))
@@ -68,7 +68,7 @@ class Init:
     def __init__(self) -> None:
         self._stack = ctypes.create_string_buffer(_STACK)
         top = (ctypes.addressof(self._stack) + _STACK) & ~15
-        # It inherits this, and so the kernel reaps the orphans that it is given.
+        # The new process inherits SIG_IGN, so the kernel reaps the orphans that it adopts.
         handler = set_handler(signal.SIGCHLD, signal.SIG_IGN)
         try:
             flags = _CLONE_VM | _CLONE_FILES | NEWPID | signal.SIGCHLD
@@ -89,7 +89,7 @@ class Init:
 
 
 def isolate_worker(plan: Plan, temporary: tuple[str, ...]) -> None:
-    """Mount the worker's own /proc and temporary folders, and cap its processes."""
+    """Mounts the worker's own /proc and temporary folders, and caps its processes."""
     check_errno(_unshare(NEWNS), "unshare")
     for folder in temporary:
         mount("tmpfs", folder, f"size={min(MAX_FILE, plan.memory)},nr_inodes=200000,mode=700")
@@ -99,7 +99,7 @@ def isolate_worker(plan: Plan, temporary: tuple[str, ...]) -> None:
         lower_limit(resource.RLIMIT_NPROC, plan.processes)
         return
     if plan.processes:
-        # The worker has its id, and leaves this many for the rest.
+        # Root ignores the rlimit, so its processes are capped by leaving only so many free ids.
         _write("/proc/sys/kernel/ns_last_pid", str(_RESERVED_PIDS))
         _write("/proc/sys/kernel/pid_max", str(_RESERVED_PIDS + max(plan.processes - 1, 1)))
     restrict("/proc", writable=False)
@@ -112,6 +112,7 @@ def lower_limit(which: int, value: int) -> None:
 
 
 def _fork_into_namespace_of(pid: int) -> None:
+    """Makes this process's future children start in the PID namespace of `pid`."""
     fd = os.pidfd_open(pid)
     try:
         check_errno(_setns(fd, NEWPID), "setns")

@@ -1,4 +1,8 @@
-"""The only way out of a sandbox's network: an HTTP and CONNECT proxy, in the application."""
+"""The only way out of a sandbox's network: an HTTP and CONNECT proxy, in the application.
+
+It connects only to hosts that the plan grants, and to a private address only if that is granted
+too.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,8 @@ _FIELD = re.compile(r"([!#-'*+.^-z|~0-9A-Z-]+):[^\r\n]*")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _INTERIM = re.compile(rb"HTTP/1\.1 1[0-9][0-9].*?\n\r?\n", re.DOTALL)
 _REPLACED = {"host", "connection", "keep-alive", "proxy-connection", "proxy-authorization"}
-# Some Pythons call these global. All but the last carry an IPv4 address, which a gateway dials.
+# Some Python versions call these ranges global. All but the last embed an IPv4 address, which a
+# gateway would connect to.
 _NOT_PUBLIC = tuple(map(ipaddress.ip_network, ("::/96", "64:ff9b::/32", "2002::/16", "fec0::/10")))
 
 
@@ -61,6 +66,7 @@ def _serve(grants: Grants, control: socket.socket) -> None:
             with sockets.close_on_fork(socket.socket(fileno=fd)) as listener:
                 listener.set_inheritable(False)
                 listener.setblocking(False)
+                # `control` becomes readable again only when the fork server has ended.
                 while not block_on(Wait(0, (control.fileno(),))):
                     block_on(Wait(math.inf, (control.fileno(), fd)))
                     if slots.acquire(timeout=0.1):
@@ -100,7 +106,8 @@ def _relay(client: socket.socket, grants: Grants) -> None:
     if (port == 80 or not is_tunnel) and not host_allowed(grants.plain_hosts, host, port):
         raise _Refused(HTTPStatus.FORBIDDEN, f"{host} is listed for https only")
     with _connect(host, port, grants) as upstream:
-        if _has_hung_up(client):  # As a tool has whose deadline passed while this dialled.
+        # The tool was killed while we connected, so its request must not be sent.
+        if _has_hung_up(client):
             return
         if is_tunnel:
             client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
@@ -111,6 +118,7 @@ def _relay(client: socket.socket, grants: Grants) -> None:
 
 
 def _head(client: socket.socket) -> tuple[list[str], bytes]:
+    """Reads a request's head. Returns its lines, and any bytes that came after it."""
     received = b""
     while b"\r\n\r\n" not in received:
         part = client.recv(_MAX_HEAD)
@@ -122,7 +130,7 @@ def _head(client: socket.socket) -> tuple[list[str], bytes]:
 
 
 def _for_origin(request: re.Match[str], fields: list[str]) -> bytes:
-    """The connection ends with this request, since the next may be for another host."""
+    """Rewrites the head for the host. It allows one request, as the next may be for another."""
     path = (request["path"] or "").removeprefix("/")
     lines = [
         f"{request['method']} /{path} {request['version']}",
@@ -134,7 +142,7 @@ def _for_origin(request: re.Match[str], fields: list[str]) -> bytes:
 
 
 def _connect(host: str, port: int, grants: Grants) -> socket.socket:
-    """Resolves the name once, and dials only an address that was checked."""
+    """Resolves the name once and connects to a checked address, so DNS cannot change between."""
     try:
         answers = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         addresses = [str(answer[4][0]) for answer in answers]
@@ -172,9 +180,10 @@ def _has_hung_up(client: socket.socket) -> bool:
 
 
 class _AddConnectionClose:
-    """Tells the client to close, or it would send its next request, for any host, to this one."""
+    """Edits a response to close the connection. A reused one would reach the wrong host."""
 
     def __init__(self) -> None:
+        # The part of the response's head that has arrived, or None once it has been passed on.
         self._head: bytes | None = b""
 
     def __call__(self, data: bytes) -> bytes:
@@ -191,7 +200,7 @@ class _AddConnectionClose:
 
 
 def _pipe(client: socket.socket, upstream: socket.socket, edit: Callable[[bytes], bytes]) -> None:
-    """Until either side closes, as a killed worker's does. `edit` is for what comes back."""
+    """Copies bytes both ways until either side closes. `edit` is applied to the response."""
     poll = poller((client.fileno(), upstream.fileno()))
     while True:
         for fd, _ in poll.poll():

@@ -43,22 +43,25 @@ _HARMLESS = """
 # Landlock does not cover these, so the fork server makes them on the tool's behalf.
 METADATA = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat"
 SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
-# Copying a file passes over these only if they are "not supported".
+# These fail as "not supported", since that is the only error that file copying ignores.
 _ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
 _WATCHES = "inotify_init inotify_init1 inotify_add_watch inotify_rm_watch"
+# These are allowed only with a process id of 0, which means the caller.
 _ON_ITSELF = "prlimit64 sched_setaffinity sched_setparam sched_setscheduler"
-# Not TIOCSTI, which types into a terminal, nor any that changes a file's flags.
+# This leaves out TIOCSTI, which types into a terminal, and all that change a file's flags.
 _IOCTLS = """
     FIOCLEX FIONBIO FIONCLEX FIONREAD TCFLSH TCGETS TCSBRK TCSETS TCSETSF TCSETSW TIOCGPGRP
     TIOCGWINSZ
 """
 _TERMIOS2 = (0x802C542A, 0x402C542B, 0x402C542C, 0x402C542D)
-# Above F_SETLKW: locks, duplication, pipe sizes and seals. Not F_SETOWN, which sends signals.
+# Commands up to F_SETLKW are allowed, and these for locks, duplication, pipe sizes and seals.
+# F_SETOWN is left out, since it can send signals to other processes.
 _F_SETLKW, _FCNTLS = 7, (9, 36, 37, 38, 1030, 1031, 1032, 1033, 1034)
 _NEW_NAMESPACES = 0x7E020000
 _INT = 0xFFFFFFFF
 
-# Calls newer than the lists above get ENOSYS, on which libraries fall back; so do x32's.
+# System calls newer than these lists get ENOSYS, so that libraries fall back to older ones. The
+# calls of the x32 ABI have higher numbers, and get it too.
 _NEWEST = 450
 _PREAMBLE = struct.pack(
     "HBBI" * 3,
@@ -72,12 +75,12 @@ _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1 << 3, 1 << 5
 
 
 def syscall_number(name: str) -> int:
-    """Negative if this architecture has no such call."""
+    """The number of a system call. It is negative if this architecture has no such call."""
     return int(pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name))
 
 
 class Filter:
-    """Compiled once in the server, and loaded by each worker."""
+    """The seccomp filter, compiled once in the fork server and loaded by each worker."""
 
     def __init__(self, plan: Plan) -> None:
         with open(os.memfd_create("filter"), "r+b") as file:
@@ -89,7 +92,7 @@ class Filter:
         self._call = syscall_number("seccomp")
 
     def load(self) -> int:
-        """Returns the descriptor on which the broker hears of calls."""
+        """Applies the filter. Returns the descriptor from which `SyscallHandler` reads calls."""
         flags = _NEW_LISTENER | _WAIT_KILLABLE_RECV
         return check_errno(
             libc.syscall(self._call, _SET_MODE_FILTER, flags, self._program), "seccomp"
@@ -114,7 +117,7 @@ def _rules(plan: Plan) -> pyseccomp.SyscallFilter:
     add(ALLOW, "setpriority", Arg(0, EQ, os.PRIO_PROCESS), Arg(1, EQ, 0))
     add(ALLOW, "clone", Arg(0, MASKED_EQ, _NEW_NAMESPACES, 0))
     add(ERRNO(errno.ENOSYS), "clone3 openat2")  # A filter cannot read their flags.
-    # No new file is set-user-id or set-group-id: outside, it would be so for anybody.
+    # No file may be created set-user-id or set-group-id, as anyone outside could then run it.
     for names, mode in (("creat mknod", 1), ("open mknodat", 2), ("openat", 3)):
         add(ALLOW, names, Arg(mode, MASKED_EQ, stat.S_ISUID | stat.S_ISGID, 0))
     for names, flags in (("open", 1), ("openat", 2)):
@@ -134,15 +137,18 @@ def _rules(plan: Plan) -> pyseccomp.SyscallFilter:
             add(ALLOW, "socket", Arg(0, EQ, socket.AF_INET), stream, Arg(2, EQ, protocol))
 
     has_namespaces = plan.host.tier == "namespaces"
-    if has_namespaces and plan.host.abi >= 9:  # Landlock then knows which paths are connected to.
+    # From version 9, Landlock checks connections to Unix sockets.
+    if has_namespaces and plan.host.abi >= 9:
         add(ALLOW, "socket", unix, stream)
     if has_namespaces:
         add(ALLOW, f"setsid setpgid {_WATCHES} {SIGNALS} pidfd_open pidfd_send_signal")
         return rules
-    # The process group is all that holds the tree together, so leaving it has no effect. Nor has
-    # a signal to "my group": timeout(1) sends one, in the belief that it has left.
+    # In the Landlock tier, only the process group lets us kill all descendants. So calls to leave
+    # it succeed and do nothing. So does a signal to one's own group, which timeout(1) sends in the
+    # belief that it has left.
     add(ERRNO(0), "setsid setpgid")
     add(ERRNO(0), "kill", Arg(0, EQ, 0))
+    # From version 6, Landlock keeps signals inside the sandbox. Before it, the server checks them.
     if plan.host.abi >= 6:
         add(ALLOW, SIGNALS, Arg(0, NE, 0))
         add(ALLOW, "pidfd_open pidfd_send_signal")

@@ -1,4 +1,7 @@
-"""Tries what a sandbox should stop, on a file and a listener that it makes for the purpose."""
+"""The trials of `bitjang doctor`: what a sandbox should allow, and what it should block.
+
+Each is tried in a real sandbox, on temporary files and a listener that are made for the purpose.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,7 @@ def _signal(pid: int) -> None:
 
 
 def self_test() -> Iterator[TrialResult]:
-    """Raises PolicyError if no sandbox starts here."""
+    """Yields the result of each trial. Raises PolicyError if no sandbox starts here."""
     with tempfile.TemporaryDirectory() as top, socket.create_server(("127.0.0.1", 0)) as listener:
         given = os.path.join(top, "given")
         os.mkdir(given)
@@ -65,7 +68,7 @@ def self_test() -> Iterator[TrialResult]:
         policy = Policy(Source("doctor"), None, top, "", "", "", tools, {})
         with closing(Workers(policy, Protected(), functions)) as workers:
             for what, function, target, should_work in trials:
-                function(target)  # Unconfined, so a failure below is the sandbox's doing.
+                function(target)  # It works unconfined, so a failure below is due to the sandbox.
                 attempt = workers.call(tools[function.__name__], (target,), {}, {}, 10)
                 if attempt.kind == "returned":
                     yield TrialResult(what, should_work, "allowed")

@@ -1,4 +1,4 @@
-"""Makes a fork server one whose workers are confined."""
+"""Sets a fork server up for `isolation: sandbox`: imports the tool, then prepares the tier."""
 
 from __future__ import annotations
 
@@ -25,12 +25,14 @@ _CO_COROUTINE = 0x80
 def set_up_server(
     spec: protocol.Spec, control: socket.socket
 ) -> tuple[Callable[[], ProcessTree], Callable[[int, int], None]]:
+    """Returns a factory of confined workers, and the function that each of them runs."""
     plan = spec.plan
     assert plan
     if plan.host.tier == "namespaces":
-        namespaces.enter_user_namespace()  # While there is certainly one thread.
+        # This needs a single thread, and the tool's import may start more.
+        namespaces.enter_user_namespace()
     safe_import.set_up(spec)
-    # These need the installed packages.
+    # This needs installed packages, which are on the path only now.
     from .confined_process import set_up_tier
 
     module = None
@@ -39,12 +41,13 @@ def set_up_server(
             module = _import(spec)
         plan = _with_sources(plan)
     kept = _undo_import_effects(control.fileno())
-    # The import may have loaded a file of secrets.
+    # The import may have loaded secrets into the environment, as dotenv does.
     os.environ.clear()
     os.environ.update(spec.env)
     new_process = set_up_tier(plan, spec.cwd, control, kept)
-    gc.freeze()  # Or each worker's first collection copies the whole heap.
-    # Woken to replace a worker, a batch process lets the caller finish its call first.
+    gc.freeze()  # Otherwise each worker's first garbage collection copies the whole heap.
+    # A batch process does not preempt others when it wakes. So the server forks the next spare
+    # without delaying the caller. Each worker goes back to normal scheduling.
     is_normal = os.sched_getscheduler(0) == os.SCHED_OTHER
     is_batch = module is not None and is_normal and _schedule(os.SCHED_BATCH)
 
@@ -87,8 +90,9 @@ def _import(spec: protocol.Spec) -> ModuleType:
 
 @contextmanager
 def _dying_with_application() -> Iterator[None]:
-    """Let the kernel end this process if the application dies during an import that hangs."""
-    fd = 0  # A socket on which the application sends nothing.
+    """Has the kernel kill this process if the application dies during an import that hangs."""
+    # Stdin is a socket on which the application sends nothing, so any event means it closed.
+    fd = 0
     flags = fcntl.fcntl(fd, fcntl.F_GETFL)
     fcntl.fcntl(fd, fcntl.F_SETOWN, -os.getpid())
     fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGKILL)
@@ -104,7 +108,7 @@ def _dying_with_application() -> Iterator[None]:
 
 
 def _with_sources(plan: Plan) -> Plan:
-    """Adds the tool's own source, and what it has imported."""
+    """Makes the tool's own source readable, with all that it has imported."""
     layout = plan.layout
     files = [file for _, file in loaded_modules() if file and os.path.isfile(file)]
     roots = code_roots(files, layout.runtime, layout.project)
@@ -114,10 +118,11 @@ def _with_sources(plan: Plan) -> Plan:
 
 
 def _undo_import_effects(control: int) -> list[int]:
-    """Disarm what the import left behind. Returns the descriptors that a worker is to keep.
+    """Resets signal handlers and disables open descriptors. Returns those a worker keeps.
 
-    A file or a connection that the module opened is a way out. Its number stays taken, so that the
-    module's object cannot come to mean another file.
+    A file or a connection that the tool's module opened would bypass the sandbox. Each is replaced
+    with a useless descriptor. Closing it would free its number, and the module's object could then
+    come to mean another file.
     """
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         ignored = number in (signal.SIGPIPE, signal.SIGXFSZ)

@@ -1,7 +1,8 @@
-"""Decides the calls that Landlock does not cover, in the fork server.
+"""Handles, in the fork server, the system calls of a worker that Landlock does not cover.
 
-A change of mode, owner or time is made here, on the file that was checked, and never passed back
-to the kernel with a path that the tool could since have altered.
+Seccomp pauses the worker and notifies the server. A signal may go only to the worker's own process
+group. A change of mode, owner or time is made by the server, on the very file that it checked. If
+the kernel resumed the call instead, the tool could swap the path after the check.
 """
 
 from __future__ import annotations
@@ -32,6 +33,8 @@ _NAMES = {syscall_number(name): name for name in f"{METADATA} {SIGNALS}".split()
 
 
 class SyscallHandler:
+    """Serves one worker. It may change files under `writable`, except those under `sealed`."""
+
     def __init__(
         self, listener: int, group: int, writable: Sequence[str], sealed: Sequence[str]
     ) -> None:
@@ -40,6 +43,7 @@ class SyscallHandler:
         self._writable, self._sealed = writable, sealed
 
     def answer(self) -> None:
+        """Reads one paused system call from `listener`, and replies with its result."""
         notice = bytearray(_NOTICE.size)
         try:
             fcntl.ioctl(self.listener, _RECEIVE, notice)
@@ -50,7 +54,7 @@ class SyscallHandler:
         try:
             if _NAMES[call] in SIGNALS.split():
                 self._check_signal_target(_signed(args[0]))
-                flags = _CONTINUE  # The target is a number, which cannot change meanwhile.
+                flags = _CONTINUE  # The target is in a register, so the tool cannot swap it.
             else:
                 self._change_metadata(notice_id, pid, _NAMES[call], args)
         except OSError as refusal:
@@ -75,14 +79,15 @@ class SyscallHandler:
                 raise OSError(errno.ENOENT, "")
             fd = _open_as_worker(pid, folder, path, follow=not flags & _AT_SYMLINK_NOFOLLOW)
             stack.callback(os.close, fd)
-            # The id could have passed to another process.
+            # Check that the call is still paused. If not, `pid` may be another process by now.
             fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", notice_id))
             file = f"/proc/self/fd/{fd}"
             real = os.readlink(file)
             if not within_any(real, self._writable) or within_any(real, self._sealed):
                 raise PermissionError
             if "chmod" in name:
-                os.chmod(file, values[0] & 0o1777)  # Never set-user-id or set-group-id.
+                # This drops the set-user-id and set-group-id bits.
+                os.chmod(file, values[0] & 0o1777)
             elif "chown" in name:
                 os.chown(file, _signed(values[0]), _signed(values[1]))
             else:
@@ -91,7 +96,7 @@ class SyscallHandler:
 
 
 def _as_at_call(name: str, args: Sequence[int]) -> tuple[int, int, int, Sequence[int]]:
-    """Any of the calls as its `*at` form: folder, address of the path, flags, and new values."""
+    """Rewrites a call in its `*at` form: folder, address of the path, flags and new values."""
     match name:
         case "chmod" | "chown":
             return _AT_FDCWD, args[0], 0, args[1:]
@@ -105,6 +110,7 @@ def _as_at_call(name: str, args: Sequence[int]) -> tuple[int, int, int, Sequence
 
 
 def _open_as_worker(pid: int, folder: int, path: bytes, *, follow: bool) -> int:
+    """Opens `path` as process `pid` would resolve it, from its root, its cwd or `folder`."""
     if own := _OWN_FD.fullmatch(path):
         folder, path = int(own[1]), b""
     start = "root" if path.startswith(b"/") else "cwd" if folder == _AT_FDCWD else f"fd/{folder}"
@@ -114,7 +120,8 @@ def _open_as_worker(pid: int, folder: int, path: bytes, *, follow: bool) -> int:
     try:
         return os.open(f"/proc/{pid}/{start}/".encode() + path, flags)
     except FileNotFoundError:
-        # An absolute link is followed from this process's root, which lacks the worker's $TMPDIR.
+        # An absolute link was followed from the server's root, which lacks the worker's $TMPDIR.
+        # Try again, resolving inside the worker's root.
         whole = os.path.join(os.readlink(f"/proc/{pid}/{start}".encode()), path)
         how = struct.pack("3Q", flags, 0, _RESOLVE_IN_ROOT)
         root = os.open(f"/proc/{pid}/root", os.O_PATH)

@@ -1,6 +1,7 @@
-"""A worker's $TMPDIR in the lower tier: a real folder, which the unconfined server clears.
+"""A worker's $TMPDIR in the Landlock tier: a real folder, which the fork server removes.
 
-It is held by descriptor, so no link that a tool leaves in it, or in its place, is followed.
+The server is not confined, so it must not follow a link that a tool left in the folder or in its
+place. It therefore works through descriptors.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ class TempFolder:
 
 
 def _empty(top: str) -> None:
-    """Each folder is moved up to `top` before it is emptied, so no depth is too great."""
+    """Deletes all in `top`. Subfolders are first moved up to it, so any depth can be handled."""
     with suppress(OSError):
         os.chmod(top, 0o700)
         pending = _clear(top, top)
@@ -41,6 +42,7 @@ def _empty(top: str) -> None:
 
 
 def _clear(folder: str, top: str) -> list[str]:
+    """Deletes the files in `folder`, and moves its subfolders to `top`. Returns their paths."""
     moved = []
     for path in [f"{folder}/{name}" for name in os.listdir(folder)]:
         try:
@@ -54,7 +56,7 @@ def _clear(folder: str, top: str) -> list[str]:
 
 @contextmanager
 def _opened(path: str) -> Iterator[str]:
-    """Even a folder that the tool made unreadable."""
+    """Yields a path to the folder that no link can redirect, after making it accessible."""
     fd = os.open(path, _FOLDER_ITSELF)
     try:
         os.chmod(f"/proc/self/fd/{fd}", 0o700)
