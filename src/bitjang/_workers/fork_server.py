@@ -21,7 +21,7 @@ from typing import NoReturn
 
 from .._base.attempt import failed
 from . import protocol, safe_import, worker
-from .process_tree import ProcessTree, set_handler
+from .process_tree import ProcessTree
 from .waiting import poller
 
 # What a forked worker runs. It takes its channel, and the process group to report as its own.
@@ -98,8 +98,7 @@ class _ForkServer:
         self._worker_main = worker_main
         self._idle = idle
         self._accepting = True
-        # Both are keyed by the worker's supervision socket. A worker has a deadline once it is
-        # killed.
+        # Both are keyed by supervision socket. A worker gets a deadline when it is killed.
         self._trees: dict[int, ProcessTree] = {}
         self._kill_deadlines: dict[int, float] = {}
         # SIGCHLD writes to this pipe, which wakes the main loop when a child exits.
@@ -112,11 +111,9 @@ class _ForkServer:
     def run(self) -> None:
         while self._accepting or self._trees:
             handlers = self._handlers()
-            poll = poller(handlers)
-            wait = (
-                _KILL_POLL_SECONDS if self._kill_deadlines else None if self._trees else self._idle
-            )
-            readable = {fd for fd, _ in poll.poll(None if wait is None else wait * 1000)}
+            idle = None if self._trees else self._idle
+            wait = _KILL_POLL_SECONDS if self._kill_deadlines else idle
+            readable = dict(poller(handlers).poll(None if wait is None else wait * 1000))
             if not readable and not self._trees:
                 return
             for fd, handle in handlers.items():
@@ -165,7 +162,7 @@ class _ForkServer:
         code = 1
         try:
             signal.set_wakeup_fd(-1)
-            set_handler(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for fd in (*self._own_fds, supervision, *self._trees):
                 os.close(fd)
             os.set_inheritable(channel, False)

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import os
 import signal
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
 
 if sys.platform == "linux":
     from . import linux
-
-
-def set_handler(number: int, handler: Any) -> Any:
-    """`signal.signal` without its enums, whose upkeep makes a fresh fork copy many pages."""
-    return _signal.signal(number, int(handler) if isinstance(handler, int) else handler)
 
 
 class ProcessTree:

@@ -73,8 +73,7 @@ class WorkerHandle:
         self._process_group = 0
         self._report: ExitReport | None = None
         self.idle_since = time.monotonic()
-        # True while the worker has given exactly one valid reply to each call, and so can be
-        # reused.
+        # True while it has given exactly one valid reply to each call. Only then is it reused.
         self.in_sync = True
 
     def close_far_ends(self) -> None:

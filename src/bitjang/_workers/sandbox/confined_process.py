@@ -44,8 +44,7 @@ def set_up_tier(
     settings = _ServerSettings(plan, cwd, Filter(plan), kept_fds)
     if plan.host.tier == "landlock":
         linux.adopt_orphans()
-        # The server changes files for the tool, so it must have no more rights than the tool's
-        # user.
+        # The server changes files for the tool, so it may have no more rights than its user.
         linux.drop_capabilities()
         return partial(_InProcessGroup, settings, landlock.landlock_tier_rules(plan))
     namespaces.isolate_server(control)

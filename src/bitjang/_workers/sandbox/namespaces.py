@@ -12,7 +12,6 @@ import struct
 
 from .. import linux
 from ..linux import check_errno, libc
-from ..process_tree import set_handler
 from .mounts import mount, restrict
 from .plan import MAX_FILE, Plan
 
@@ -69,12 +68,12 @@ class Init:
         self._stack = ctypes.create_string_buffer(_STACK)
         top = (ctypes.addressof(self._stack) + _STACK) & ~15
         # The new process inherits SIG_IGN, so the kernel reaps the orphans that it adopts.
-        handler = set_handler(signal.SIGCHLD, signal.SIG_IGN)
+        handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         try:
             flags = _CLONE_VM | _CLONE_FILES | NEWPID | signal.SIGCHLD
             self.pid = check_errno(_clone(_PAUSE, top, flags, None), "clone")
         finally:
-            set_handler(signal.SIGCHLD, handler)
+            signal.signal(signal.SIGCHLD, handler)
 
     def fork(self) -> int:
         """`os.fork`, with the child in this init's namespace."""
