@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
-from support.postgres import postgres_server, postgres_url  # noqa: F401
+from support.postgres import any_postgres_url, postgres_server, postgres_url  # noqa: F401
 from support.trails import HEAD, add, cli, fill, forked, succeeded
 
 from bitjang._audit import Subject, open_trail, postgres, read
@@ -11,8 +11,8 @@ from bitjang._base.errors import Unavailable
 
 
 @pytest.fixture
-def url(request):
-    return request.getfixturevalue("postgres_url")
+def url(any_postgres_url):  # noqa: F811
+    return any_postgres_url
 
 
 @pytest.fixture
@@ -61,6 +61,7 @@ def test_a_window_of_time_is_read_with_progress(url, trail):
     assert progress[-1][0] == 1
 
 
+@pytest.mark.parametrize("any_postgres_url", ["postgres"], indirect=True)
 def test_a_crashed_server_fails_writes_and_leaves_no_gap(url, trail, request):
     server = request.getfixturevalue("postgres_server")
     add(trail, 0)
@@ -114,7 +115,8 @@ def test_verify_names_what_was_done_to_the_table(url, sql, message):
     assert message in result.stderr
 
 
-def test_a_writer_needs_no_right_to_read_or_change_the_table(url):
+def test_a_writer_needs_no_right_to_read_or_change_the_table(request):
+    url = request.getfixturevalue("postgres_url")
     fill(url, [0])
     role = f"writer_{url.rpartition('/')[2]}"
     execute(

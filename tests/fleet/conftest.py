@@ -1,1 +1,1 @@
-from support.postgres import location, postgres_server, postgres_url  # noqa: F401
+from support.postgres import any_postgres_url, location, postgres_server, postgres_url  # noqa: F401

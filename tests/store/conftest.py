@@ -1,7 +1,7 @@
 from contextlib import ExitStack, closing
 
 import pytest
-from support.postgres import location, postgres_server, postgres_url  # noqa: F401
+from support.postgres import any_postgres_url, location, postgres_server, postgres_url  # noqa: F401
 
 from bitjang._store import open_store
 

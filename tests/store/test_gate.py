@@ -9,7 +9,7 @@ from bitjang._db.gate import Gate
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr("bitjang._db.gate.PATIENCE", 0.5)
+    monkeypatch.setattr("bitjang._db.gate.WAIT_LIMIT", 0.5)
 
 
 def test_a_queue_that_moves_is_waited_out_in_order():

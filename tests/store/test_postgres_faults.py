@@ -2,12 +2,14 @@ import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from support.store import count_up, get, put
 
 from bitjang._base.errors import Unavailable
 from bitjang._base.policy import Rate
+from bitjang._db import Schema, open_database
 
 
 def test_a_restart_fails_no_call(connect, postgres_server, postgres_url):
@@ -53,8 +55,8 @@ def test_a_frozen_server_fails_every_caller(connect, postgres_server, postgres_u
     assert get(store, "a", "n") == 1
 
 
-def test_only_the_same_run_waits_and_not_for_ever(connect, postgres_url):
-    store, other = connect(postgres_url), connect(postgres_url)
+def test_only_the_same_run_waits_and_not_for_ever(connect, any_postgres_url):
+    store, other = connect(any_postgres_url), connect(any_postgres_url)
     with store.transaction("a") as held:
         held.take_rate(Rate("tool:one", 1, 60, ""))
         with other.transaction("b") as free:
@@ -62,6 +64,43 @@ def test_only_the_same_run_waits_and_not_for_ever(connect, postgres_url):
         with pytest.raises(Unavailable, match="stayed locked"):
             get(other, "a", "n")
     assert get(other, "a", "n") is None
+
+
+def test_timeouts_and_durability_hold_whatever_the_database_is_set_to(
+    postgres_server, any_postgres_url
+):
+    name = any_postgres_url.rpartition("/")[2]
+    for setting in ("synchronous_commit = off", "default_transaction_isolation = serializable"):
+        postgres_server.execute(f"ALTER DATABASE {name} SET {setting}")
+    wanted = {
+        "lock_timeout": "3s",
+        "statement_timeout": "3500ms",
+        "idle_in_transaction_session_timeout": "15s",
+        "transaction_isolation": "read committed",
+        "synchronous_commit": "on",
+    }
+    show = f"SELECT {', '.join(['current_setting(?)'] * len(wanted))}"
+    with closing(open_database(any_postgres_url, Schema("empty", ()))) as database:
+        # More often than the driver needs to prepare a statement.
+        for _ in range(8):
+            assert database.query(show, list(wanted)) == [tuple(wanted.values())]
+            with database.transaction(durable=True) as transaction:
+                assert transaction.query(show, list(wanted)) == [tuple(wanted.values())]
+
+
+def test_a_role_that_may_not_see_the_servers_activity_works(connect, postgres_server):
+    url = postgres_server.create_limited_database(5)
+    with closing(open_database(postgres_server.url(url.rpartition("/")[2]), Schema("a", ()))) as db:
+        db.query("REVOKE SELECT ON pg_stat_activity FROM PUBLIC")
+        db.query("DROP TABLE IF EXISTS bitjang_schema")
+    put(connect(url), "a", "n", 1)
+    assert get(connect(url), "a", "n") == 1
+
+
+def test_a_server_that_stays_full_is_named(connect, postgres_server, monkeypatch):
+    monkeypatch.setattr("bitjang._db.postgres_pool._WAIT_WHEN_FULL", 0.2)
+    with pytest.raises(Unavailable, match="too many connections for role"):
+        connect(postgres_server.create_limited_database(0)).stops()
 
 
 def test_connections_are_bounded(connect, postgres_server, postgres_url):

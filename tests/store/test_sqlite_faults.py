@@ -35,7 +35,7 @@ def test_the_files_are_private_whatever_the_umask(connect, path):
 
 
 def test_a_lock_that_is_kept_is_named(connect, path, monkeypatch):
-    monkeypatch.setattr("bitjang._db.sqlite.PATIENCE", 0.1)
+    monkeypatch.setattr("bitjang._db.sqlite.WAIT_LIMIT", 0.1)
     store = connect(path)
     put(store, "a", "n", 1)
     with closing(sqlite3.connect(path)) as other:

@@ -4,7 +4,8 @@ Import the fixtures that a test module uses:
 
 - `postgres_url`: a fresh database on a server that the whole session shares.
 - `postgres_server`: that server, to stop, restart or freeze; it is running again afterwards.
-- `location`: runs the test twice, with a SQLite path and with a fresh database's URL.
+- `any_postgres_url`: runs the test twice, on a fresh database directly and through PgBouncer.
+- `location`: runs the test three times, with those two URLs and with a SQLite path.
 """
 
 import atexit
@@ -17,6 +18,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -29,6 +31,11 @@ def find_binaries():
     )
     initdb = debian[-1] if debian else shutil.which("initdb")
     return Path(initdb).resolve().parent if initdb else None
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Server:
@@ -44,8 +51,7 @@ class Server:
             self.identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
             for path in (self.folder, self.folder / "password"):
                 os.chown(path, user.pw_uid, user.pw_gid)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.run(
             *("initdb", "--no-sync", "--encoding=UTF8", "--locale=C", "--username=bitjang"),
             *("--auth=scram-sha-256", "--pwfile=password"),
@@ -115,18 +121,74 @@ class Server:
         self.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def create_limited_database(self, connections):
+        """The URL of a fresh database, for a role that may have only so many connections."""
+        name = f"limited_{secrets.token_hex(6)}"
+        self.execute(f"CREATE ROLE {name} LOGIN PASSWORD 'pw' CONNECTION LIMIT {connections}")
+        self.execute(f"CREATE DATABASE {name} OWNER {name}")
+        return f"postgresql://{name}:pw@127.0.0.1:{self.port}/{name}"
+
     def remove(self):
         self.stop("immediate")
         shutil.rmtree(self.folder)
 
 
+class Pooler:
+    """PgBouncer in transaction mode, in front of every database of `server`.
+
+    It hands out its server connections in turn, and resets each after every transaction, so a
+    client that relies on anything that it left in a session fails at once.
+    """
+
+    def __init__(self, program, server):
+        self.server, self.port = server, free_port()
+        (server.folder / "users.txt").write_text(f'"bitjang" "{server.password}"\n')
+        (server.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users.txt\nlogfile = pgbouncer.log\n"
+            "pool_mode = transaction\ndefault_pool_size = 4\nmax_client_conn = 400\n"
+            "server_round_robin = 1\nserver_reset_query_always = 1\n"
+            "server_idle_timeout = 2\nserver_login_retry = 0\n"
+        )
+        self.process = subprocess.Popen(
+            [program, "--quiet", "pgbouncer.ini"], cwd=server.folder, **server.identity
+        )
+        while self.process.poll() is None:
+            with (
+                suppress(ConnectionRefusedError),
+                socket.create_connection(("127.0.0.1", self.port)),
+            ):
+                return
+            time.sleep(0.02)
+        raise RuntimeError(f"pgbouncer ended with status {self.process.returncode}")
+
+    def in_front_of(self, url):
+        return url.replace(f":{self.server.port}/", f":{self.port}/")
+
+    def remove(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def _removed_at_exit(service):
+    owner = os.getpid()
+    atexit.register(lambda: os.getpid() == owner and service.remove())
+    return service
+
+
 @functools.cache
 def _shared_server():
     # Not a session fixture: each module that imported it would get a server of its own.
-    server = Server(find_binaries())
-    owner = os.getpid()
-    atexit.register(lambda: os.getpid() == owner and server.remove())
-    return server
+    return _removed_at_exit(Server(find_binaries()))
+
+
+@functools.cache
+def running_pooler():
+    program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    if not program:
+        pytest.skip("pgbouncer is neither in /usr/sbin nor on PATH")
+    return _removed_at_exit(Pooler(program, running_server()))
 
 
 def running_server():
@@ -150,8 +212,18 @@ def postgres_url():
     return running_server().create_database()
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+def _fresh_url(route):
+    url = running_server().create_database()
+    return running_pooler().in_front_of(url) if route == "pgbouncer" else url
+
+
+@pytest.fixture(params=["postgres", "pgbouncer"])
+def any_postgres_url(request):
+    return _fresh_url(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer"])
 def location(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "state" / "state.db")
-    return running_server().create_database()
+    return _fresh_url(request.param)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 Row = tuple[Any, ...]
 
 # Seconds to wait for any one thing: a connection, a lock, or a turn at either.
-PATIENCE = 3.0
+WAIT_LIMIT = 3.0
 
 
 class Schema(NamedTuple):
@@ -45,9 +45,10 @@ class Database(Protocol):
         """Rolled back on any exception. A `durable` commit survives a loss of power."""
 
     def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:
-        """One statement that is safe to repeat. It does not queue behind transactions.
+        """One statement that is safe to repeat. Never call it on an event loop: it can wait.
 
-        A SQLite file that does not exist has no rows, and is not created.
+        On PostgreSQL it commits durably, and its parameters are part of the statement's text,
+        which the server may log. A SQLite file that does not exist has no rows, and is not created.
         """
 
     def close(self) -> None: ...

@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from collections import deque
 
-from .base import PATIENCE
+from .base import WAIT_LIMIT
 
 
 class Gate:
-    """First come, first served. A long queue is waited out; one that stands still is not."""
+    """Admits `places` threads at a time, in order. They wait as long as the queue keeps moving."""
 
     def __init__(self, places: int) -> None:
         self._free = places
@@ -17,8 +17,8 @@ class Gate:
         self._served = 0
         self._lock = threading.Lock()
 
-    def enter(self) -> bool:
-        """False if nobody ahead has finished any work for `PATIENCE`."""
+    def enter(self, wait_limit: float | None = None) -> bool:
+        """Waits for a place. False if nobody ahead finishes any work for `wait_limit` seconds."""
         with self._lock:
             if self._free:
                 self._free -= 1
@@ -30,7 +30,7 @@ class Gate:
         try:
             while not entered and served != self._served:
                 served = self._served
-                entered = ticket.acquire(timeout=PATIENCE)
+                entered = ticket.acquire(timeout=wait_limit or WAIT_LIMIT)
         finally:
             if not entered:
                 self._give_up(ticket)
@@ -49,5 +49,5 @@ class Gate:
             if ticket in self._waiting:
                 self._waiting.remove(ticket)
                 return
-        # Its turn came at the last moment, and passes on.
+        # The thread was given a place just as it gave up, so the place goes to the next.
         self.leave(served=False)

@@ -2,37 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from .._base.errors import Unavailable
-from .base import Schema, SqlTransaction
+from .base import Row, Schema, SqlTransaction
 
 TABLE = "bitjang_schema"
 
+_Query = Callable[[str, Sequence[object]], list[Row]]
 
-def is_current(session: SqlTransaction, schema: Schema, table_exists: str) -> bool:
+
+def is_current(query: _Query, schema: Schema, table_exists: str) -> bool:
     """Takes no lock. `table_exists` is the dialect's query for a table of a given name."""
-    if not session.query(table_exists, (TABLE,)):
+    if not query(table_exists, (TABLE,)):
         return False
-    return _version(session, schema) == len(schema.steps)
+    return _version(query, schema) == len(schema.steps)
 
 
-def migrate(session: SqlTransaction, schema: Schema) -> None:
+def migrate(transaction: SqlTransaction, schema: Schema) -> None:
     """Of several processes that start together, one does the work and the rest find it done."""
-    session.lock("schema")
-    session.change(
+    transaction.lock("schema")
+    transaction.change(
         f"CREATE TABLE IF NOT EXISTS {TABLE} (component TEXT PRIMARY KEY, version INTEGER NOT NULL)"
     )
-    for step in schema.steps[_version(session, schema) :]:
+    for step in schema.steps[_version(transaction.query, schema) :]:
         for statement in step:
-            session.change(statement)
-    session.change(
+            transaction.change(statement)
+    transaction.change(
         f"INSERT INTO {TABLE} VALUES (?, ?)"
         " ON CONFLICT (component) DO UPDATE SET version = excluded.version",
         (schema.component, len(schema.steps)),
     )
 
 
-def _version(session: SqlTransaction, schema: Schema) -> int:
-    rows = session.query(f"SELECT version FROM {TABLE} WHERE component = ?", (schema.component,))
+def _version(query: _Query, schema: Schema) -> int:
+    rows = query(f"SELECT version FROM {TABLE} WHERE component = ?", (schema.component,))
     version: int = rows[0][0] if rows else 0
     if version > len(schema.steps):
         raise Unavailable(

@@ -15,14 +15,14 @@ from typing import Any, TypeVar
 
 from .._base.errors import Unavailable
 from . import migrations
-from .base import PATIENCE, Row, Schema
+from .base import WAIT_LIMIT, Row, Schema
 from .gate import Gate
 
 T = TypeVar("T")
 
 _TABLE_EXISTS = "SELECT 1 FROM sqlite_master WHERE name = ?"
 _SIDE_FILES = ("-wal", "-shm")
-_LOCKED = f"it stayed locked by another process or thread for {PATIENCE:g}s"
+_LOCKED = f"it stayed locked by another process or thread for {WAIT_LIMIT:g}s"
 # Apart from the shared generator, which the application may have seeded.
 _jitter = random.SystemRandom()
 
@@ -63,6 +63,12 @@ class SQLite:
                     self._writer.close()
 
     def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:
+        """Usually takes microseconds, and does not wait for transactions. But it can wait.
+
+        It waits for other threads' queries, for another process that is creating, migrating or
+        recovering the file, and, if the file was replaced, for this process's transactions. Each
+        of these waits can last `WAIT_LIMIT`, or longer in a queue that keeps moving.
+        """
         self._let_go_of_stale_files()
         with self._turn(self._reader):
             if not self._reader.connection:
@@ -139,7 +145,7 @@ class SQLite:
         session.query("PRAGMA journal_mode = WAL")
         # On macOS, a plain fsync stops at the drive's cache.
         session.query("PRAGMA fullfsync = ON")
-        if not migrations.is_current(session, self._schema, _TABLE_EXISTS):
+        if not migrations.is_current(session.query, self._schema, _TABLE_EXISTS):
             with session.atomically():
                 migrations.migrate(session, self._schema)
 
@@ -248,7 +254,7 @@ class _Session:
 
 def _patiently(attempt: Callable[..., T], *args: Any) -> T:
     """SQLite's own wait backs off to 100 ms, which starves whoever has waited longest."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_LIMIT
     while True:
         try:
             return attempt(*args)
