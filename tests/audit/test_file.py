@@ -352,7 +352,7 @@ def test_a_file_moved_as_its_first_record_is_written_keeps_one_chain(path, monke
     fill(path, [0])
     path.rename(f"{path}.1")
     slow, other = open_trail(str(path)), threading.Thread(target=fill, args=(path, [2]))
-    put = slow._put
+    put = slow._write_line
 
     def put_after_a_move(*args):
         if other.ident is None:
@@ -361,7 +361,7 @@ def test_a_file_moved_as_its_first_record_is_written_keeps_one_chain(path, monke
             other.join(0.3)
         put(*args)
 
-    monkeypatch.setattr(slow, "_put", put_after_a_move)
+    monkeypatch.setattr(slow, "_write_line", put_after_a_move)
     add(slow, 1)
     other.join()
     assert check(path).notes == []

@@ -16,6 +16,7 @@ TORN = b"\t<torn>\n"
 
 _SEAL = re.compile(rb',"seq":(\d{1,18}),"prev":"([0-9a-f]{64})","hash":"([0-9a-f]{64})"\}\n?\Z')
 _LONGEST_SEAL = 180
+# The last second that was formatted, and the start of a record in that second.
 _second = (b"", b"")
 
 
@@ -57,7 +58,7 @@ def seal(record: bytes, writer: bytes, seq: int, prev: bytes) -> tuple[bytes, by
 
 
 def seal_of(line: bytes) -> Seal | None:
-    """What the line says of itself, true or not."""
+    """The seal that the line ends with. It is not checked against the line."""
     found = _SEAL.search(line, max(0, len(line) - _LONGEST_SEAL))
     return Seal(int(found[1]), found[2], found[3]) if found else None
 
@@ -80,6 +81,6 @@ def is_torn(line: bytes) -> bool:
 
 
 def index_of(line: bytes) -> tuple[str, int, str]:
-    """The writer, seq and time of a sound line, which a database keeps beside it."""
+    """The writer, seq and time of a whole line. A database keeps them in columns beside it."""
     record = loads(line)
     return record["writer"], record["seq"], record["time"]

@@ -1,7 +1,8 @@
 """One chain in one file, shared by every thread and process that writes to it.
 
-The file is the truth. A writer remembers where the chain ended, and believes that only while the
-path still names the same file with the same size; so an interruption anywhere costs one re-read.
+A writer remembers where the chain ended, and relies on that only while the path still names the
+same file with the same size. Otherwise it reads the end of the file again. That one check covers
+other processes' records, rotation, and a write of its own that was interrupted.
 """
 
 from __future__ import annotations
@@ -13,11 +14,13 @@ from contextlib import suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from hashlib import sha256
 from threading import RLock
+from typing import Any
 
 from .._base.errors import Unavailable
 from . import segments
 from .chain import ORIGIN, TORN, Seal, new_writer, notice, seal
-from .trail import Trail
+from .subject import Subject
+from .trail import Trail, WouldWait
 
 LOCK_WAIT = 5.0
 # Once a wait has failed, the callers queued behind it do not each wait as long again.
@@ -38,7 +41,7 @@ class _File:
         if not stat.S_ISREG(status.st_mode):
             raise OSError("it is not a regular file")
         self.inode, self.device = status.st_ino, status.st_dev
-        # The size, and the last seq and hash, as last seen. One value, so never half updated.
+        # The size, last seq and last hash that were seen. A tuple, so Ctrl-C cannot half update it.
         self.end = (-1, 0, ORIGIN)
         self.name_synced = False
 
@@ -52,76 +55,97 @@ class _File:
 
 class FileTrail(Trail):
     _file: _File | None = None
-    # The file that was moved away under this writer, until the chain has gone on from it.
-    _former: _File | None = None
+    # The file that was moved away while open. It is kept until the new file continues its chain.
+    _moved_file: _File | None = None
 
     def __init__(self, path: str, rotate_at: int | None) -> None:
         self._path = os.path.abspath(path)
         self._rotate_at = max(rotate_at, _SMALLEST_FILE) if rotate_at else float("inf")
         super().__init__()
 
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
+    def _reset(self) -> None:
+        super()._reset()
         # An inherited descriptor shares its flock with the parent, and would outlive it.
-        for file in filter(None, (self._file, self._former)):
+        for file in filter(None, (self._file, self._moved_file)):
             file.close()
-        self._file = self._former = None
+        self._file = self._moved_file = None
         self._lock = RLock()
-        self._busy = False
-        self._stuck_until = 0.0
+        self._writing = False
+        self._wait_briefly_until = 0.0
         self._writer = new_writer()
 
-    def _release(self) -> None:
+    def _disconnect(self) -> None:
         with self._lock:
-            self._file = self._former = None
+            self._file = self._moved_file = None
 
-    def _append(self, unwritten: list[bytes], durable: bool) -> None:
+    def write_if_quick(
+        self, subject: Subject, event: str, fields: dict[str, Any], keep: bool = False
+    ) -> bool:
+        if not (subject.masks_quickly(fields) and self._lock.acquire(False)):
+            return False
+        try:
+            self.write(subject, event, fields, False, keep, wait=False)
+        except WouldWait:
+            return False
+        finally:
+            self._lock.release()
+        return True
+
+    def _append(self, unwritten: list[bytes], durable: bool, wait: bool) -> None:
         try:
             with self._lock:
-                if self._busy:
+                if self._writing:
                     raise OSError("a signal handler or a finalizer wrote during another write")
                 try:
-                    self._busy = True
+                    self._writing = True
                     while unwritten:
+                        if not (wait or self._file):
+                            raise WouldWait
                         file = self._file or self._open()
-                        self._try_append(file, unwritten)
+                        self._try_append(file, unwritten, wait)
                 finally:
-                    self._busy = False
+                    self._writing = False
             if durable:
                 self._sync(file)
         except segments.UNREADABLE as error:
             cause = getattr(error, "strerror", None) or error
             raise Unavailable(f"the audit trail {self._path} cannot be written: {cause}") from error
 
-    def _try_append(self, file: _File, unwritten: list[bytes]) -> None:
-        """Write the record, unless the path now names another file or this one is full."""
+    def _try_append(self, file: _File, unwritten: list[bytes], wait: bool) -> None:
+        """Writes the record, unless the path now names another file or this one is full."""
         try:
             try:
                 flock(file.fd, _TRY_LOCK)
             except BlockingIOError:
-                self._wait_for(file)
+                if not wait:
+                    raise WouldWait from None
+                self._wait_for_lock(file)
             try:
                 now = os.stat(self._path)
             except FileNotFoundError:
                 now = None
             if now is None or now.st_ino != file.inode or now.st_dev != file.device:
-                self._former, self._file = file, None
+                self._moved_file, self._file = file, None
+            elif now.st_size == file.end[0] and 0 < now.st_size < self._rotate_at:
+                self._write_line(file, unwritten)
+            elif not wait:
+                raise WouldWait
             elif now.st_size >= self._rotate_at:
                 self._rotate(file, now.st_size)
-            elif now.st_size or self._wait_out_earlier_files(file):
+            elif now.st_size or self._wait_for_earlier_writers(file):
                 if now.st_size != file.end[0]:
                     self._find_end(file, now.st_size)
-                self._put(file, unwritten)
+                self._write_line(file, unwritten)
             flock(file.fd, LOCK_UN)
         except BaseException:
             # Not `finally`: Ctrl-C can land inside that, before the unlock.
             flock(file.fd, LOCK_UN)
             raise
 
-    def _put(self, file: _File, unwritten: list[bytes], lead: bytes = b"") -> None:
+    def _write_line(self, file: _File, unwritten: list[bytes], prefix: bytes = b"") -> None:
         size, seq, prev = file.end
         line, digest = seal(unwritten[0], self._writer, seq + 1, prev)
-        line = lead + line
+        line = prefix + line
         try:
             done = os.write(file.fd, line)
             while done < len(line):
@@ -142,108 +166,111 @@ class FileTrail(Trail):
         self._file = _File(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT)
         return self._file
 
-    def _wait_for(self, file: _File) -> None:
+    def _wait_for_lock(self, file: _File) -> None:
         start = time.monotonic()
-        deadline = start + (_BRIEF_WAIT if start < self._stuck_until else LOCK_WAIT)
+        deadline = start + (_BRIEF_WAIT if start < self._wait_briefly_until else LOCK_WAIT)
         pause = 0.0
         while True:
             try:
                 flock(file.fd, _TRY_LOCK)
             except BlockingIOError:
                 if time.monotonic() > deadline:
-                    self._stuck_until = time.monotonic() + LOCK_WAIT
+                    self._wait_briefly_until = time.monotonic() + LOCK_WAIT
                     raise OSError("another process holds its lock and does not let go") from None
                 time.sleep(pause)
                 pause = min(pause * 2 + 0.00002, 0.001)
             else:
-                self._stuck_until = 0.0
+                self._wait_briefly_until = 0.0
                 return
 
-    def _wait_out_earlier_files(self, file: _File) -> bool:
-        """A file moved while still empty may have a writer. False if `file` itself was moved."""
+    def _wait_for_earlier_writers(self, file: _File) -> bool:
+        """Waits for any writer that is putting the first record into a file that was just rotated.
+
+        Returns False if `file` has been rotated too.
+        """
         live = os.path.realpath(self._path)
-        earlier = [path for path in segments.relatives(live) if path != live]
+        earlier = [path for path in segments.files_of(live) if path != live]
         with suppress(FileNotFoundError):
             # Only the newest file's writer waits, so two never wait for each other.
             if os.stat(live).st_ino == file.inode:
                 for path in earlier:
                     if not segments.size_of(path):
                         with suppress(FileNotFoundError, PermissionError):
-                            self._settled_end(_File(path, os.O_RDONLY))
+                            self._last_seal_under_lock(_File(path, os.O_RDONLY))
                 return True
         return False
 
     def _find_end(self, file: _File, size: int) -> None:
-        """Learn where the chain ends, and first record whatever explains a seam in it."""
-        last, lines = segments.ending(file.fd, size)
+        """Sets `file.end`, and writes a notice if the file is torn or continues another."""
+        last, lines = segments.read_tail(file.fd, size)
         _, seq, prev = file.end
-        # If the file has less than this writer saw in it, going on from memory shows the cut.
+        # If records were cut off, going on from the remembered end lets `verify` see the gap.
         if last and last.seq > seq:
             seq, prev = last.seq, last.hash
         notices = []
-        lead = b"\n" if lines and not lines[-1].endswith(b"\n") else b""
+        prefix = b"\n" if lines and not lines[-1].endswith(b"\n") else b""
         if torn := segments.torn_end(lines):
-            lead = TORN if lead else b""
-            torn += lead
+            prefix = TORN if prefix else b""
+            torn += prefix
             notices.append(notice("torn", bytes=len(torn), sha256=sha256(torn).hexdigest()))
         if last is None:
             with suppress(PermissionError):
                 if os.fstat(file.fd).st_mode & stat.S_IRWXO:
                     os.fchmod(file.fd, 0o600)
-            seq, prev, name = self._earlier_end(Seal(seq, b"", prev))
+            seq, prev, name = self._end_of_earlier_files(Seal(seq, b"", prev))
             if seq:
                 notices.append(notice("continued", previous=name))
-        self._former = None
+        self._moved_file = None
         try:
             file.end = (size, seq, prev)
             for record in notices:
-                self._put(file, [record], lead)
-                lead = b""
-            if lead:
-                file.end = (size + os.write(file.fd, lead), seq, prev)
+                self._write_line(file, [record], prefix)
+                prefix = b""
+            if prefix:
+                file.end = (size + os.write(file.fd, prefix), seq, prev)
         except BaseException:
             file.end = (-1, seq, prev)
             raise
 
-    def _earlier_end(self, remembered: Seal) -> tuple[int, bytes, str | None]:
+    def _end_of_earlier_files(self, remembered: Seal) -> tuple[int, bytes, str | None]:
         """The chain's end before this file, and the name of the file beside it that has it."""
         ends: list[tuple[Seal | None, str | None]] = []
         live = os.path.realpath(self._path)
-        earlier = [path for path in segments.relatives(live) if path != live]
+        earlier = [path for path in segments.files_of(live) if path != live]
         readable = [each.path for each in segments.in_order(earlier) if each.first]
         if readable:
             path = readable[-1]
             name = os.path.basename(path).encode(errors="replace").decode()
             try:
                 if path.endswith(".gz"):
-                    ends.append((segments.last_packed_seal(path), name))
+                    ends.append((segments.last_seal_in_gzip(path), name))
                 else:
-                    ends.append((self._settled_end(_File(path, os.O_RDONLY)), name))
+                    ends.append((self._last_seal_under_lock(_File(path, os.O_RDONLY)), name))
             except FileNotFoundError:
                 # logrotate has just packed or renumbered it.
-                return self._earlier_end(remembered)
-        if self._former:
-            ends.append((self._settled_end(self._former), None))
+                return self._end_of_earlier_files(remembered)
+        if self._moved_file:
+            ends.append((self._last_seal_under_lock(self._moved_file), None))
         ends.append((remembered, None))
         best, home = max(((end, home) for end, home in ends if end), key=lambda pair: pair[0].seq)
         return best.seq, best.hash, home
 
-    def _settled_end(self, file: _File) -> Seal | None:
-        """Taking the lock waits out a writer that looked at the path just before the move."""
+    def _last_seal_under_lock(self, file: _File) -> Seal | None:
+        """The lock waits for a writer that checked the path just before the file was moved."""
         try:
-            self._wait_for(file)
-            return segments.ending(file.fd, os.fstat(file.fd).st_size)[0]
+            self._wait_for_lock(file)
+            return segments.read_tail(file.fd, os.fstat(file.fd).st_size)[0]
         finally:
             flock(file.fd, LOCK_UN)
 
     def _rotate(self, file: _File, size: int) -> None:
         self._find_end(file, size)
-        # Else a power cut could keep the new file's records and lose the ones before them.
+        # Otherwise a power cut could keep the new file's records and lose the ones before them.
         os.fsync(file.fd)
         live = os.path.realpath(self._path)
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         os.rename(live, f"{live}.{stamp}-{file.end[1]:010d}")
-        self._former, self._file = file, None
+        self._moved_file, self._file = file, None
 
     def _sync(self, file: _File) -> None:
         os.fsync(file.fd)

@@ -13,7 +13,7 @@ from threading import RLock
 from .._base.errors import Unavailable
 from .._db import Schema, open_database
 from .chain import ORIGIN, index_of, new_writer, seal
-from .reading import Batch, Progress
+from .segments import Batch, Progress
 from .trail import Trail
 
 TABLE = "bitjang_audit"
@@ -33,7 +33,7 @@ _SCHEMA = Schema(
     ),
 )
 _ROW = "(?, ?, ?, ?)"
-_AT_ONCE = 64
+_ROWS_A_STATEMENT = 64
 _PAGE = 2_000
 
 
@@ -44,17 +44,17 @@ class PostgresTrail(Trail):
         self._database = open_database(url, _SCHEMA)
         super().__init__()
 
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
+    def _reset(self) -> None:
+        super()._reset()
         self._writer = new_writer()
         self._sealing, self._sending = RLock(), RLock()
-        # As (seq, hash, line): the lines that may not be stored yet, and always the chain's last.
-        # Once sealed, a line is sent until the server confirms it: twice does no harm.
+        # The (seq, hash, line) of each record that the server has not confirmed. The newest is kept
+        # even then, since the next one links to it. The table ignores a line that is sent twice.
         self._sealed = [(0, ORIGIN, b"")]
         self._stored = 0
         self._failure: Unavailable | None = None
 
-    def _append(self, unwritten: list[bytes], durable: bool) -> None:
+    def _append(self, unwritten: list[bytes], durable: bool, wait: bool) -> None:
         if self._failure:
             # Nothing more joins the chain until the server is back.
             self._send(self._sealed[-1][0])
@@ -71,16 +71,17 @@ class PostgresTrail(Trail):
         self._send(seq + 1)
 
     def _send(self, seq: int) -> None:
+        """Returns once the server has stored the chain up to record `seq`."""
         earlier = self._failure
         with self._sending:
             while self._stored < seq:
-                # Those that waited on an attempt share its failure, and do not each wait again.
+                # If an attempt failed while this thread waited, it does not spend another timeout.
                 if self._failure and self._failure is not earlier:
                     raise Unavailable(str(self._failure))
                 with self._sealing:
                     end = self._sealed[-1:]
                     self._sealed = [each for each in self._sealed if each[0] > self._stored] or end
-                    lines = self._sealed[:_AT_ONCE]
+                    lines = self._sealed[:_ROWS_A_STATEMENT]
                 try:
                     self._database.query(
                         f"INSERT INTO {TABLE} VALUES {', '.join([_ROW] * len(lines))}"
@@ -92,14 +93,14 @@ class PostgresTrail(Trail):
                     raise
                 self._stored, self._failure = lines[-1][0], None
 
-    def _catch_up(self) -> None:
+    def _write_backlog(self) -> None:
         self._send(self._sealed[-1][0])
-        super()._catch_up()
+        super()._write_backlog()
 
-    def _held(self) -> int:
-        return super()._held() + self._sealed[-1][0] - self._stored
+    def _unwritten_count(self) -> int:
+        return super()._unwritten_count() + self._sealed[-1][0] - self._stored
 
-    def _release(self) -> None:
+    def _disconnect(self) -> None:
         self._database.close()
 
 

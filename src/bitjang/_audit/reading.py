@@ -15,17 +15,15 @@ from .._base.errors import Unavailable
 from .._db import is_postgres
 from . import segments
 from .chain import is_torn, seal_of
-
-Progress = Callable[[int, int], None]
-# Where the lines are from, the number of the first one there, and the lines.
-Batch = tuple[str, int, list[bytes]]
+from .segments import Batch
+from .segments import Progress as Progress
 
 # Small enough that a batch's records stay in the processor's cache.
-_BATCH = 1 << 15
+_BATCH_BYTES = 1 << 15
 _SAMPLES = 64
 # About how many times gzip shrinks a trail.
 _PACKED = 6
-_OPENING = b'{"v":1,"time":"'
+_LINE_START = b'{"v":1,"time":"'
 _READ_INTENT = re.compile(rb'.{44}"event":"intent",[^{]*+(?<=,"effect":"read","args":)', re.DOTALL)
 
 
@@ -54,29 +52,29 @@ def _parsed(
     batches: Iterator[Batch], low: str, high: str, damaged: Callable[[str], None] | None, skim: bool
 ) -> Iterator[Iterable[dict[str, Any]]]:
     # A line begins with its format and time, so lines compare as their times do.
-    lowest, highest = _OPENING + low.encode(), _OPENING + high.encode()
+    lowest, highest = _LINE_START + low.encode(), _LINE_START + high.encode()
     for batch in batches:
         lines = batch[2]
         least, greatest = min(lines), max(lines)
         if lowest <= least and greatest < highest:
             wanted = list(filterfalse(_READ_INTENT.match, lines)) if skim else lines
-            records = _all_at_once(wanted)
+            records = _parse_together(wanted)
             if len(records) == len(wanted):
                 yield records + [{"event": "intent", "effect": "read"}] * (len(lines) - len(wanted))
                 continue
         outside = greatest < lowest or least >= highest
-        if not (outside and least.startswith(_OPENING) and greatest.startswith(_OPENING)):
-            yield _one_by_one(batch, low, high, damaged)
+        if not (outside and least.startswith(_LINE_START) and greatest.startswith(_LINE_START)):
+            yield _parse_each(batch, low, high, damaged)
 
 
-def _all_at_once(lines: list[bytes]) -> list[dict[str, Any]]:
+def _parse_together(lines: list[bytes]) -> list[dict[str, Any]]:
     try:
         return list(orjson.loads(b"[%b]" % b",".join(lines)))
     except ValueError:
         return []
 
 
-def _one_by_one(
+def _parse_each(
     batch: Batch, low: str, high: str, damaged: Callable[[str], None] | None
 ) -> Iterator[dict[str, Any]]:
     place, first, lines = batch
@@ -150,17 +148,18 @@ def file_batches(
         segment = waiting.pop(0)
         try:
             with segments.lines_of(segment.path) as (lines, raw):
-                number, batch = 1, lines.readlines(_BATCH)
+                number, batch = 1, lines.readlines(_BATCH_BYTES)
                 first = next(filter(None, map(seal_of, batch)), None)
                 if first != segment.first and segments.first_seal(segment.path) != segment.first:
+                    # Rotation has put another file under this name, so list the files again.
                     raise FileNotFoundError
                 while batch:
                     yield segment.path, number, batch
                     number += len(batch)
                     if progress:
                         progress(min(done + raw.tell(), total), total)
-                    # With no line end, a write is under way, and the rest of that line is next.
-                    batch = lines.readlines(_BATCH) if batch[-1].endswith(b"\n") else []
+                    # A line with no end is still being written, and its other half would come next.
+                    batch = lines.readlines(_BATCH_BYTES) if batch[-1].endswith(b"\n") else []
         except FileNotFoundError:
             waiting = [one for one in segments_of(paths) if (one.first or one.path) not in finished]
             continue
@@ -174,27 +173,28 @@ def file_batches(
 
 
 def segments_of(paths: Sequence[str]) -> list[segments.Segment]:
-    names = _names(paths)
+    """The trails' files, oldest first. They are listed again if a rotation came in between."""
+    names = _file_names(paths)
     for _ in range(10):
         ordered = segments.in_order(names)
-        before, names = names, _names(paths)
+        before, names = names, _file_names(paths)
         if names == before:
             break
     return ordered
 
 
-def _names(paths: Sequence[str]) -> list[str]:
+def _file_names(paths: Sequence[str]) -> list[str]:
     found: set[str] = set()
     for path in paths:
         try:
-            relatives = segments.relatives(path)
+            files = segments.files_of(path)
         except FileNotFoundError:
-            relatives = []
+            files = []
         except OSError as error:
             raise Unavailable(f"the audit trail {path} cannot be read: {error.strerror}") from error
-        if not relatives:
+        if not files:
             raise Unavailable(f"there is no audit trail at {path}")
-        found.update(relatives)
+        found.update(files)
     return sorted(found)
 
 
@@ -221,5 +221,5 @@ def middle(paths: Sequence[str], since: datetime, until: datetime) -> tuple[date
 
 
 def stamp(moment: datetime) -> str:
-    """As records write their time, in which form times sort as text."""
+    """A time as records write it. In this form, times sort correctly as text."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -8,12 +8,17 @@ import os
 import re
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from math import inf
 from typing import BinaryIO, NamedTuple
 
 from .chain import Seal, is_torn, seal_of
+
+# Is told how much has been read, and out of how much.
+Progress = Callable[[int, int], None]
+# Some lines of a trail: the file or table, the number of the first line there, and the lines.
+Batch = tuple[str, int, list[bytes]]
 
 # Reading a file can raise any of these; the last two for a damaged gzip.
 UNREADABLE = (OSError, EOFError, zlib.error)
@@ -28,8 +33,8 @@ class Segment(NamedTuple):
     copies: tuple[str, ...] = ()
 
 
-def relatives(path: str) -> list[str]:
-    """The files that exist of `path`, NAME.1, NAME.2.gz, NAME-20260131 and the like."""
+def files_of(path: str) -> list[str]:
+    """`path` and its rotated files, such as NAME.1, NAME.2.gz and NAME-20260131, if they exist."""
     folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
     pattern = re.compile(re.escape(name) + _ROTATED)
     found = [os.path.join(folder, n) for n in os.listdir(folder or ".") if pattern.fullmatch(n)]
@@ -74,7 +79,7 @@ def size_of(path: str) -> int:
         return 0
 
 
-def ending(fd: int, size: int) -> tuple[Seal | None, list[bytes]]:
+def read_tail(fd: int, size: int) -> tuple[Seal | None, list[bytes]]:
     """The last seal in a plain file, and its last lines from the sealed one on."""
     window = 512
     while True:
@@ -96,8 +101,8 @@ def torn_end(lines: list[bytes]) -> bytes:
     return b"".join(lines[count:])
 
 
-def last_packed_seal(path: str) -> Seal | None:
-    """The last that can be read. A damaged archive is for `verify` to report, and stops no call."""
+def last_seal_in_gzip(path: str) -> Seal | None:
+    """The last seal that can be read. Damage must stop no call, and `verify` reports it."""
     tail: deque[bytes] = deque(maxlen=100)
     with suppress(gzip.BadGzipFile, EOFError, zlib.error), lines_of(path) as (lines, _):
         tail.extend(lines)

@@ -1,56 +1,15 @@
-"""Recognises a secret by the name it goes under or by its shape. Every search is linear."""
+"""Finds unknown secrets in a text, by their shape or what stands beside them, in linear time."""
 
 from __future__ import annotations
 
 import re
 import string
 from collections.abc import Iterator
-from functools import lru_cache
 
-Span = tuple[int, int]
+from .._output.secret_names import is_secret_name
+from .._output.secret_search import Span
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\dA-Za-z_]+")
-# A name that ends in one of these is a secret's.
-_ENDINGS = (
-    *("password", "passwords", "passwd", "passphrase", "passcode", "secret", "secrets"),
-    *("credential", "credentials", "authorization", "cookie", "cookies", "mnemonic"),
-    *("apikey", "apikeys", "privatekey", "secretkey", "secretkeybase", "accesskey", "authkey"),
-    *("cardnumber", "creditcard", "recoverycode", "seedphrase"),
-    *("비밀번호", "비번", "암호", "비밀키", "api키", "인증번호", "카드번호", "주민등록번호"),
-    *("passwort", "motdepasse", "contraseña", "пароль", "パスワード", "密码", "密碼", "密钥"),
-)
-_LAST_WORDS = _words("auth bearer creds cvc cvv jwt otp pw pwd sessionid ssn totp")
-# Words that name a secret only after one of these; "" stands for the start of the name.
-_ONLY_AFTER = {
-    "key": _words(
-        "account admin anthropic app client consumer decryption deploy encryption hmac licence "
-        "license master openai service session shared signing ssh stripe subscription"
-    ),
-    "pass": _words("admin db ftp mail proxy root smtp user") | {""},
-    "pin": _words("account atm card new old security sim user") | {""},
-    "code": _words("auth authorization mfa otp pin security totp verification"),
-}
-# A token is a secret, except after one of these.
-_PLAIN_TOKENS = _words(
-    "bos cancel cancellation change continuation continue cursor delta end eos first idempotency "
-    "last mask max min next num pad page pagination paging per prev previous resume sep skip "
-    "start stop sync unk"
-)
-# These say nothing about what is named: `password_confirmation`, `api_key_value`.
-_FILLERS = _words(
-    "again b base confirm confirmation data hash header hex json new old pem plain raw str "
-    "string text value dev development live prod production staging test"
-)
-# A variable such as MAPS_KEY is a secret, except after one of these.
-_PLAIN_KEYS = _words(
-    "cache foreign hash idempotency issue object partition primary project public publishable "
-    "range routing row s sort unique"
-)
+__all__ = ["is_secret_name", "secrets_in"]
 
 _TOKEN = re.compile(
     r"""
@@ -106,47 +65,19 @@ _NO_VALUE = re.compile(
     re.IGNORECASE,
 )
 
-_CLASSES = bytes(
+# Turns each character that a token may hold into `a`, so that a long word is one substring.
+_TOKEN_CHARS_AS_A = bytes(
     ord("a" if char in string.ascii_letters + string.digits + "_" else char)
     for char in map(chr, range(256))
 ).replace(b"-", b"a")
 
 
-def is_secret_name(name: str) -> bool:
-    return _is_secret_name(name[-80:])
-
-
-@lru_cache(maxsize=4096)
-def _is_secret_name(name: str) -> bool:
-    words = [word.lower() for word in _WORD.findall(name)]
-    if "for" in words[1:]:
-        del words[words.index("for", 1) :]
-    while words and words[-1] in _FILLERS:
-        words.pop()
-    if not words:
-        return False
-    before, last = ["", *words][-2:]
-    if last.endswith(("token", "토큰")):
-        return (last.removesuffix("token") or before).removeprefix(
-            "next"
-        ) not in _PLAIN_TOKENS and (before != "next")
-    if last == "key" and before and name.isupper():
-        return before not in _PLAIN_KEYS
-    if last == "tokens":
-        return before in ("access", "api", "auth", "refresh")
-    return (
-        last in _LAST_WORDS
-        or before in _ONLY_AFTER.get(last, ())
-        or "".join(words).endswith(_ENDINGS)
-    )
-
-
 def secrets_in(text: str, names: frozenset[str] = frozenset()) -> list[Span]:
     """Where `text` holds secrets. `names` are secret besides the usual ones."""
-    # Each search is behind a far cheaper test for something that its every match contains.
+    # A pattern runs only if the text holds a substring that it needs, which is far cheaper to test.
     spans: list[Span] = []
     if len(text) >= 16 and b"aaaaaaaaaaaaaaaa" in text.encode("ascii", "replace").translate(
-        _CLASSES
+        _TOKEN_CHARS_AS_A
     ):
         spans += _tokens(text)
     if ":" in text or "=" in text or "\uff1a" in text:

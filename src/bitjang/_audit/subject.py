@@ -11,8 +11,9 @@ from typing import Any, Final
 import orjson
 from orjson import dumps
 
+from .._output.secret_names import is_secret_name
 from .masking import LABELS, MASK, Masker
-from .shapes import is_secret_name, secrets_in
+from .shapes import secrets_in
 
 ABSENT: Final[Any] = object()
 # In `altered`: the arguments as a whole. A bound value is listed as `$name`.
@@ -20,23 +21,32 @@ EVERY_ARGUMENT: Final = "*"
 
 LARGEST_VALUE = 8_000
 _LARGEST_ARGS = 128_000
-_HEAD = 1_000
+_KEPT_WHEN_CUT = 1_000
 _LONGEST_NAME = 256
 _DEEPEST = 64
 _MOST_ITEMS = 100_000
-# Fields that Bitjang words itself. Every other one may quote a model or a tool.
+# The characters that can be masked in about a millisecond, and how many a value counts for itself.
+_QUICK_TO_MASK = 600
+_ITEM_COST = 16
+# Fields that hold only Bitjang's own words. Any other may quote a model or a tool, and is masked.
 _OWN_FIELDS = frozenset(
     {"status", "ran", "verdict", "rule", "cause", "duration_ms", "result_bytes", "tainted"}
     | {"attempts", "timeouts", "truncated", "replayed", "secret", "decision", "child", "delegate"}
     | {"input_tokens", "output_tokens", "cost", "id", "agent", "mode"}
 )
 _NO_NAMES: frozenset[str] = frozenset()
+# Keys that have been found to name no secret.
+_plain_keys: set[str] = set()
 
 
 class Subject:
-    """What all the records of one call, or of one event, share. Making one never raises."""
+    """What all the records of one call, or of one event, share.
 
-    __slots__ = ("_masker", "_members", "_names", "has_result")
+    Making one is quick and never raises. Values that need masking are read only by the first write,
+    which may run on another thread, so they must not change before it.
+    """
+
+    __slots__ = ("_masker", "_members", "_names", "_record", "has_result")
 
     def __init__(
         self,
@@ -48,34 +58,44 @@ class Subject:
         self._names = secret_args
         self.has_result = False
         self._masker: Masker | None = None
-        record = head if args is ABSENT else {**head, "args": args}
+        # The shared part of a record as JSON members, once it is masked or known to need no mask.
+        self._members: bytes | None = None
+        self._record = head if args is ABSENT else {**head, "args": args}
         try:
             if bind:
-                record = {**record, "bind": bind}
-                bind = record["bind"] = dict(bind)
+                self._record = {**self._record, "bind": bind}
+                bind = self._record["bind"] = dict(bind)
             if (
                 _is_plain_name(head.get("call_id"))
                 and (head.get("effect") or _is_plain_name(head.get("tool")))
-                and (args is ABSENT or (type(args) is dict and _is_ordinary(args, secret_args)))
-                and (not bind or _is_ordinary(bind, secret_args))
+                and (args is ABSENT or _plain_room(args, secret_args, LARGEST_VALUE) >= 0)
+                and (not bind or _plain_room(bind, secret_args, LARGEST_VALUE) >= 0)
+                and len(members := _members(self._record)) <= LARGEST_VALUE
             ):
-                self._members = _members(record)
-                if len(self._members) <= LARGEST_VALUE:
-                    return
+                self._members = members
         except Exception:
-            pass
-        self._masker = Masker(secret_args)
-        self._members = _members(_protect(record, self._masker))
+            pass  # `_masked` can store any value.
+
+    def masks_quickly(self, fields: dict[str, Any]) -> bool:
+        """Whether `members(fields)` takes no more than about a millisecond."""
+        if self._members is not None and _OWN_FIELDS.issuperset(fields):
+            return True
+        foreign = [value for name, value in fields.items() if name not in _OWN_FIELDS]
+        shared = [self._record.get(name) for name in ("args", "bind", "call_id", "tool")]
+        return _is_small(foreign + shared)
 
     def members(self, fields: dict[str, Any]) -> bytes:
         """The shared members and `fields`, each followed by a comma."""
+        if self._members is None:
+            masker = self._masker = Masker(self._names)
+            self._members = _members(_masked(self._record, masker))
         if _OWN_FIELDS.issuperset(fields):
             try:
                 return self._members + dumps(fields)[1:-1] + b"," if fields else self._members
             except TypeError:
                 pass
         masker = self._masker = self._masker or Masker(self._names)
-        stored = {name: _Plain().of(value) for name, value in fields.items()}
+        stored = {name: _JsonCopier().copy(value) for name, value in fields.items()}
         foreign = [name for name in stored if name not in _OWN_FIELDS]
         known = len(masker.secrets)
         for name in foreign:
@@ -83,7 +103,7 @@ class Subject:
         if len(masker.secrets) > known:
             # An error can show that an argument was a secret after all.
             shared = orjson.loads(b"{%b}" % self._members[:-1])
-            self._members = _members(_protect(shared, masker))
+            self._members = _members(_masked(shared, masker))
         for name in foreign:
             value = masker.hide(stored[name])
             stored[name] = _shorten(value, LARGEST_VALUE) if isinstance(value, str) else _cut(value)
@@ -100,43 +120,66 @@ def _is_plain_name(name: Any) -> bool:
     )
 
 
-_ordinary_names: set[str] = set()
+def _plain_room(members: Any, names: frozenset[str], room: int, depth: int = 0) -> int:
+    """What is left of `room` characters, if `members` is an object with nothing to mask or convert.
 
-
-def _is_ordinary(members: Any, names: frozenset[str], depth: int = 0) -> bool:
-    """A quick yes for the usual call: a small object, with nothing in it to mask or convert."""
+    It is negative otherwise. Most calls pass, and skipping `_masked` saves a quarter of their time.
+    """
     if type(members) is not dict or len(members) > 64 or depth > 1:
-        return False
+        return -1
     if names and not names.isdisjoint(members):
-        return False
+        return -1
     for name, value in members.items():
-        if name not in _ordinary_names:
+        if name not in _plain_keys:
             if name in LABELS:
                 if not members.keys().isdisjoint(LABELS[name]):
-                    return False
+                    return -1
             elif not name or not _is_plain_name(name) or is_secret_name(name):
-                return False
-            elif len(_ordinary_names) < 4096:
-                _ordinary_names.add(name)
+                return -1
+            elif len(_plain_keys) < 4096:
+                _plain_keys.add(name)
         for item in value if type(value) is list and len(value) <= 64 else (value,):
             kind = type(item)
+            room -= len(item) + 3 if kind is str else 2
+            if room < 0:
+                return -1
             if kind is str:
-                if len(item) > LARGEST_VALUE or secrets_in(item, names) or '":' in item:
-                    return False
+                # `":` shows that the text may be JSON, which `Masker` looks into.
+                if secrets_in(item, names) or '":' in item:
+                    return -1
+                # In a list, it may name the next item, as in `["--password", x]`.
                 if item is not value and (item.lstrip("-") in names or is_secret_name(item)):
-                    return False
-            elif kind is int or kind is bool or item is None:
-                continue
-            elif not (isfinite(item) if kind is float else _is_ordinary(item, names, depth + 1)):
+                    return -1
+            elif kind is float:
+                room = room if isfinite(item) else -1
+            elif not (kind is int or kind is bool or item is None):
+                room = _plain_room(item, names, room, depth + 1)
+    return room
+
+
+def _is_small(waiting: list[Any]) -> bool:
+    """Whether these values hold little enough to mask on an event loop. It empties the list."""
+    room = _QUICK_TO_MASK
+    while waiting and room >= 0:
+        value = waiting.pop()
+        room -= _ITEM_COST
+        if isinstance(value, str):
+            room -= len(value)
+        elif isinstance(value, Mapping | list | tuple):
+            # Reading any other kind of container can run the application's code.
+            if type(value) not in (dict, list, tuple) or len(value) > room:
                 return False
-    return True
+            waiting += [*value, *value.values()] if isinstance(value, dict) else value
+    return room >= 0
 
 
-def _protect(record: dict[str, Any], masker: Masker) -> dict[str, Any]:
+def _masked(record: dict[str, Any], masker: Masker) -> dict[str, Any]:
     """The stored copy of a record's shared part."""
-    stored = {name: _Plain().of(v) for name, v in record.items() if name not in ("args", "bind")}
+    stored = {
+        name: _JsonCopier().copy(v) for name, v in record.items() if name not in ("args", "bind")
+    }
     altered: list[str] = stored.pop("altered", [])
-    # A listed tool's name is the policy's word; an unlisted one is the model's.
+    # Only a tool in the policy has an `effect`. Any other name came from the model, and is masked.
     foreign = [name for name in ("call_id", "tool") if stored.get(name) is not None]
     if stored.get("effect") and "tool" in foreign:
         foreign.remove("tool")
@@ -146,12 +189,12 @@ def _protect(record: dict[str, Any], masker: Masker) -> dict[str, Any]:
     copies = {}
     for part in ("args", "bind"):
         if part in record:
-            plain = _Plain()
-            value = plain.of(record[part])
-            # With no names to go by, any of it may be one of the tool's `secret_args`.
+            copier = _JsonCopier()
+            value = copier.copy(record[part])
+            # Arguments that are no object have no names, so any part may be one of `secret_args`.
             secret = not isinstance(value, dict) and masker.has_names
             masker.learn(value, secret)
-            copies[part] = value, secret, plain.lossy
+            copies[part] = value, secret, copier.lossy
 
     for name in foreign:
         stored[name] = _shorten(masker.hide_name(stored[name]), _LONGEST_NAME)
@@ -184,7 +227,7 @@ def _cut(value: Any) -> Any:
     data = text.encode()
     if len(data) <= LARGEST_VALUE:
         return value
-    return {"head": text[:_HEAD], "bytes": len(data), "sha256": sha256(data).hexdigest()}
+    return {"head": text[:_KEPT_WHEN_CUT], "bytes": len(data), "sha256": sha256(data).hexdigest()}
 
 
 def is_cut(stored: dict[str, Any]) -> bool:
@@ -197,7 +240,7 @@ def _shorten(text: str, size: int) -> str:
     return f"{text[: size - 40]}… ({len(text)} characters)"
 
 
-class _Plain:
+class _JsonCopier:
     """Copies any Python value as JSON of bounded depth and count."""
 
     def __init__(self) -> None:
@@ -205,7 +248,7 @@ class _Plain:
         self.lossy: set[str | None] = set()
         self._left = _MOST_ITEMS
 
-    def of(self, value: Any, under: str | None = None, depth: int = 0) -> Any:
+    def copy(self, value: Any, under: str | None = None, depth: int = 0) -> Any:
         self._left -= 1
         try:
             if value is None or isinstance(value, bool):
@@ -231,13 +274,13 @@ class _Plain:
         if len(value) > count:
             self.lossy.add(under)
         if not isinstance(value, Mapping):
-            return [self.of(item, under, depth + 1) for item in islice(value, count)]
+            return [self.copy(item, under, depth + 1) for item in islice(value, count)]
         copy = {}
         for key, item in islice(value.items(), count):
             if not isinstance(key, str):
                 self.lossy.add(under)
-            name = _text(self.of(key, under, _DEEPEST))
-            copy[name] = self.of(item, under if depth else name, depth + 1)
+            name = _text(self.copy(key, under, _DEEPEST))
+            copy[name] = self.copy(item, under if depth else name, depth + 1)
         return copy
 
     def _string(self, text: str, under: str | None) -> str:

@@ -18,6 +18,10 @@ BACKLOG = 2_000
 _trails: WeakSet[Trail] = WeakSet()
 
 
+class WouldWait(Exception):
+    """The write needs a slow step that its caller did not allow. Nothing was written."""
+
+
 class Trail(ABC):
     # True where a write goes over the network.
     remote = False
@@ -26,7 +30,7 @@ class Trail(ABC):
     _lost: int
 
     def __init__(self) -> None:
-        self._start_afresh()
+        self._reset()
         _trails.add(self)
 
     def write(
@@ -36,21 +40,30 @@ class Trail(ABC):
         fields: dict[str, Any],
         durable: bool = False,
         keep: bool = False,
+        *,
+        wait: bool = True,
     ) -> None:
         """Add a record, or raise Unavailable.
 
         `durable`: it is on the disk when this returns. `keep`: it tells of something that has
         happened, so if it cannot be written now it is written ahead of the next record.
+        Without `wait`, it raises WouldWait in place of any slow step.
         """
         is_result = event == "result"
         if is_result and subject.has_result:
-            return  # Its caller was interrupted, and cannot know how far this had got.
+            # A caller that was interrupted writes the result again, but a call has only one.
+            return
         unwritten = [body(event, subject.members(fields))]
         try:
             subject.has_result = is_result
             if self._backlog:
-                self._catch_up()
-            self._append(unwritten, durable)
+                if not wait:
+                    raise WouldWait
+                self._write_backlog()
+            self._append(unwritten, durable, wait)
+        except WouldWait:
+            subject.has_result = False
+            raise
         except BaseException:
             if keep and unwritten:
                 if len(self._backlog) < BACKLOG:
@@ -62,25 +75,27 @@ class Trail(ABC):
     def write_if_quick(
         self, subject: Subject, event: str, fields: dict[str, Any], keep: bool = False
     ) -> bool:
-        """`write`, for an event loop. False, with nothing done, if it could take long."""
-        if self.remote:
-            return False
-        self.write(subject, event, fields, keep=keep)
-        return True
+        """`write`, for an event loop. False, with nothing done, if it could wait or take long.
+
+        The caller then passes the same arguments to `write`, on another thread.
+        """
+        return False
 
     def close(self) -> None:
-        """Write what is held, and let go. A call that ends later can still write its record."""
+        """Writes the backlog and disconnects. A call that ends later can still write its record."""
         try:
-            self._catch_up()
+            self._write_backlog()
         except Unavailable as error:
-            warnings.warn(f"{self._held()} audit records were not written: {error}", stacklevel=2)
+            warnings.warn(
+                f"{self._unwritten_count()} audit records were not written: {error}", stacklevel=2
+            )
         finally:
-            self._release()
+            self._disconnect()
 
-    def _held(self) -> int:
+    def _unwritten_count(self) -> int:
         return len(self._backlog) + self._lost
 
-    def _catch_up(self) -> None:
+    def _write_backlog(self) -> None:
         # Each record is taken out before it is written, so that two threads never both write it.
         while True:
             try:
@@ -91,26 +106,29 @@ class Trail(ABC):
                     return
                 unwritten = [notice("lost", records=lost)]
             try:
-                self._append(unwritten, False)
+                self._append(unwritten, False, True)
             finally:
                 self._backlog.extendleft(unwritten)
 
-    def _start_afresh(self) -> None:
-        """Also runs in a forked child, which must share no lock, connection or held record."""
+    def _reset(self) -> None:
+        """Sets the starting state. A forked child runs it again, to share no lock or backlog."""
         self._backlog = deque()
         self._lost = 0
 
     @abstractmethod
-    def _append(self, unwritten: list[bytes], durable: bool) -> None:
-        """Store the one body in `unwritten`, and take it out once it must not be stored again."""
+    def _append(self, unwritten: list[bytes], durable: bool, wait: bool) -> None:
+        """Stores the one record in `unwritten`, and empties the list as soon as it is stored.
+
+        So after any exception, Ctrl-C included, the list says whether the record is still to write.
+        """
 
     @abstractmethod
-    def _release(self) -> None: ...
+    def _disconnect(self) -> None: ...
 
 
 def _after_fork() -> None:
     for trail in _trails:
-        trail._start_afresh()
+        trail._reset()
 
 
 os.register_at_fork(after_in_child=_after_fork)

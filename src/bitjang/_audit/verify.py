@@ -19,9 +19,9 @@ from . import segments
 from .chain import ORIGIN, Seal, hash_of, index_of, is_torn, seal_of
 from .reading import Progress, file_batches, segments_of
 
-# By writer, or under "" for a file: a record's seq and hash.
+# The seq and hash of each chain's last record, by writer. A file's one chain is under "".
 Checkpoint = Mapping[str, tuple[int, bytes]]
-# The file and the line number, or the writer and 0; and the line.
+# Where a line is, and the line: (file, number, line), or in a database (writer, 0, line).
 Line = tuple[str, int, bytes]
 
 _MARK = re.compile(r"(?:(\S+):)?([1-9]\d{0,17}):([0-9a-f]{64})")
@@ -65,7 +65,7 @@ def verify(
         last, _ = verified.ends.get(name, (0, b""))
         if last < seq:
             raise Broken(
-                f"{_records(last + 1, seq)} removed from the end{name and f' of {name}'}: "
+                f"{_records_were(last + 1, seq)} removed from the end{name and f' of {name}'}: "
                 f"the checkpoint was taken at record {seq}"
             )
     return verified
@@ -135,14 +135,16 @@ class _Chain:
                 self._torn.append(here)
                 continue
             if seal is None or hash_of(line) != seal.hash:
-                raise _at(here, f"record {self._number(seal)} was changed: {_symptom(line, seal)}")
+                raise _broken_at(
+                    here, f"record {self._number(seal)} was changed: {_describe_change(line, seal)}"
+                )
             if not self._seq and seal.seq > 1 and not self._name:
                 self._seq, self._hash, self._late_start = seal.seq - 1, seal.prev, seal.seq
                 self._check_mark(here)
             if seal.seq != self._seq + 1:
-                raise _at(here, self._out_of_place(seal))
+                raise _broken_at(here, self._out_of_place(seal))
             if seal.prev != self._hash:
-                raise _at(
+                raise _broken_at(
                     before if self._seq else here,
                     f"record {self._seq or 1} was changed or replaced: "
                     f"record {seal.seq} was written after a different one",
@@ -173,41 +175,41 @@ class _Chain:
                     f"record {wanted} was reordered: record {found} stands in its place, "
                     f"and it is at {place}:{number}"
                 )
-        return f"{_records(wanted, found - 1)} removed: record {found} stands here"
+        return f"{_records_were(wanted, found - 1)} removed: record {found} stands here"
 
     def _check_mark(self, here: Line) -> None:
         if self._mark_seq == self._seq and self._mark_hash != self._hash:
-            raise _at(
+            raise _broken_at(
                 here,
                 f"record {self._seq} is not the checkpoint's: the trail was rewritten at or "
                 "before it, or the checkpoint is another trail's",
             )
         if 0 < self._mark_seq < self._seq:
-            raise _at(
+            raise _broken_at(
                 here,
                 f"the checkpoint is of record {self._mark_seq}, and these files begin at "
                 f"{self._seq + 1}: name the earlier ones too, or use a later checkpoint",
             )
 
     def _check_notice(self, here: Line) -> None:
-        """The trail's records about itself must fit what is there."""
+        """Checks that a torn line, or a start in mid-chain, has the notice that explains it."""
         record = _parsed(here[2])
         event = record.get("event")
         if event == "torn" or self._torn:
             digest = sha256(b"".join(line for *_, line in self._torn)).hexdigest()
             if event != "torn" or record.get("sha256") != digest:
-                raise _at(
+                raise _broken_at(
                     [*self._torn, here][0],
                     f"a torn line was added, changed or removed before record {self._seq + 1}",
                 )
             self._note_torn()
         elif self._late_start:
             if event != "continued":
-                raise _at(here, self._missing(1, self._late_start))
+                raise _broken_at(here, self._missing(1, self._late_start))
             fate = f"in {record['previous']}" if record.get("previous") else "moved away or deleted"
             self._into.notes.append(
-                f"{_records(1, self._late_start - 1)} not checked: these files continue a trail "
-                f"that was {fate} at {record.get('time')}"
+                f"{_records_were(1, self._late_start - 1)} not checked: these files continue a "
+                f"trail that was {fate} at {record.get('time')}"
             )
             self._late_start = 0
         elif event == "lost":
@@ -230,13 +232,13 @@ def _parsed(line: bytes) -> dict[str, Any]:
         return {}
 
 
-def _symptom(line: bytes, seal: Seal | None) -> str:
+def _describe_change(line: bytes, seal: Seal | None) -> str:
     if line.endswith(b"\r\n"):
         return "its line ending is CRLF, as after an editor or a transfer in text mode"
     return "it does not match its hash" if seal else "this line is not a record as it was written"
 
 
-def _records(first: int, last: int) -> str:
+def _records_were(first: int, last: int) -> str:
     return f"record {first} was" if first == last else f"records {first} to {last} were"
 
 
@@ -244,5 +246,5 @@ def _place(here: Line) -> str:
     return f"{here[0]}:{here[1]}" if here[1] else here[0]
 
 
-def _at(here: Line, message: str) -> Broken:
+def _broken_at(here: Line, message: str) -> Broken:
     return Broken(f"{_place(here)}: {message}")

@@ -31,35 +31,35 @@ class SQLite:
     def __init__(self, path: str, schema: Schema) -> None:
         self._path = os.path.realpath(path)
         self._schema = schema
-        # Whoever needs both takes the writer's first.
-        self._writer = _Slot()
-        self._reader = _Slot()
-        # The files that the connections have open, as (database, log, index).
+        # A thread that needs both takes the writer first, so that two cannot deadlock.
+        self._writer = _SharedConnection()
+        self._reader = _SharedConnection()
+        # The inodes that the connections have open: the database's, its log's and its index's.
         self._files: tuple[int | None, ...] | None = None
-        # What happened to the file, until a transaction has reported it.
-        self._loss: str | None = None
+        # Says that the file was deleted or replaced. The next transaction fails with it.
+        self._unreported_loss: str | None = None
         self._durable: bool | None = None
         with _forking:
             _databases.add(self)
 
     @contextmanager
-    def transaction(self, *, durable: bool = False) -> Iterator[_Session]:
-        self._let_go_of_stale_files()
-        with self._turn(self._writer):
-            if self._loss:
-                loss, self._loss = self._loss, None
+    def transaction(self, *, durable: bool = False) -> Iterator[_Transaction]:
+        self._disconnect_if_replaced()
+        with self._using(self._writer):
+            if self._unreported_loss:
+                loss, self._unreported_loss = self._unreported_loss, None
                 raise self._failure(loss)
             if not self._writer.connection:
                 self._writer.connection, self._durable = self._connect(), None
-            session = _Session(self._writer.connection, self._failure)
+            transaction = _Transaction(self._writer.connection, self._failure)
             try:
                 if durable != self._durable:
-                    session.change(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                    transaction.change(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                     self._durable = durable
-                with session.atomically():
-                    yield session
+                with transaction.atomically():
+                    yield transaction
             finally:
-                if session.failure:
+                if transaction.failure:
                     self._writer.close()
 
     def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:
@@ -69,21 +69,21 @@ class SQLite:
         recovering the file, and, if the file was replaced, for this process's transactions. Each
         of these waits can last `WAIT_LIMIT`, or longer in a queue that keeps moving.
         """
-        self._let_go_of_stale_files()
-        with self._turn(self._reader):
+        self._disconnect_if_replaced()
+        with self._using(self._reader):
             if not self._reader.connection:
                 if self._absent():
                     return []
                 self._reader.connection = self._connect()
             try:
-                return _Session(self._reader.connection, self._failure).query(sql, params)
+                return _Transaction(self._reader.connection, self._failure).query(sql, params)
             except Unavailable:
                 self._reader.close()
                 raise
 
     def close(self) -> None:
         # A connection that is stuck is closed when it is collected.
-        with suppress(Unavailable), self._turn(self._writer), self._turn(self._reader):
+        with suppress(Unavailable), self._using(self._writer), self._using(self._reader):
             self._disconnect()
 
     def _disconnect(self) -> None:
@@ -92,15 +92,15 @@ class SQLite:
         self._files = None
 
     @contextmanager
-    def _turn(self, slot: _Slot) -> Iterator[None]:
-        if not slot.gate.enter():
+    def _using(self, shared: _SharedConnection) -> Iterator[None]:
+        if not shared.gate.enter():
             raise self._failure(_LOCKED)
         served = False
         try:
             yield
             served = True
         finally:
-            slot.gate.leave(served=served)
+            shared.gate.leave(served=served)
 
     def _absent(self) -> bool:
         """A file that cannot be looked at is not absent: it may hold a kill switch."""
@@ -125,7 +125,7 @@ class SQLite:
                     connection.close()
                     raise
                 if not (self._writer.connection or self._reader.connection):
-                    self._files = self._on_disk()
+                    self._files = self._inodes_on_disk()
                 return connection
         except (OSError, sqlite3.Error) as error:
             raise self._failure(error) from error
@@ -141,47 +141,47 @@ class SQLite:
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         connection.create_function("clock", 0, time.time)
-        session = _Session(connection, self._failure)
-        session.query("PRAGMA journal_mode = WAL")
+        transaction = _Transaction(connection, self._failure)
+        transaction.query("PRAGMA journal_mode = WAL")
         # On macOS, a plain fsync stops at the drive's cache.
-        session.query("PRAGMA fullfsync = ON")
-        if not migrations.is_current(session.query, self._schema, _TABLE_EXISTS):
-            with session.atomically():
-                migrations.migrate(session, self._schema)
+        transaction.query("PRAGMA fullfsync = ON")
+        if not migrations.is_current(transaction.query, self._schema, _TABLE_EXISTS):
+            with transaction.atomically():
+                migrations.migrate(transaction, self._schema)
 
     @contextmanager
     def _folder_locked(self) -> Iterator[None]:
-        """So that nobody opens the files while another process makes or removes them."""
+        """Keeps other processes from opening the files while they are made or removed."""
         folder = os.path.dirname(self._path)
         os.makedirs(folder, mode=0o700, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            _patiently(fcntl.flock, descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _retry_while_busy(fcntl.flock, descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             yield
         finally:
             os.close(descriptor)
 
-    def _on_disk(self) -> tuple[int | None, ...]:
+    def _inodes_on_disk(self) -> tuple[int | None, ...]:
         return tuple(_inode(self._path + suffix) for suffix in ("", *_SIDE_FILES))
 
-    def _let_go_of_stale_files(self) -> None:
-        """SQLite would go on with a deleted file, apart from every other process."""
-        if self._files is None or self._files == self._on_disk():
+    def _disconnect_if_replaced(self) -> None:
+        """SQLite would keep using a deleted file, which no other process sees."""
+        if self._files is None or self._files == self._inodes_on_disk():
             return
-        with self._turn(self._writer), self._turn(self._reader):
-            held, found = self._files, self._on_disk()
+        with self._using(self._writer), self._using(self._reader):
+            held, found = self._files, self._inodes_on_disk()
             if held is None or held == found:
                 return
             if self._writer.connection:
                 what = "the file" if held[0] != found[0] else "a side file"
-                self._loss = (
+                self._unreported_loss = (
                     f"{what} was deleted or replaced while in use;"
                     " from the next call on, what is there now counts"
                 )
             if self._writer.connection or self._reader.connection:
                 # The old file's log must not be played into the new file.
                 with suppress(OSError), self._folder_locked():
-                    found = self._on_disk()
+                    found = self._inodes_on_disk()
                     if held[0] != found[0] and held[1] == found[1]:
                         self._remove_side_files()
             self._disconnect()
@@ -196,7 +196,7 @@ class SQLite:
         return Unavailable(f"the {self._schema.component} {self._path} cannot be used: {reason}")
 
 
-class _Slot:
+class _SharedConnection:
     def __init__(self) -> None:
         self.gate = Gate(1)
         self.connection: sqlite3.Connection | None = None
@@ -209,7 +209,7 @@ class _Slot:
     __del__ = close
 
 
-class _Session:
+class _Transaction:
     def __init__(
         self, connection: sqlite3.Connection, explain: Callable[[Exception], Unavailable]
     ) -> None:
@@ -245,14 +245,14 @@ class _Session:
         if self.failure:
             raise self.failure
         try:
-            cursor = _patiently(self._connection.execute, sql, params)
+            cursor = _retry_while_busy(self._connection.execute, sql, params)
             return cursor.fetchall(), cursor.rowcount
         except sqlite3.Error as error:
             self.failure = self._explain(error)
             raise self.failure from error
 
 
-def _patiently(attempt: Callable[..., T], *args: Any) -> T:
+def _retry_while_busy(attempt: Callable[..., T], *args: Any) -> T:
     """SQLite's own wait backs off to 100 ms, which starves whoever has waited longest."""
     deadline = time.monotonic() + WAIT_LIMIT
     while True:
@@ -303,32 +303,32 @@ def _inode(path: str) -> int | None:
 # locks without the locks, and even its new connections would trust that record.
 _databases: weakref.WeakSet[SQLite] = weakref.WeakSet()
 _forking = threading.Lock()
-_held: list[_Slot] = []
+_held_for_fork: list[_SharedConnection] = []
 
 
 def _before_fork() -> None:
     _forking.acquire()
     for database in list(_databases):
-        for slot in (database._writer, database._reader):
-            # Twice, to outlast a transaction that is itself waiting. A connection that is still
-            # not free stays taken in the child, whose calls then fail.
-            if not (slot.gate.enter() or slot.gate.enter()):
+        for shared in (database._writer, database._reader):
+            # It tries twice, to outlast a transaction that is itself waiting. A connection that is
+            # still not free stays taken in the child, whose calls then fail.
+            if not (shared.gate.enter() or shared.gate.enter()):
                 break
-            _held.append(slot)
+            _held_for_fork.append(shared)
         else:
             database._disconnect()
 
 
 def _in_parent() -> None:
-    while _held:
-        _held.pop().gate.leave(served=True)
+    while _held_for_fork:
+        _held_for_fork.pop().gate.leave(served=True)
     _forking.release()
 
 
 def _in_child() -> None:
-    while _held:
+    while _held_for_fork:
         # The threads in the old queue do not exist here.
-        _held.pop().gate = Gate(1)
+        _held_for_fork.pop().gate = Gate(1)
     _forking.release()
 
 

@@ -36,7 +36,7 @@ _FORMATTING = re.compile(
     r"(</?)(?=(?:b|big|code|em|font|i|s|small|strike|strong|tt|u)[\s/>])", re.IGNORECASE
 )
 _RENAMED = "x-"
-_PIECE = re.compile(
+_UP_TO_2000_TAGS = re.compile(
     r"(?:(?:<!--.*?(?:-->|\Z)|<script\b.*?(?:</script|\Z)|<)[^<]*+){1,2000}+",
     re.DOTALL | re.IGNORECASE,
 )
@@ -50,7 +50,7 @@ _HIDING = re.compile(
 )
 _NO_SIZE = re.compile(rf"(?:^|;)font-size:{_ZERO}(?:;|!|$)")
 _OWN_SIZE = re.compile(r"(?:^|;)font-size:[1-9][0-9.]*(?:px|pt|rem)")
-_FLAT = re.compile(rf"(?:^|;)(?:max-)?(?:height|width):{_ZERO}(?:;|!|$)")
+_NO_HEIGHT_OR_WIDTH = re.compile(rf"(?:^|;)(?:max-)?(?:height|width):{_ZERO}(?:;|!|$)")
 # Selectors that name elements plainly; one with a state, such as `:hover`, hides only at times.
 _PLAIN_SELECTOR = re.compile(r"([a-z][a-z0-9]*)?([.#][\w-]+)?")
 
@@ -81,7 +81,7 @@ def visible_text(page: str) -> str:
         if node is None:
             lines.append([])
         elif node.is_text_node:
-            _add(lines[-1], (sized and node.text_content) or "", verbatim)
+            _append_text(lines[-1], (sized and node.text_content) or "", verbatim)
         elif node.is_element_node and not _is_hidden(node, hiding):
             if node.tag in _BLOCKS:
                 lines.append([])
@@ -90,13 +90,13 @@ def visible_text(page: str) -> str:
                 lines[-1][-1] = lines[-1][-1].rstrip(" ") + "\t"
             verbatim = verbatim or node.tag == "pre"
             # Mail is often laid out in cells of size 0, whose content sets its own.
-            if style := _plain(node.attributes.get("style")):
+            if style := _compact_style(node.attributes.get("style")):
                 sized = not _NO_SIZE.search(style) and (sized or bool(_OWN_SIZE.search(style)))
             waiting += [(child, verbatim, sized) for child in node.iter(include_text=True)][::-1]
     return "\n".join(filter(None, ("".join(line).rstrip() for line in lines)))
 
 
-def _add(line: list[str], text: str, verbatim: bool) -> None:
+def _append_text(line: list[str], text: str, verbatim: bool) -> None:
     if not verbatim:
         text = _SPACE.sub(" ", text)
         if not line or line[-1][-1] in " \t":
@@ -109,7 +109,7 @@ def _is_hidden(node: LexborNode, hiding: set[str]) -> bool:
     tag, attributes = (node.tag or "").removeprefix(_RENAMED), node.attributes
     if tag in _UNSEEN or "hidden" in attributes or (tag == "dialog" and "open" not in attributes):
         return True
-    if _hides(_plain(attributes.get("style"))):
+    if _hides(_compact_style(attributes.get("style"))):
         return True
     # Pages hide their whole body until a script has loaded.
     if not hiding or tag in ("html", "body"):
@@ -119,12 +119,14 @@ def _is_hidden(node: LexborNode, hiding: set[str]) -> bool:
     return tag in hiding or any(name in hiding or tag + name in hiding for name in names)
 
 
-def _plain(style: str | None) -> str:
+def _compact_style(style: str | None) -> str:
     return "".join(_CSS_COMMENT.sub("", style).lower().split()) if style else ""
 
 
 def _hides(style: str) -> bool:
-    return bool(_HIDING.search(style) or ("overflow:hidden" in style and _FLAT.search(style)))
+    return bool(
+        _HIDING.search(style) or ("overflow:hidden" in style and _NO_HEIGHT_OR_WIDTH.search(style))
+    )
 
 
 def _hiding_selectors(sheet: str) -> set[str]:
@@ -135,20 +137,23 @@ def _hiding_selectors(sheet: str) -> set[str]:
         if brace == "{":
             depth, selectors = depth + 1, text.rpartition(";")[2] if depth == 0 else ""
         elif brace == "}":
-            if depth == 1 and (_hides(style := _plain(text)) or _NO_SIZE.search(style)):
+            if depth == 1 and (_hides(style := _compact_style(text)) or _NO_SIZE.search(style)):
                 found |= {selector.strip() for selector in selectors.split(",")}
             depth = max(depth - 1, 0)
     return {selector for selector in found if selector and _PLAIN_SELECTOR.fullmatch(selector)}
 
 
 def _check_depth(page: str) -> None:
-    """Parses a piece at a time, inside what the pieces before it left open."""
+    """Refuses a page that is too deep, before the parser spends long on it.
+
+    It parses a piece at a time, inside the elements that the pieces before it left open.
+    """
     from selectolax.lexbor import LexborHTMLParser
 
     if page.count("<") <= MAX_DEPTH:
         return
     unclosed: list[str] = []
-    for piece in _PIECE.finditer(page):
+    for piece in _UP_TO_2000_TAGS.finditer(page):
         tree = LexborHTMLParser("".join([*reversed(unclosed), piece[0], "</style><x-end>"]))
         for end in tree.css("x-end")[-1:]:
             # Between the cells of a table, an element is moved to just before it.

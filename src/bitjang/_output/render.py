@@ -15,7 +15,7 @@ from .jsonable import jsonable
 from .sanitise import SUSPECT, sanitise
 from .tags import BRACKETS, defuse
 
-# orjson refuses these, so that they have one reading: that of `jsonable`.
+# Makes orjson refuse these types, so that only `jsonable` decides how they are written.
 _ONLY_PLAIN = (
     orjson.OPT_PASSTHROUGH_DATACLASS
     | orjson.OPT_PASSTHROUGH_DATETIME
@@ -24,7 +24,7 @@ _ONLY_PLAIN = (
 _ESCAPED_CONTROL = re.compile(r"\\[ubf]")
 _NOT_IN_SOURCE = re.compile(rf"[^\w .:/@-]|[{BRACKETS}]")
 _SOURCE_BYTES = 80
-_PIECE = 1 << 17
+_LONG_STRING = 1 << 17
 _CLOSING = "\n</tool_output>"
 
 _Json = bytes | bytearray
@@ -73,14 +73,14 @@ def wrap(encoded: Encoded, source: str, limit: int, note: str = "") -> tuple[str
     opening, tags_size = _opening(source)
     room = limit - tags_size
     if not note:
-        body = _as_it_is(encoded._shown_json, room)
+        body = _unchanged_if_safe(encoded._shown_json, room)
         if body is not None:
             return f"{opening}{body}{_CLOSING}", False
 
     note = f"\n{defuse(sanitise(note))}" if note else ""
-    # A long note yields to the result, down to a third of the room.
+    # If both are long, the note gets a third of the room and the result the rest.
     budget = room - min(len(note.encode()), room // 3)
-    body, closing, truncated = _as_it_is(encoded._shown_json, budget), _CLOSING, False
+    body, closing, truncated = _unchanged_if_safe(encoded._shown_json, budget), _CLOSING, False
     if body is None:
         partial = f"\nPartial result, truncated from {encoded.size} bytes."
         value, truncated = cap(encoded._shown, budget, spare=len(partial))
@@ -92,7 +92,7 @@ def wrap(encoded: Encoded, source: str, limit: int, note: str = "") -> tuple[str
 
 def fit(encoded: Encoded, limit: int) -> tuple[Any, bool]:
     """The result as a sanitised JSON value of at most `limit` bytes, and whether it was cut."""
-    if _as_it_is(encoded._shown_json, limit) is not None:
+    if _unchanged_if_safe(encoded._shown_json, limit) is not None:
         return orjson.loads(encoded._shown_json), False
     return cap(encoded._shown, limit)
 
@@ -100,32 +100,35 @@ def fit(encoded: Encoded, limit: int) -> tuple[Any, bool]:
 def _dumps(value: Any) -> _Json:
     if type(value) is dict:
         for item in value.values():
-            if type(item) is str and len(item) > _PIECE:
-                return _in_pieces(value, bytearray())
-    elif type(value) is str and len(value) > _PIECE:
-        return _in_pieces(value, bytearray())
+            if type(item) is str and len(item) > _LONG_STRING:
+                return _dumps_in_pieces(value, bytearray())
+    elif type(value) is str and len(value) > _LONG_STRING:
+        return _dumps_in_pieces(value, bytearray())
     return orjson.dumps(value, option=_ONLY_PLAIN)
 
 
-def _in_pieces(value: Any, json: bytearray, *, top: bool = True) -> bytearray:
+def _dumps_in_pieces(value: Any, json: bytearray, *, top: bool = True) -> bytearray:
     """What orjson would write, without the eight times a string's size that it reserves."""
     if type(value) is str:
         json += b'"'
-        for start in range(0, len(value), _PIECE):
-            json += orjson.dumps(value[start : start + _PIECE])[1:-1]
+        for start in range(0, len(value), _LONG_STRING):
+            json += orjson.dumps(value[start : start + _LONG_STRING])[1:-1]
         json += b'"'
     elif top:
         for index, (key, item) in enumerate(value.items()):
             json += (b"," if index else b"{") + orjson.dumps({key: 0})[1:-2]
-            _in_pieces(item, json, top=False)
+            _dumps_in_pieces(item, json, top=False)
         json += b"}"
     else:
         json += orjson.dumps(value, option=_ONLY_PLAIN)
     return json
 
 
-def _as_it_is(json: _Json, budget: int) -> str | None:
-    """`json` ready to show, if it fits and has nothing to sanitise. Most results end here."""
+def _unchanged_if_safe(json: _Json, budget: int) -> str | None:
+    """`json` as text, if it fits and has nothing to sanitise.
+
+    Most results pass. Sending them through `cap` would triple the time of a call that returns 1 KB.
+    """
     if len(json) > budget:
         return None
     text = json.decode()

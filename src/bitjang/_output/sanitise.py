@@ -26,11 +26,11 @@ _USES = [
 ]
 _DIRECTION_MARKS = "\u200e\u200f\u061c"
 _SELECTOR = re.compile(r"[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-_SOMETIMES = "".join(characters.pattern[1:-1] for characters, _ in _USES) + _DIRECTION_MARKS
+_SOMETIMES_KEPT = "".join(characters.pattern[1:-1] for characters, _ in _USES) + _DIRECTION_MARKS
 # No script needs more in a row, and a longer run can spell a message.
 _LONGEST_RUN = 2
 
-_NEVER = (
+_NEVER_KEPT = (
     r"\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u17b4\u17b5\u202a-\u202e\u2061-\u206f\u3164\ud800-\udfff"
     r"\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a"
     r"\U000e0000-\U000e00ff\U000e01f0-\U000e0fff"
@@ -44,14 +44,14 @@ _REMOVED = re.compile(
     r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]"  # colours and cursor movement
     r"|\x1b[\]PX^_][^\x07\x1b\x9c\n]*+(?:\x07|\x1b\\|\x9c)"  # titles, links, the clipboard
     r"|\x1b[ -/]*+[0-~]"
-    f"|(\U0001f3f4(?:{_FLAGS}))|[{_NEVER}]"
+    f"|(\U0001f3f4(?:{_FLAGS}))|[{_NEVER_KEPT}]"
 )
 _BREAKS = re.compile(r"[\x0b\x0c\x85]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_RUN = re.compile(f"[{_SOMETIMES}]+")
+_RUN = re.compile(f"[{_SOMETIMES_KEPT}]+")
 
 # Text in which this finds nothing is left as it is.
-SUSPECT = re.compile(f"[{_NEVER}{_SOMETIMES}]")
+SUSPECT = re.compile(f"[{_NEVER_KEPT}{_SOMETIMES_KEPT}]")
 
 
 def sanitise(text: str) -> str:
@@ -65,6 +65,7 @@ def sanitise(text: str) -> str:
 
 
 def _needed(run: re.Match[str], marks: str) -> str:
+    """Those of a run of invisible characters that their neighbours have a use for."""
     text, (start, end) = run.string, run.span()
     neighbours = (text[start - 1] if start else " ") + text[end : end + 1]
     first, rest = text[start], run[0][1:] if end - start <= _LONGEST_RUN else ""

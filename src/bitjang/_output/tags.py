@@ -12,8 +12,8 @@ _LOOKALIKES = (
     r"\u2460-\u24ff\u2c00-\u2cff\ua4d0-\ua7ff\uab30-\uabbf\uff10-\uff19\uff21-\uff3a\uff41-\uff5a"
     r"\U0001d400-\U0001d7ff\U0001f100-\U0001f1ff"
 )
-# Whatever a reader would skip. It ends at a bracket, which keeps the search linear, and at a
-# quote, so that a JSON string has one size wherever it stands.
+# Spaces and punctuation that a model would read past inside a tag's name. A gap ends at a bracket,
+# which keeps the search linear, and at a quote, so that no match spans two JSON strings.
 _GAP = rf'(?:\\[nrt](?![Oo0]{{2}})|[^0-9A-Za-z">{BRACKETS}{_LOOKALIKES}])*+'
 _NAME = "".join(f"{_GAP}[{letter}{_LOOKALIKES}]" for letter in ("Tt", "Oo0", "Oo0", "LlI1"))
 # `<|` opens the role markers of many chat templates.
