@@ -1,4 +1,4 @@
-"""Reads a tool's grants off its rules."""
+"""Works out which folders and hosts the policy gives a sandboxed tool."""
 
 from __future__ import annotations
 
@@ -12,15 +12,14 @@ from .plan import Grants
 
 def stated(sandbox: Sandbox) -> Grants:
     """What a `sandbox:` entry gives, with its paths resolved."""
-    (read, read_links), (write, write_links) = (
-        resolve_with_links(sandbox.read),
-        resolve_with_links(sandbox.write),
-    )
+    read, read_links = resolve_with_links(sandbox.read)
+    write, write_links = resolve_with_links(sandbox.write)
     hosts, links = sandbox.hosts, (*read_links, *write_links)
     return Grants(read, write, hosts, hosts, sandbox.memory, sandbox.processes, links)
 
 
 def with_rules(grants: Grants, tool: Tool, bind: Mapping[str, Any]) -> Grants:
+    """Adds what the tool's argument rules allow. A tool that only reads cannot write there."""
     roots: list[str] = []
     hosts: list[str] = []
     plain: list[str] = []

@@ -43,11 +43,11 @@ def rename_new_shadowing(plan: Plan, before: set[str]) -> list[str]:
             try:
                 os.rename(path, new_path)
             except OSError as error:
-                remedy = f"and could not be moved ({error.strerror}): remove it"
+                what_next = f"and could not be moved ({error.strerror}): remove it"
             else:
-                remedy = f"so it was renamed to {os.path.basename(new_path)}"
+                what_next = f"so it was renamed to {os.path.basename(new_path)}"
             notes.append(
-                f"blocked by the sandbox: {path} would be imported in place of {name}, {remedy}"
+                f"blocked by the sandbox: {path} would be imported in place of {name}, {what_next}"
             )
     return notes
 
@@ -57,9 +57,9 @@ def _stem(path: str) -> str:
 
 
 def _is_importable(path: str) -> bool:
-    _, dot, suffix_found = os.path.basename(path).partition(".")
+    _, dot, extension = os.path.basename(path).partition(".")
     if dot:
-        return dot + suffix_found in all_suffixes()
+        return dot + extension in all_suffixes()
     return any(os.path.lexists(f"{path}/__init__{suffix}") for suffix in all_suffixes())
 
 

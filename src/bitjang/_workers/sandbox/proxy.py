@@ -95,7 +95,7 @@ def _accept(listener: socket.socket, grants: Grants, slots: threading.Semaphore)
 
 
 def _relay(client: socket.socket, grants: Grants) -> None:
-    (first, *fields), rest = _head(client)
+    (first, *fields), rest = _read_head(client)
     request = _CONNECT.fullmatch(first) or _REQUEST.fullmatch(first)
     if not request or not all(map(_FIELD.fullmatch, fields)):
         raise _Refused(HTTPStatus.BAD_REQUEST, "The sandbox's proxy takes HTTP and CONNECT only")
@@ -117,7 +117,7 @@ def _relay(client: socket.socket, grants: Grants) -> None:
         _pipe(client, upstream, bytes if is_tunnel else _AddConnectionClose())
 
 
-def _head(client: socket.socket) -> tuple[list[str], bytes]:
+def _read_head(client: socket.socket) -> tuple[list[str], bytes]:
     """Reads a request's head. Returns its lines, and any bytes that came after it."""
     received = b""
     while b"\r\n\r\n" not in received:
