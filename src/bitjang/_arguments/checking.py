@@ -1,22 +1,26 @@
-"""The decision on a call's arguments. It depends on nothing that the run has done."""
+"""Decides on a call's arguments. The decision depends on nothing that the run has done.
+
+There are three steps: unlisted names are refused and fixed values filled in, the tool's own
+signature converts the values, and each rule checks what the conversion gave.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._base.binding import Binding
 from .._base.outcome import Refusal, Status, quoted, sentence
 from .._base.policy import Argument, Tool
-from .._base.rule import Context, Mistyped, Violation
-from .._base.values import Filled, Invalid, decode, digest, parse, plain, without_made
+from .._base.rule import Context, Mistyped, Rule, Violation
+from .._base.values import Invalid, WithDefaults, decode, digest, parse, plain, without_generated
 from .equality import canonical_arguments
 
 
 @dataclass(slots=True)
 class Checked:
-    """Arguments that passed. Everyone sees `values`; the tool gets the same ones as `typed`."""
+    """Arguments that passed: `values` as JSON, and `typed` as the tool's own types."""
 
     values: dict[str, Any]
     typed: dict[str, Any]
@@ -39,8 +43,8 @@ def check_arguments(binding: Binding, sent: object, context: Context, observe: b
     """Raises a `Refusal`: `invalid` for malformed arguments, `denied` for a violation."""
     tool, signature = binding.tool, binding.signature
     try:
-        checked = Checked(*signature.convert(_screen(tool.args, parse(sent), "", context)))
-        values = _check_fields(tool.args, checked.values, "", context, checked, observe)
+        checked = Checked(*signature.convert(_admit_names(tool.args, parse(sent), "", context)))
+        values = _RuleChecker(context, checked, observe).fields(tool.args, checked.values, "")
         for name, value in values.items():
             if value != checked.values[name]:
                 checked.typed[name] = signature.retype(name, value)
@@ -51,10 +55,10 @@ def check_arguments(binding: Binding, sent: object, context: Context, observe: b
     except Exception as error:  # The tool's own code, such as a default's factory.
         message, why = "the arguments could not be prepared", type(error).__name__
         raise Refusal(Status.ERROR, "argument", message, tool.where, why) from error
-    stable: Mapping[str, Any] = values
-    if isinstance(checked.values, Filled):
-        generated = checked.values.made
-        stable = {key: without_made(item) for key, item in values.items() if key not in generated}
+    stable = values
+    if isinstance(checked.values, WithDefaults):
+        generated = checked.values.generated
+        stable = {key: without_generated(values[key]) for key in values if key not in generated}
     checked.values, checked.stable_args = values, stable
     checked.spelt_digest, checked.spelt_identity = digests = _digests(tool, stable)
     canonical = canonical_arguments(binding, stable)
@@ -105,16 +109,16 @@ def _as_approved(argument: Argument | None, current: Any, approved: Any) -> Any:
     return current if holds_fixed else approved
 
 
-def _with_fields(original: dict[str, Any], fields: dict[str, Any]) -> Filled:
+def _with_fields(original: dict[str, Any], fields: dict[str, Any]) -> WithDefaults:
     """A copy with `fields` replaced. A default that is replaced by another value is now set."""
-    copy = Filled(original | fields)
-    if isinstance(original, Filled):
+    copy = WithDefaults(original | fields)
+    if isinstance(original, WithDefaults):
         copy.defaults = {name for name in original.defaults if copy[name] == original[name]}
-        copy.made = original.made
+        copy.generated = original.generated
     return copy
 
 
-def _screen(
+def _admit_names(
     listed: Mapping[str, Argument], sent: dict[str, Any], prefix: str, context: Context
 ) -> dict[str, Any]:
     """Refuses unlisted names, before a type can drop them unseen, and fills in fixed values."""
@@ -126,16 +130,18 @@ def _screen(
         if argument.fixed is not None:
             sent[name] = _fixed_value(argument, prefix + name, context)
         elif argument.fields is not None and name in sent:
-            sent[name] = _screen_objects(argument.fields, sent[name], prefix + name, context)
+            sent[name] = _admit_names_within(argument.fields, sent[name], prefix + name, context)
     return sent
 
 
-def _screen_objects(listed: Mapping[str, Argument], sent: Any, label: str, context: Context) -> Any:
+def _admit_names_within(
+    listed: Mapping[str, Argument], sent: Any, label: str, context: Context
+) -> Any:
     if isinstance(sent, str) and sent.lstrip().startswith(("{", "[")):
         sent = plain(decode(sent))
     if isinstance(sent, list):
-        return [_screen_objects(listed, item, label, context) for item in sent]
-    return _screen(listed, sent, label + ".", context) if isinstance(sent, dict) else sent
+        return [_admit_names_within(listed, item, label, context) for item in sent]
+    return _admit_names(listed, sent, label + ".", context) if isinstance(sent, dict) else sent
 
 
 def _unlisted(listed: Mapping[str, Argument], prefix: str, name: str) -> Invalid:
@@ -160,103 +166,83 @@ def _fixed_value(argument: Argument, label: str, context: Context) -> Any:
     return plain(context.bind[fixed.name])
 
 
-def _check_fields(
-    listed: Mapping[str, Argument],
-    values: dict[str, Any],
-    prefix: str,
-    context: Context,
-    checked: Checked,
-    observe: bool,
-) -> dict[str, Any]:
-    passed: dict[str, Any] = {}
-    for name, argument in listed.items():
-        if name not in values:
-            if argument.fields is not None:
-                _need_no_fixed_field(argument.fields, prefix + name, None)
-            continue
-        value = values[name]
-        if argument.rule is not None or argument.fields is not None:
-            anchor = len(listed) > 1 and any(
-                other.rule and other.rule.relative_to == name for other in listed.values()
-            )
-            value = _check(
-                argument, value, prefix + name, passed, anchor, context, checked, observe
-            )
-        passed[name] = value
-    return passed
+class _RuleChecker:
+    """Applies the rules to one call's converted values, and notes its questions in `checked`."""
+
+    def __init__(self, context: Context, checked: Checked, observe: bool) -> None:
+        self._context, self._checked, self._observe = context, checked, observe
+
+    def fields(
+        self, listed: Mapping[str, Argument], values: dict[str, Any], prefix: str
+    ) -> dict[str, Any]:
+        """Returns the listed values as their rules normalised them."""
+        passed: dict[str, Any] = {}
+        for name, argument in listed.items():
+            if name not in values:
+                _refuse_missing_fixed(argument, prefix + name, None)
+            elif argument.fields is not None:
+                passed[name] = self._object(argument, values[name], prefix + name)
+            elif argument.rule is not None:
+                self._context.siblings = passed
+                self._context.anchor = any(
+                    other.rule and other.rule.relative_to == name for other in listed.values()
+                )
+                passed[name] = self._value(argument, argument.rule, values[name], prefix + name)
+            else:
+                passed[name] = values[name]
+        return passed
+
+    def _object(self, argument: Argument, value: Any, label: str) -> Any:
+        if isinstance(value, list):
+            if not value:
+                _refuse_missing_fixed(argument, label, None)
+            return [self._object(argument, item, label) for item in value]
+        if value is not None and not isinstance(value, dict):
+            raise Invalid(f"{label} must be an object")
+        _refuse_missing_fixed(argument, label, value)
+        if value is None:
+            return None
+        listed = argument.fields or {}
+        for name in value:
+            if name not in listed and name not in _defaults_in(value):
+                raise _unlisted(listed, label + ".", name)
+        return _with_fields(value, self.fields(listed, value, label + "."))
+
+    def _value(self, argument: Argument, rule: Rule, value: Any, label: str) -> Any:
+        if isinstance(value, list):
+            return [self._value(argument, rule, item, label) for item in value]
+        if value is None:
+            return None
+        try:
+            value = rule.check(value, self._context)
+        except Mistyped as error:
+            raise Invalid(f"{label}: {error}") from None
+        except Violation as error:
+            refusal = _denied(argument, f"{label}: {error.message}", error.remedy)
+            if not self._observe or error.always_enforced:
+                raise refusal from None
+            self._checked.observed.append(refusal.reason)
+            return value if error.normalised is None else error.normalised
+        except Exception as error:
+            raise _denied(argument, f"{label}: its rule failed ({type(error).__name__})") from error
+        while self._context.questions:
+            question = f"{label}: {self._context.questions.pop()}"
+            if self._observe:
+                self._checked.observed.append(sentence(f"{argument.where}: {question}"))
+            else:
+                self._checked.questions.append((argument.where, question))
+        return value
 
 
-def _need_no_fixed_field(listed: Mapping[str, Argument], label: str, value: Any) -> None:
+def _refuse_missing_fixed(argument: Argument, label: str, value: dict[str, Any] | None) -> None:
     """Leaving an object out must not be a way around a value that the application sets in it."""
-    for name, argument in listed.items():
-        if argument.fixed is not None and (
-            value is None or name not in value or name in getattr(value, "defaults", ())
-        ):
+    for name, inner in (argument.fields or {}).items():
+        if inner.fixed and (value is None or name not in value or name in _defaults_in(value)):
             raise Invalid(f"{label} must be sent, as an object")
 
 
-def _check(
-    argument: Argument,
-    value: Any,
-    label: str,
-    siblings: dict[str, Any],
-    anchor: bool,
-    context: Context,
-    checked: Checked,
-    observe: bool,
-) -> Any:
-    if type(value) is list:
-        if argument.fields is not None and not value:
-            _need_no_fixed_field(argument.fields, label, None)
-        return [
-            _check(argument, item, label, siblings, anchor, context, checked, observe)
-            for item in value
-        ]
-    if argument.fields is not None:
-        return _check_object(argument.fields, value, label, context, checked, observe)
-    if value is None:
-        return None
-    assert argument.rule is not None
-    context.siblings, context.anchor = siblings, anchor
-    try:
-        value = argument.rule.check(value, context)
-    except Mistyped as error:
-        raise Invalid(f"{label}: {error}") from None
-    except Violation as error:
-        refusal = _denied(argument, f"{label}: {error.message}", error.remedy)
-        if not observe or error.always_enforced:
-            raise refusal from None
-        checked.observed.append(refusal.reason)
-        return value if error.normalised is None else error.normalised
-    except Exception as error:
-        raise _denied(argument, f"{label}: its rule failed ({type(error).__name__})") from error
-    while context.questions:
-        question = f"{label}: {context.questions.pop()}"
-        if observe:
-            checked.observed.append(sentence(f"{argument.where}: {question}"))
-        else:
-            checked.questions.append((argument.where, question))
-    return value
-
-
-def _check_object(
-    listed: Mapping[str, Argument],
-    value: Any,
-    label: str,
-    context: Context,
-    checked: Checked,
-    observe: bool,
-) -> Any:
-    if value is not None and not isinstance(value, dict):
-        raise Invalid(f"{label} must be an object")
-    _need_no_fixed_field(listed, label, value)
-    if value is None:
-        return None
-    defaults = value.defaults if isinstance(value, Filled) else frozenset()
-    for name in value:
-        if name not in listed and name not in defaults:
-            raise _unlisted(listed, label + ".", name)
-    return _with_fields(value, _check_fields(listed, value, label + ".", context, checked, observe))
+def _defaults_in(value: dict[str, Any]) -> Set[str]:
+    return value.defaults if isinstance(value, WithDefaults) else frozenset()
 
 
 def _denied(argument: Argument, message: str, remedy: str = "") -> Refusal:

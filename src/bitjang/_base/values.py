@@ -18,60 +18,45 @@ MAX_CHARACTERS = 10_000_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 64
 _MAX_INTEGER_BITS = 4_096
-# So few values, each this short, cannot reach a limit.
-_FEW, _SHORT = 50, MAX_CHARACTERS // 50
 
 
 class Invalid(Exception):
     """The arguments are malformed. The message says what to correct."""
 
 
-class Filled(dict[str, Any]):
-    """An object in which the tool's own type supplied the keys in `defaults`."""
+class WithDefaults(dict[str, Any]):
+    """A JSON object that remembers which of its values the tool's own type filled in."""
 
+    # The keys that the caller left out.
     defaults: Set[str] = frozenset()
-    # Those that a factory made, such as a fresh id. They are no part of which call this is.
-    made: Set[str] = frozenset()
+    # The keys whose value a default factory made, such as a fresh id. A call's digest omits them.
+    generated: Set[str] = frozenset()
 
 
-def without_made(value: Any) -> Any:
+def without_generated(value: Any) -> Any:
     if isinstance(value, list):
-        return [without_made(item) for item in value]
+        return [without_generated(item) for item in value]
     if isinstance(value, dict):
-        made = value.made if isinstance(value, Filled) else ()
-        return {key: without_made(item) for key, item in value.items() if key not in made}
+        generated = value.generated if isinstance(value, WithDefaults) else ()
+        return {key: without_generated(item) for key, item in value.items() if key not in generated}
     return value
 
 
 def parse(sent: object) -> dict[str, Any]:
     """A private copy of `sent`, which is a mapping or JSON text."""
-    if type(sent) is not dict:
-        if isinstance(sent, str | bytes):
-            # Some servers send no text at all for a call without arguments.
-            sent = decode(sent) if sent else {}
-        elif sent is None:
-            sent = {}
-        if not isinstance(sent, Mapping):
-            raise Invalid("the arguments must be a JSON object")
-    arguments: dict[str, Any] = _few_strings(sent) or plain(sent)
+    if isinstance(sent, str | bytes):
+        # Some servers send no text at all for a call without arguments.
+        sent = decode(sent) if sent else {}
+    elif sent is None:
+        sent = {}
+    if not isinstance(sent, Mapping):
+        raise Invalid("the arguments must be a JSON object")
+    arguments: dict[str, Any] = plain(sent)
     return arguments
 
 
-def _few_strings(sent: Any) -> dict[str, Any] | None:
-    """A copy of the usual arguments, which need no walk."""
-    if type(sent) is not dict or len(sent) > _FEW:
-        return None
-    copy = sent.copy()
-    for name, value in copy.items():
-        if not (type(name) is str is type(value) and name.isascii() and value.isascii()):
-            return None
-        if len(name) + len(value) > _SHORT:
-            return None
-    return copy
-
-
 def as_sent(sent: object) -> Any:
-    """What to record of arguments that were refused: parsed if they can be, so as to be masked."""
+    """Refused arguments for the trail. They are parsed if possible, so that masking sees names."""
     try:
         return parse(sent)
     except Invalid:
@@ -102,14 +87,16 @@ def plain(value: Any) -> Any:
 
 
 def plain_default(value: Any) -> Any:
+    """As `plain`, for a parameter's default, which need not be JSON."""
     try:
         return plain(value)
     except Invalid:
-        # Infinity is for a `number` rule to judge. Anything else is a sentinel: it names nothing.
+        # Infinity becomes text, for a `number` rule to refuse. Anything else counts as not given.
         return str(value) if isinstance(value, float) else None
 
 
 def _plain(value: Any, depth: int, left: list[int]) -> Any:
+    """`left` holds how many more characters, and how many more values, are allowed."""
     kind = type(value)
     if kind is str:
         left[0] -= len(value)
@@ -156,8 +143,8 @@ def _from_object(value: Any, depth: int, left: list[int]) -> Any:
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
         fields, defaults, factories = _fields(value)
         fields.update({key: plain_default(fields[key]) for key in defaults})
-        filled = Filled(_plain(fields, depth, left))
-        filled.defaults, filled.made = defaults, {key for key in factories if filled[key]}
+        filled = WithDefaults(_plain(fields, depth, left))
+        filled.defaults, filled.generated = defaults, {key for key in factories if filled[key]}
         return filled
     if isinstance(value, Mapping):
         return _plain(dict(value), depth, left)
@@ -175,7 +162,10 @@ def _from_object(value: Any, depth: int, left: list[int]) -> Any:
 
 
 def _fields(value: Any) -> tuple[dict[str, Any], set[str], set[str]]:
-    """The values by the names that a caller sends; the defaults; those a factory may have made."""
+    """Reads a model or a dataclass, under the names that a caller sends.
+
+    Returns its values, the names left at their default, and those that a factory may have filled.
+    """
     fields, defaults, factories = {}, set(), set()
     if isinstance(value, BaseModel):
         for name, info in type(value).model_fields.items():
@@ -198,7 +188,7 @@ def _fields(value: Any) -> tuple[dict[str, Any], set[str], set[str]]:
 
 
 def digest(*values: Any) -> str:
-    """A name for plain values that no other values share."""
+    """A hash of plain values. Stores hold it, so the way it is computed must not change."""
     try:
         data = orjson.dumps(values, option=orjson.OPT_SORT_KEYS)
     except TypeError:  # An integer past 64 bits, or half of a surrogate pair in a call id.

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from .._base.attempt import failed
-from .._base.values import Filled, Invalid, decode, plain, plain_default
+from .._base.values import Invalid, WithDefaults, decode, plain, plain_default
 from .annotations import SCALARS, adapter_for, innermost, scalar_adapter
 
 _Parameter = inspect.Parameter
@@ -42,10 +42,10 @@ class PythonSignature:
         open_ended = any(each.kind is _Parameter.VAR_KEYWORD for each in declared.values())
         self._adapters: dict[str, TypeAdapter[Any]] = {}
         self._defaults: dict[str, Callable[[], Any]] = {}
-        # Defaults that Python will not fill in: a pydantic Field's, and positional-only ones.
-        self._hidden: dict[str, Callable[[], Any]] = {}
+        # Defaults that a call must pass itself: a pydantic Field's, and positional-only ones.
+        self._unlisted_defaults: dict[str, Callable[[], Any]] = {}
         self._required: list[str] = []
-        self._made = {
+        self._generated = {
             name for name, each in named.items() if getattr(each.default, "default_factory", None)
         }
         self._positional = [n for n, each in named.items() if each.kind is each.POSITIONAL_ONLY]
@@ -71,7 +71,7 @@ class PythonSignature:
                     (None, f"the function requires `{name}`, which is unlisted", remedy)
                 )
             elif name in self._positional or isinstance(parameter.default, FieldInfo):
-                self._hidden[name] = default
+                self._unlisted_defaults[name] = default
         for name in listed:
             if name not in named and open_ended:
                 self._adapters[name] = scalar_adapter(Any)
@@ -80,9 +80,6 @@ class PythonSignature:
                 problems.append((name, "the function has no such parameter", remedy))
         if problems:
             raise Mismatch(problems)
-        # The parameters that take any string as it is.
-        texts = scalar_adapter(str), scalar_adapter(Any)
-        self._texts = {name for name, adapter in self._adapters.items() if adapter in texts}
 
     @property
     def description(self) -> str:
@@ -105,8 +102,8 @@ class PythonSignature:
         )
         properties = {name: schemas[name, "validation"] for name in self._adapters}
         for name, default in self._defaults.items():
-            # A model's own defaults may hold fields that are hidden, and a secret is no hint.
-            if name not in self._made and type(value := default()) in SCALARS:
+            # Only plain defaults are shown: an object may hold hidden fields, or be a secret.
+            if name not in self._generated and type(value := default()) in SCALARS:
                 properties[name]["default"] = plain_default(value)
         return {
             "type": "object",
@@ -117,26 +114,19 @@ class PythonSignature:
 
     def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         values: dict[str, Any] = {}
-        typed, errors, made = {}, [], set()
+        typed, errors, generated = {}, [], set()
         for name in self._adapters:
             try:
                 if name in sent:
-                    value = sent[name]
-                    if type(value) is str and name in self._texts:
-                        values[name] = typed[name] = value
-                        continue
-                    typed[name] = converted = self._validate(name, value)
-                    if converted is value and type(value) in SCALARS:
-                        values[name] = value
-                    else:
-                        values[name] = plain(converted)
-                        if note_made(values[name], value):
-                            made.add(name)
+                    typed[name] = self._validate(name, sent[name])
+                    values[name] = plain(typed[name])
+                    if mark_generated(values[name], sent[name]):
+                        generated.add(name)
                 elif name in self._defaults:
                     typed[name] = self._defaults[name]()
                     values[name] = plain_default(typed[name])
-                    if name in self._made and values[name]:
-                        made.add(name)
+                    if name in self._generated and values[name]:
+                        generated.add(name)
                 elif name in self._required:
                     errors.append(f"{name}: is required")
             except Invalid as error:
@@ -144,9 +134,9 @@ class PythonSignature:
                 errors.append(text if text.startswith(name) else f"{name}: {text}")
         if errors:
             raise Invalid("; ".join(errors))
-        if made:
-            values = Filled(values)
-            values.made = made - sent.keys()
+        if generated:
+            values = WithDefaults(values)
+            values.generated = generated - sent.keys()
         return values, typed
 
     def retype(self, name: str, value: Any) -> Any:
@@ -157,9 +147,7 @@ class PythonSignature:
         return typed
 
     def split(self, typed: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        if not self._positional and not self._hidden:
-            return (), typed
-        kwargs = {name: default() for name, default in self._hidden.items()} | typed
+        kwargs = {name: default() for name, default in self._unlisted_defaults.items()} | typed
         return tuple(kwargs.pop(name) for name in self._positional), kwargs
 
     def _validate(self, name: str, value: Any) -> Any:
@@ -168,9 +156,7 @@ class PythonSignature:
             try:
                 typed = validator.validate_python(value)
             except ValidationError as error:
-                typed = _as_json(validator, value, error)
-            if typed is value:
-                return typed
+                typed = _validate_as_json(validator, value, error)
             if isinstance(typed, Iterator):  # pydantic would check an Iterable only as it is read.
                 typed = list(typed)
         except ValidationError as error:
@@ -190,8 +176,11 @@ def explain(error: ValidationError, *under: str) -> str:
     )
 
 
-def _as_json(validator: Any, value: Any, error: ValidationError) -> Any:
-    """A strict type reads a date only from JSON, and models often send JSON inside a string."""
+def _validate_as_json(validator: Any, value: Any, error: ValidationError) -> Any:
+    """Validates `value` again as JSON, and raises `error` if that fails too.
+
+    A strict type reads a date only from JSON, and models often send JSON inside a string.
+    """
     with suppress(ValidationError):
         return validator.validate_json(json.dumps(value))
     if type(value) is str and value.lstrip().startswith(("[", "{")):
@@ -200,26 +189,28 @@ def _as_json(validator: Any, value: Any, error: ValidationError) -> Any:
     raise error
 
 
-def note_made(value: Any, sent: Any) -> bool:
-    """Settles which fields a factory made, by what was sent. True if there are any."""
-    if isinstance(sent, str) and isinstance(value, list | dict):
+def mark_generated(value: Any, sent: Any) -> bool:
+    """Narrows each `generated` inside `value` to what was not sent. True if any is left."""
+    if not isinstance(value, list | dict):
+        return False
+    if isinstance(sent, str):
         with suppress(Invalid):
             sent = decode(sent)
     if isinstance(value, list):
         paired = isinstance(sent, list) and len(sent) == len(value)
-        found = list(map(note_made, value, sent if paired else repeat(None)))
+        # Every item must be visited, so `any` gets a finished list.
+        found = list(map(mark_generated, value, sent if paired else repeat(None)))
         return any(found)
-    if not isinstance(value, dict):
-        return False
-    if isinstance(value, Filled):
-        # Where the two do not line up, only what a model itself calls unset is taken as made.
-        value.made = (
-            value.made - sent.keys() if isinstance(sent, dict) else value.made & value.defaults
-        )
-        value.defaults = value.defaults | value.made
+    if isinstance(value, WithDefaults):
+        if isinstance(sent, dict):
+            value.generated = value.generated - sent.keys()
+        else:
+            # What was sent has another shape, so only the model knows which fields were unset.
+            value.generated = value.generated & value.defaults
+        value.defaults = value.defaults | value.generated
     sent = sent if isinstance(sent, dict) else {}
-    found = [note_made(item, sent.get(key)) for key, item in value.items()]
-    return any(found) or bool(isinstance(value, Filled) and value.made)
+    found = [mark_generated(item, sent.get(key)) for key, item in value.items()]
+    return any(found) or bool(isinstance(value, WithDefaults) and value.generated)
 
 
 def _default_of(parameter: _Parameter) -> Callable[[], Any] | None:
@@ -233,10 +224,10 @@ def _default_of(parameter: _Parameter) -> Callable[[], Any] | None:
 
 
 def without_defaults(value: Any) -> Any:
-    """A copy in which a model's defaults are left to it again, so that it knows what was set."""
+    """Removes the defaults that a type filled in, so that it still sees those fields as unset."""
     if isinstance(value, list):
         return [without_defaults(item) for item in value]
     if isinstance(value, dict):
-        defaults = value.defaults - value.made if isinstance(value, Filled) else ()
+        defaults = value.defaults - value.generated if isinstance(value, WithDefaults) else ()
         return {key: without_defaults(item) for key, item in value.items() if key not in defaults}
     return value

@@ -32,9 +32,11 @@ def resolve(path: str) -> str:
     """`path`, absolute and with no link left in it. A tail that does not exist is kept.
 
     Raises OSError where the answer is unknown: a loop of links, a folder that may not be searched.
+    `os.path.realpath` either hides those errors or refuses a missing tail, so it will not do.
     """
     if _open_unless_linked and path[:1] == "/" != path[1:2] and "\0" not in path:
-        # Most paths exist and hold no link, which the kernel can confirm in one step.
+        # Most paths exist and hold no link, which the kernel can confirm in one step. The walk
+        # would add a quarter to the time of `run.check`. The tests hold both ways to one answer.
         descriptor = _open_unless_linked(path.encode(*_CODEC), _HOW, _HOW_SIZE)
         if descriptor >= 0:
             os.close(descriptor)

@@ -35,7 +35,7 @@ class WorkerGroup:
         self._retired = self._killed = False
         # If the tool can write in import folders, their modules are listed as the worker is forked
         # and compared after the call. A spare's list would be out of date, so there are no spares.
-        self._spares = _SPARES if spec.plan and not spec.plan.swept else 0
+        self._spares = _SPARES if spec.plan and not spec.plan.writable_imports else 0
         self.server = ServerHandle(spec)
         self.server.start_in_thread()
 
@@ -49,7 +49,7 @@ class WorkerGroup:
                 raise WorkerDied("its fork server was ended")
             yield from worker.await_ready(START_ALLOWANCE)
             attempt = yield from worker.call(request, timeout)
-            if not worker.in_sync or (self._plan and self._plan.swept):
+            if not worker.in_sync or (self._plan and self._plan.writable_imports):
                 attempt = _with_notes(attempt, (yield from worker.end()).notes)
             reusable = worker.in_sync and not self._plan
             return attempt

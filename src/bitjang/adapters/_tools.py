@@ -13,9 +13,9 @@ from .._base.binding import Binding
 from .._base.errors import PolicyError, Problem
 from .._base.outcome import Refusal, Status
 from .._base.policy import Tool
-from .._base.values import Filled, Invalid, plain
+from .._base.values import Invalid, WithDefaults, plain
 from .._runtime.annotations import innermost
-from .._runtime.python_signature import Mismatch, explain, note_made, without_defaults
+from .._runtime.python_signature import Mismatch, explain, mark_generated, without_defaults
 from .._runtime.schema_signature import OpenSignature, SchemaSignature
 from .._runtime.services import Services
 from .._runtime.toolbox import mismatches
@@ -95,14 +95,14 @@ class Signature(SchemaSignature):
         values, typed = super().convert(sent)
         if self._validate is None:
             return values, typed
-        values = Filled(self._validated(typed))
+        values = WithDefaults(self._validated(typed))
         # The framework converts them once more as it calls the tool.
         if values != typed and not self.keeps(values):
             raise Invalid("the tool's own validation would change the values that were checked")
         # What a default's factory makes differs each time, and must not make it another call.
         for name, value in values.items():
-            note_made(value, typed.get(name))
-        values.made = {name for name, value in values.items() if value and name not in typed}
+            mark_generated(value, typed.get(name))
+        values.generated = {name for name, value in values.items() if value and name not in typed}
         return values, {name: without_defaults(value) for name, value in values.items()}
 
     def keeps(self, values: dict[str, Any]) -> bool:
@@ -145,7 +145,9 @@ class _Absent(OpenSignature):
 def unchanged(got: Any, checked: Any) -> bool:
     """Whether a plain value is the one that was checked, but for its type's own defaults."""
     if isinstance(got, dict) and isinstance(checked, dict):
-        added = got.keys() - checked.keys() - (got.defaults if isinstance(got, Filled) else set())
+        added = (
+            got.keys() - checked.keys() - (got.defaults if isinstance(got, WithDefaults) else set())
+        )
         return not added and all(k in got and unchanged(got[k], v) for k, v in checked.items())
     if isinstance(got, list) and isinstance(checked, list):
         if len(got) == len(checked) and all(map(unchanged, got, checked)):

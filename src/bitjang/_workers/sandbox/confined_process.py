@@ -120,7 +120,7 @@ class _ConfinedProcess(ProcessTree):
         with self._server_end:
             for listener in socket.recv_fds(self._server_end, 1, 1)[1]:
                 writable = (*plan.grants.write, *self._temporary)
-                self._handler = SyscallHandler(listener, self.pid, writable, plan.sealed)
+                self._handler = SyscallHandler(listener, self.pid, writable, plan.read_only)
 
     def _answer_syscall(self) -> None:
         """Checks for a waiting call first: a hang-up also wakes poll, and a read would block."""
@@ -175,7 +175,7 @@ class _InProcessGroup(_ConfinedProcess):
     """A worker in the Landlock tier. Seccomp keeps its descendants in its process group."""
 
     def __init__(self, settings: _ServerSettings, rules: landlock.Ruleset) -> None:
-        self._temp_folder = TempFolder(settings.plan.layout.scratch)
+        self._temp_folder = TempFolder(settings.plan.layout.temp_folder)
         self._rules = rules
         super().__init__(settings, (self._temp_folder.path,))
 

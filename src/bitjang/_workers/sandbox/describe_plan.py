@@ -38,18 +38,19 @@ def explain_plan(
     unenforced = [*dict.fromkeys(gap for access in tool.access(bind) for gap in access.unenforced)]
     if plan.grants.hosts:
         unenforced.append("what is sent to a listed host")
-    if plan.swept:
+    if plan.writable_imports:
         unenforced.append(
-            f"new modules in {', '.join(plan.swept)}: one that shadows another is renamed after "
-            "the call, but the application could import any other"
+            f"new modules in {', '.join(plan.writable_imports)}: one that shadows another is "
+            "renamed after the call, but the application could import any other"
         )
     rows = {
         "tier": describe_tier(plan.host),
         "read": ", ".join(plan.grants.read) or "none of your files",
         "also read": f"system programs, Python, its packages, and the tool's source{source}",
         "write": ", ".join((*plan.grants.write, "a private $TMPDIR")),
-        "kept read-only": ", ".join(plan.sealed),
-        "hidden": f"the audit and the store in {', '.join(plan.screened)}" * bool(plan.screened),
+        "kept read-only": ", ".join(plan.read_only),
+        "hidden": f"the audit and the store in {', '.join(plan.state_folders)}"
+        * bool(plan.state_folders),
         "hosts": ", ".join(plan.grants.hosts) or "none",
         "environment": ", ".join(tool.sandbox.env) or "none of the application's",
         "limits": _limits(plan),

@@ -108,6 +108,6 @@ def _path_reason(plan: Plan, name: str, error: OSError) -> str:
         return ""
     if not within_any(path, writable):
         return f"{path} is read-only to the tool"
-    if within_any(path, (*plan.sealed, *plan.screened)) or path in plan.anchored:
+    if within_any(path, (*plan.read_only, *plan.state_folders)) or path in plan.unrenamable:
         return f"{path} is protected"
     return ""

@@ -84,7 +84,7 @@ def landlock_tier_rules(plan: Plan) -> Ruleset:
     listed = listed_folders(plan)
     entries = [entry for folder in listed for entry in entries_without_state(folder, plan)]
     readable = (*plan.layout.runtime, *plan.grants.read, *entries, *_MACHINE_INFO)
-    protected = (*plan.layout.guarded, *plan.layout.state, *plan.layout.project)
+    protected = (*plan.layout.protected, *plan.layout.state, *plan.layout.project)
     shared_memory_is_safe = not any(within_any(path, [SHARED_MEMORY]) for path in protected)
     rules = [
         *_rights_to((path for path in readable if path not in listed), _READ),

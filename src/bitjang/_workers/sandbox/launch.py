@@ -114,7 +114,7 @@ def launch(
             cwd=cwd,
             path=search_path(),
             exposed=plan.grants.write,
-            trusted=outermost((*plan.layout.guarded, *plan.layout.installed)),
+            trusted=outermost((*plan.layout.protected, *plan.layout.installed)),
             plan=plan,
         )
         server = ServerHandle(spec)

@@ -51,7 +51,7 @@ def find_layout(
         links=(*links, *editable_links),
         installed=outermost(installed),
         project=tuple(project),
-        scratch=os.path.realpath(tempfile.gettempdir()),
+        temp_folder=os.path.realpath(tempfile.gettempdir()),
     )
     if protected == Protected() and not project:  # There is no policy, and so nothing to protect.
         return layout
@@ -71,8 +71,8 @@ def find_layout(
     is_own_folder = sys.prefix != sys.base_prefix and not any(within(p, venv) for p in project)
     guarded = (*installed, *code, *caches, *[venv] * is_own_folder, protected.policy)
     return layout._replace(
-        guarded=outermost(filter(None, guarded)),
-        guarded_links=tuple(link for link, _ in (*links, *code_links)),
+        protected=outermost(filter(None, guarded)),
+        protected_links=tuple(link for link, _ in (*links, *code_links)),
         state=protected.state,
         import_folders=tuple(sorted({*folders, *map(os.path.realpath, (*sys.path, *project))})),
         imported=frozenset(name.partition(".")[0] for name, _ in modules),

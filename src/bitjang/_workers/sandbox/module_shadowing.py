@@ -25,7 +25,7 @@ _HARMLESS_NAMES = frozenset({"test", "tests", "docs", "examples"})
 def importable(plan: Plan) -> set[str]:
     """Lists the modules and packages in the import folders that the tool can write."""
     found: set[str] = set()
-    for folder in plan.swept:
+    for folder in plan.writable_imports:
         with suppress(OSError):
             if os.path.realpath(folder) == folder:
                 paths = (os.path.join(folder, name) for name in os.listdir(folder))
@@ -65,12 +65,12 @@ def _is_importable(path: str) -> bool:
 
 def _is_taken(name: str, folder: str, plan: Plan) -> bool:
     """Whether a module called `name` exists already, or would be imported unasked."""
-    if any(os.path.dirname(path) == folder and _stem(path) == name for path in plan.sealed):
+    if any(os.path.dirname(path) == folder and _stem(path) == name for path in plan.read_only):
         return True
     if name in _HARMLESS_NAMES:
         return False
     installed = [
-        path for path in sys.path if within_any(os.path.realpath(path), plan.layout.guarded)
+        path for path in sys.path if within_any(os.path.realpath(path), plan.layout.protected)
     ]
     return (
         name in sys.stdlib_module_names

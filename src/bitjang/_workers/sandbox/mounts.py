@@ -41,7 +41,7 @@ def enter(plan: Plan, cwd: str) -> None:
     # These are never closed. While a file is open its inode number is not reused, which
     # `planner.fingerprint` relies on to notice a replaced file.
     opened = {path: fd for path in kinds if (fd := open_exact(path)) is not None}
-    for path in (*plan.sealed, *plan.screened):
+    for path in (*plan.read_only, *plan.state_folders):
         if path in kinds and path not in opened:
             raise OSError(f"{path} cannot be protected: it has gone, or has become a link")
 
@@ -95,12 +95,12 @@ def _what_to_mount(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
         own = ("/dev", "/proc", os.path.dirname(TEMP_FOLDER))
         readable = [path for path in readable if path not in own]
     read = [path for path in outermost(readable) if not within_any(path, write)]
-    kinds: dict[str, _Kind] = dict.fromkeys((*read, *DEVICES, *plan.sealed), "read")
-    kinds.update(dict.fromkeys((*write, *plan.anchored), "write"))
-    for folder in plan.screened:
+    kinds: dict[str, _Kind] = dict.fromkeys((*read, *DEVICES, *plan.read_only), "read")
+    kinds.update(dict.fromkeys((*write, *plan.unrenamable), "write"))
+    for folder in plan.state_folders:
         if within_any(folder, (*read, *write)):
             kinds[folder] = "filtered"
-            writable = within_any(folder, write) and not within_any(folder, plan.sealed)
+            writable = within_any(folder, write) and not within_any(folder, plan.read_only)
             for entry in _split_off_links(entries_without_state(folder, plan), links):
                 kinds.setdefault(entry, "write" if writable else "read")
     return kinds, links

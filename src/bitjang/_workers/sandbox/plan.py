@@ -1,4 +1,4 @@
-"""What a sandbox is to enforce, worked out from facts alone. Paths are absolute and resolved."""
+"""Works out what a sandbox must enforce, with no I/O. All paths are absolute and resolved."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ Tier = Literal["namespaces", "landlock"]
 
 DEFAULT_MEMORY = 4 * 10**9
 DEFAULT_PROCESSES = 1024
-# Of one file, and in the namespace tier of the whole temporary folder.
+# The largest file, in bytes. In the namespace tier it also bounds the whole temporary folder.
 MAX_FILE = 10**9
 
 _ALLOW_NAMESPACES = "allow user namespaces (`bitjang doctor` says how)"
 
 
 class Unenforceable(Exception):
+    """This machine cannot give a tool what the policy grants, and nothing more."""
+
     def __init__(self, message: str, remedy: str) -> None:
         super().__init__(f"{message}. {remedy}")
         self.message = message
@@ -26,6 +28,8 @@ class Unenforceable(Exception):
 
 
 class Host(NamedTuple):
+    """What this machine's kernel offers."""
+
     tier: Tier
     # Landlock's version.
     abi: int
@@ -55,34 +59,35 @@ class Layout(NamedTuple):
     # Programs, libraries, the interpreter and installed packages, and the links on the way there.
     runtime: tuple[str, ...] = ()
     links: tuple[tuple[str, str], ...] = ()
-    # The same without editable installs, which are somebody's work in progress.
+    # `runtime` without editable installs, whose source a tool may be allowed to change.
     installed: tuple[str, ...] = ()
-    # What is run outside the sandbox, or decides what is: it is never writable inside.
-    guarded: tuple[str, ...] = ()
-    # The links through which those are reached. No mount can hold a link in place.
-    guarded_links: tuple[str, ...] = ()
-    # The audit and the store, which are not readable either, nor are their side files.
+    # The policy, and code that also runs outside the sandbox. No sandbox may write these.
+    protected: tuple[str, ...] = ()
+    # The links that lead to those. A mount cannot protect a link, so none may be in a write grant.
+    protected_links: tuple[str, ...] = ()
+    # The audit trail and the store. No sandbox may read or write them, or their side files.
     state: tuple[str, ...] = ()
     # Folders that modules are imported from, and the top-level modules that are in use.
     import_folders: tuple[str, ...] = ()
     imported: frozenset[str] = frozenset()
-    # A package that holds one of these is the project itself, and not merely a tool's source.
+    # The project's own folders. A package that holds one is not opened as a tool's source.
     project: tuple[str, ...] = ()
     # The system's temporary folder.
-    scratch: str = "/tmp"
+    temp_folder: str = "/tmp"
 
 
 class Plan(NamedTuple):
     host: Host
     layout: Layout
     grants: Grants
-    # Read-only islands in what is writable, and the folders above them, which cannot be renamed.
-    sealed: tuple[str, ...]
-    anchored: tuple[str, ...]
-    # Folders of the audit or the store that lie in a grant, or among code.
-    screened: tuple[str, ...]
-    # Writable import folders, from which a module that shadows another is moved after each call.
-    swept: tuple[str, ...]
+    # Protected paths that lie inside a write grant.
+    read_only: tuple[str, ...]
+    # Writable folders above what is protected or watched. Renaming one would let it be replaced.
+    unrenamable: tuple[str, ...]
+    # Visible folders that hold the audit trail or the store, which must be hidden in them.
+    state_folders: tuple[str, ...]
+    # Writable import folders. After each call, a new module there that shadows another is renamed.
+    writable_imports: tuple[str, ...]
     memory: int
     processes: int | None
 
@@ -92,36 +97,47 @@ def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
     write = outermost(grants.write)
     read = outermost(path for path in grants.read if not within_any(path, write))
     grants = grants._replace(read=read, write=write)
-    state_folders = {posixpath.dirname(file) for file in layout.state}
-    _check_roots(grants, layout, state_folders)
-    sealed = outermost(path for path in layout.guarded if within_any(path, write))
-    for link in layout.guarded_links:
-        if within_any(link, write) and not within_any(link, sealed):
-            raise redirectable(link)
-    # The tool's own package is among what is guarded, and is readable without a grant.
-    visible = (*read, *write, *layout.runtime, *layout.guarded)
-    screened = tuple(sorted(path for path in state_folders if within_any(path, visible)))
-    held = [*sealed, *(folder for folder in screened if within_any(folder, write))]
-    _check_host(grants, held, host)
-    swept = tuple(
+    all_state_folders = {posixpath.dirname(file) for file in layout.state}
+    _check_roots(grants, layout, all_state_folders)
+    read_only = outermost(path for path in layout.protected if within_any(path, write))
+    for link in layout.protected_links:
+        if within_any(link, write) and not within_any(link, read_only):
+            raise writable_link_error(link)
+    # What is protected includes the tool's own package, which is readable without a grant.
+    visible = (*read, *write, *layout.runtime, *layout.protected)
+    state_folders = tuple(sorted(path for path in all_state_folders if within_any(path, visible)))
+    needs_mount = [*read_only, *(folder for folder in state_folders if within_any(folder, write))]
+    _check_host(grants, needs_mount, host)
+    writable_imports = tuple(
         folder
         for folder in layout.import_folders
-        if within_any(folder, write) and not within_any(folder, sealed)
+        if within_any(folder, write) and not within_any(folder, read_only)
     )
-    above = {*swept, *(parent for path in (*held, *swept) for parent in _parents(path))}
-    anchored = (
+    above = {
+        *writable_imports,
+        *(parent for path in (*needs_mount, *writable_imports) for parent in _parents(path)),
+    }
+    unrenamable = (
         path
         for path in above
-        if within_any(path, write) and path not in write and not within_any(path, sealed)
+        if within_any(path, write) and path not in write and not within_any(path, read_only)
     )
     processes = grants.processes or (DEFAULT_PROCESSES if host.counter else None)
     memory = grants.memory or DEFAULT_MEMORY
     return Plan(
-        host, layout, grants, sealed, tuple(sorted(anchored)), screened, swept, memory, processes
+        host,
+        layout,
+        grants,
+        read_only,
+        tuple(sorted(unrenamable)),
+        state_folders,
+        writable_imports,
+        memory,
+        processes,
     )
 
 
-def redirectable(link: str) -> Unenforceable:
+def writable_link_error(link: str) -> Unenforceable:
     return Unenforceable(
         f"the link {link} lies in a writable folder, where a tool could redirect it",
         "Use what it leads to in its place, or give the tool a folder of its own.",
@@ -136,24 +152,24 @@ def is_state(path: str, state: Iterable[str]) -> bool:
 def listed_folders(plan: Plan) -> tuple[str, ...]:
     """The folders whose entries are granted one by one, so that the state can be left out."""
     if plan.host.tier == "namespaces":
-        return plan.screened
-    above = {path for folder in plan.screened for path in (folder, *_parents(folder))}
+        return plan.state_folders
+    above = {path for folder in plan.state_folders for path in (folder, *_parents(folder))}
     readable = (*plan.grants.read, *plan.layout.runtime)
     return tuple(sorted(path for path in above if within_any(path, readable)))
 
 
-def _check_roots(grants: Grants, layout: Layout, state_folders: set[str]) -> None:
+def _check_roots(grants: Grants, layout: Layout, all_state_folders: set[str]) -> None:
     for root in (*grants.read, *grants.write):
         if within(root, "/proc") or root == "/dev" or is_state(root, layout.state):
             raise Unenforceable(f"a sandbox cannot be given {root}", "Leave it out.")
     for root in grants.write:
-        if root == "/" or within(root, "/sys") or within_any(root, layout.guarded):
+        if root == "/" or within(root, "/sys") or within_any(root, layout.protected):
             raise Unenforceable(
                 f"{root} cannot be writable: it is the policy, the system, or code that runs "
                 "outside the sandbox",
                 "Give the tool a folder of its own.",
             )
-        if root in state_folders:
+        if root in all_state_folders:
             raise Unenforceable(
                 f"the audit or the store lies directly in the writable folder {root}, "
                 "where no mount can protect its side files",
@@ -161,11 +177,11 @@ def _check_roots(grants: Grants, layout: Layout, state_folders: set[str]) -> Non
             )
 
 
-def _check_host(grants: Grants, held: list[str], host: Host) -> None:
+def _check_host(grants: Grants, needs_mount: list[str], host: Host) -> None:
     lacking = f"which takes user namespaces, and {host.obstacle}"
-    if host.tier == "landlock" and held:
+    if host.tier == "landlock" and needs_mount:
         raise Unenforceable(
-            f"{held[0]} lies in a writable folder and must be kept read-only, {lacking}",
+            f"{needs_mount[0]} lies in a writable folder and must be kept read-only, {lacking}",
             f"Give the tool a folder of its own, or {_ALLOW_NAMESPACES}.",
         )
     if host.tier == "landlock" and grants.hosts:

@@ -25,7 +25,7 @@ from .plan import (
     is_state,
     listed_folders,
     make_plan,
-    redirectable,
+    writable_link_error,
 )
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -39,7 +39,7 @@ class Planner:
         modules = [*loaded_modules(), *modules]
         installed = (f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/")
         # Resolved now, so that no call waits for it.
-        self._own = [
+        self._project_modules = [
             (module, os.path.realpath(module.file))
             for module in modules
             if module.file and not module.file.startswith(installed) and module.name != "__main__"
@@ -52,8 +52,6 @@ class Planner:
             root for tool in self._tools for root in self.grants(tool, {}).write
         )
         self._plan = functools.lru_cache(64)(functools.partial(_plan, layout=self._layout))
-        # The plans of tools whose rules read no `$name`, which are the same in every run.
-        self._fixed: dict[str, Plan] = {}
 
     def problems(self, names: Iterable[str]) -> list[Problem]:
         found = []
@@ -67,38 +65,33 @@ class Planner:
         return found
 
     def check(self, tool: Tool) -> None:
-        """Raises Unenforceable for what no run could be given."""
+        """Raises Unenforceable if the tool cannot be sandboxed, whatever values a run binds."""
         grants = self.grants(tool, {})
         # A run may bind hosts later, so this machine must be able to limit the network now.
         bound = sorted({f"${name}" for access in tool.access({}) for name in access.host_names})
         self._plan(grants._replace(hosts=(*grants.hosts, *bound)))
         for link, _ in grants.links:
             if within_any(link, self._writable):
-                raise redirectable(link)
+                raise writable_link_error(link)
 
     def grants(self, tool: Tool, bind: Mapping[str, Any]) -> Grants:
         return with_rules(self._stated[tool.name], tool, bind)
 
     def plan(self, tool: Tool, bind: Mapping[str, Any]) -> Plan:
         """Raises Unenforceable."""
-        plan = self._fixed.get(tool.name)
-        if plan is None:
-            plan = self._plan(self.grants(tool, bind))
-            if not any(rule.names for rule in tool.rules()):
-                self._fixed[tool.name] = plan
-        return plan
+        return self._plan(self.grants(tool, bind))
 
     def prepare(self, tool: Tool, bind: Mapping[str, Any]) -> tuple[Plan, dict[str, str], Hashable]:
-        """For a call: the plan, with its folders made; the environment; and the `fingerprint`."""
+        """Makes the folders for a call, and returns its plan, environment and `fingerprint`."""
         plan = self.plan(tool, bind)
         make_folders(plan)
         return plan, environment(tool.sandbox.env), fingerprint(plan)
 
     def pinned(self, spec: Spec) -> Spec:
-        """`spec`, made to import nothing that a sandboxed tool could have written."""
+        """Returns `spec`, changed so that its worker imports no file that a sandbox could write."""
         exposed = (*self._writable, *(spec.plan.grants.write if spec.plan else ()))
-        pins = tuple(module for module, file in self._own if within_any(file, exposed))
-        return spec._replace(exposed=exposed, pins=pins, trusted=self._layout.guarded)
+        pins = tuple(module for module, file in self._project_modules if within_any(file, exposed))
+        return spec._replace(exposed=exposed, pins=pins, trusted=self._layout.protected)
 
 
 def _plan(grants: Grants, layout: Layout) -> Plan:
@@ -106,7 +99,7 @@ def _plan(grants: Grants, layout: Layout) -> Plan:
 
 
 def environment(names: Iterable[str]) -> dict[str, str]:
-    """All that a sandbox starts with. Its worker adds the temporary folder and the proxy."""
+    """The only variables that a sandbox gets. Its worker adds those for TMPDIR and the proxy."""
     return {
         "PATH": _PATH,
         "LANG": "C.UTF-8",
@@ -118,11 +111,11 @@ def environment(names: Iterable[str]) -> dict[str, str]:
 
 
 def make_folders(plan: Plan) -> None:
-    """A mount or a rule needs something to hold on to."""
-    caches = (path for path in plan.sealed if path.endswith("/__pycache__"))
-    for folder in (*plan.grants.write, *caches, *plan.screened):
+    """Creates the folders that are missing, since a mount or a Landlock rule needs a real one."""
+    caches = (path for path in plan.read_only if path.endswith("/__pycache__"))
+    for folder in (*plan.grants.write, *caches, *plan.state_folders):
         if not os.path.lexists(folder) and os.path.realpath(folder) == folder:
-            os.makedirs(folder, 0o700 if folder in plan.screened else 0o777, exist_ok=True)
+            os.makedirs(folder, 0o700 if folder in plan.state_folders else 0o777, exist_ok=True)
 
 
 def fingerprint(plan: Plan) -> Hashable:
@@ -132,11 +125,17 @@ def fingerprint(plan: Plan) -> Hashable:
     """
     found: list[Hashable] = []
     grants = plan.grants
-    for path in (*grants.read, *grants.write, *plan.sealed, *plan.anchored, *plan.screened):
+    for path in (
+        *grants.read,
+        *grants.write,
+        *plan.read_only,
+        *plan.unrenamable,
+        *plan.state_folders,
+    ):
         with suppress(OSError):
             status = os.stat(path)
             found.append((path, status.st_dev, status.st_ino))
-    for folder in listed_folders(plan) if plan.screened else ():
+    for folder in listed_folders(plan) if plan.state_folders else ():
         with suppress(OSError), os.scandir(folder) as entries:
             others = (entry for entry in entries if not is_state(entry.path, plan.layout.state))
             found.append(frozenset((entry.name, entry.inode()) for entry in others))
