@@ -4,13 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_FLAGS ?= -n 2
 
-.PHONY: demo test lint format soak bench bench-agentdojo dist
+.PHONY: demo test test-floors lint format soak bench bench-agentdojo dist
 
 demo: $(VENV)/.has-bitjang
 	$(BIN)/bitjang demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# `make test-floors EXTRAS="sql html"` tries only those.
+test-floors: $(VENV)/.has-floors
+	$(BIN)/python tests/floors.py $(EXTRAS)
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .
@@ -50,6 +54,10 @@ $(VENV)/.has-test: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.has-bench: bench/requirements.txt | $(BIN)/python
 	$(BIN)/pip install -q -c constraints.txt -r $<
+	touch $@
+
+$(VENV)/.has-floors: | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt packaging uv
 	touch $@
 
 $(VENV)/.has-fuzz: | $(BIN)/python
