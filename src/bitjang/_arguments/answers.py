@@ -9,7 +9,7 @@ from .._base.outcome import Refusal, Status
 from .._base.policy import Agent, Source
 from .._base.values import Invalid, decode, plain
 
-_CLOSED_TYPES = {"boolean", "integer", "null", "number"}
+_TYPES_WITHOUT_TEXT = {"boolean", "integer", "null", "number"}
 _MAX_DEPTH = 32
 
 
@@ -47,10 +47,12 @@ def _unfenced(text: str) -> str:
 
 def admits_free_text(schema: Mapping[str, Any] | None) -> bool:
     """False only where the schema plainly allows no string but those that it lists."""
-    return schema is None or not _closed(schema, schema, 0, {})
+    return schema is None or not _has_no_free_text(schema, schema, 0, {})
 
 
-def _closed(schema: Any, root: Mapping[str, Any], depth: int, refs: dict[str, bool]) -> bool:
+def _has_no_free_text(
+    schema: Any, root: Mapping[str, Any], depth: int, refs: dict[str, bool]
+) -> bool:
     if not isinstance(schema, Mapping):
         return schema is False
     # An inner `$id` or `$schema` changes what the keywords below it mean.
@@ -58,7 +60,7 @@ def _closed(schema: Any, root: Mapping[str, Any], depth: int, refs: dict[str, bo
         return False
 
     def closed(inner: Any) -> bool:
-        return _closed(inner, root, depth + 1, refs)
+        return _has_no_free_text(inner, root, depth + 1, refs)
 
     if isinstance(ref := schema.get("$ref"), str):
         if ref not in refs:
@@ -83,7 +85,7 @@ def _closed(schema: Any, root: Mapping[str, Any], depth: int, refs: dict[str, bo
             inner = list(schema.get("properties", {}).values())
         elif kind == "array":
             inner = [schema.get("items"), *schema.get("prefixItems", ())]
-        elif kind in _CLOSED_TYPES:
+        elif kind in _TYPES_WITHOUT_TEXT:
             continue
         else:
             return False

@@ -20,12 +20,13 @@ class Source:
     positions: Mapping[Keys, tuple[int, int]] = field(default_factory=dict)
 
     def position(self, keys: Keys) -> tuple[int, int]:
-        """That of `keys`, or of the nearest enclosing key that is written."""
+        """The position of `keys`, or else of the nearest enclosing key that is written."""
         while keys and keys not in self.positions:
             keys = keys[:-1]
         return self.positions.get(keys, (0, 0))
 
     def cite(self, *keys: str | int) -> str:
+        """FILE:LINE, which is what each `where` in this module holds."""
         line, _ = self.position(keys)
         return f"{self.file}:{line}" if line else f"{self.file}:{'.'.join(map(str, keys))}"
 
@@ -44,7 +45,7 @@ class Fixed:
 
 @dataclass(frozen=True, slots=True)
 class Argument:
-    """At most one of `rule`, `fixed` and `fields` is set; with none, it is `any`."""
+    """An entry under `args`. It has one of `rule`, `fixed` and `fields`, or none for `any`."""
 
     where: str
     rule: Rule | None = None
@@ -98,11 +99,13 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Rate:
-    """`name` is `tool:NAME`, or `rate:NAME` for a shared one; `text` is as written."""
+    """At most `count` calls in any `window`."""
 
+    # The counter's key in the store: `tool:NAME`, or `rate:NAME` for a shared rate.
     name: str
     count: int
     window: float
+    # As the policy wrote it.
     text: str
 
 
@@ -233,7 +236,7 @@ class Server:
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """For a million tokens."""
+    """The price of a million tokens."""
 
     input: float
     output: float
@@ -257,7 +260,7 @@ class Policy:
     # The policy file, resolved; None for a mapping.
     path: str | None
     folder: str
-    # Of the content, so a comment or a line ending does not change it.
+    # A hash of the parsed content, so a comment or a line ending does not change it.
     hash: str
     # Each a path, or a postgresql:// URL that may hold a password.
     audit: str = field(repr=False)

@@ -121,7 +121,7 @@ def _flag(value: object) -> bool:
 
 
 def _text(value: object) -> str:
-    # A whole number reads back as it was typed; 1.10 and True do not.
+    # An unquoted integer turns back into the text that was typed, but 1.10 and True would not.
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise Mistake(f"expected text, not {type_in_words(value)}", "Write the text in quotes.")
     if "\0" in str(value):

@@ -100,7 +100,7 @@ def _create(file: str, text: str) -> None:
 
 
 def _import(source: str, folder: Path) -> ModuleType:
-    """As the policy will import it: from the policy's folder."""
+    """Imports it from the policy's folder, as the policy will."""
     name = source
     if source.endswith(".py") or os.sep in source:
         file = Path(os.path.abspath(source))
@@ -154,7 +154,7 @@ def _candidates(module: ModuleType) -> list[Candidate]:
 
 
 def _schema(function: Callable[..., Any]) -> dict[str, Any]:
-    """Of the parameters that a model could fill in."""
+    """The JSON Schema of the parameters that a model could fill in."""
     try:
         declared = inspect.signature(function).parameters.values()
     except ValueError:

@@ -14,14 +14,14 @@ from .problems import Problems
 
 MAX_FILE_BYTES = 5_000_000
 MAX_DEPTH = 64
-# These two count each alias as what it stands for.
+# A YAML alias counts against these two limits as the whole value that it stands for.
 MAX_VALUES = 500_000
 MAX_CHARACTERS = 10_000_000
 TOO_DEEP = f"the policy is nested more than {MAX_DEPTH} levels deep", "Flatten it."
 
 
-def excess(depth: int, values: int, characters: int) -> tuple[str, str] | None:
-    """The message and the suggestion for a limit that is passed."""
+def limit_exceeded(depth: int, values: int, characters: int) -> tuple[str, str] | None:
+    """The message and the suggestion for a policy that is too deep or too large."""
     if depth > MAX_DEPTH:
         return TOO_DEEP
     if values > MAX_VALUES or characters > MAX_CHARACTERS:
@@ -63,7 +63,7 @@ def from_python(value: object, keys: Keys, problems: Problems) -> Any:
         values += 1
         item = os.fspath(item) if isinstance(item, os.PathLike) else item
         characters += len(item) if isinstance(item, str) else 0
-        if passed := excess(len(at), values, characters):
+        if passed := limit_exceeded(len(at), values, characters):
             raise PolicyError([Source(problems.source.file).problem(at[:3], *passed)])
         if item is None or isinstance(item, bool):
             return item

@@ -38,7 +38,8 @@ def load(
 ) -> Policy:
     """Raises PolicyError with every problem, those that `check` finds included.
 
-    `entries` define the tools that the policy does not. `check` is given the parts that loaded.
+    `entries` holds tools that are defined in code; the policy's own entry wins over one of these.
+    `check` is given the parts that did load.
     """
     if isinstance(policy, Mapping):
         path, folder = None, os.getcwd()
@@ -54,17 +55,17 @@ def load(
     top = read(shapes.Policy, data, (), problems)
     if not isinstance(data, dict):
         raise PolicyError(problems.found)
-    brought = {
+    from_code = {
         name: from_python(entry, ("tools", name), problems)
         for name, entry in entries.items()
         if name not in top.tools
     }
-    # They stand on no line of the file.
-    positions.update({("tools", name): (0, 0) for name in brought})
-    top.tools = top.tools | brought
+    # Entries that come from code have no line in the file.
+    positions.update({("tools", name): (0, 0) for name in from_code})
+    top.tools = top.tools | from_code
 
     built = {
-        name: build_tool(name, entry, os.getcwd() if name in brought else folder, top, problems)
+        name: build_tool(name, entry, os.getcwd() if name in from_code else folder, top, problems)
         for name, entry in top.tools.items()
     }
     tools = {name: tool for name, tool in built.items() if tool}
@@ -73,8 +74,8 @@ def load(
         path=path,
         folder=folder,
         hash=_digest(data | {"tools": top.tools}),
-        audit=_location("audit", top.audit, folder, problems),
-        store=_location("store", top.store, folder, problems),
+        audit=_path_or_url("audit", top.audit, folder, problems),
+        store=_path_or_url("store", top.store, folder, problems),
         tools=tools,
         agents={
             name: replace(agent, tools=tuple(each for each in agent.tools if each in tools))
@@ -121,8 +122,8 @@ def _staging(in_file: str, given: str | None, problems: Problems) -> bool:
     return "staging" in words
 
 
-def _location(key: str, written: str, folder: str, problems: Problems) -> str:
-    """No message shows the value, which may hold a password."""
+def _path_or_url(key: str, written: str, folder: str, problems: Problems) -> str:
+    """Reads `audit` or `store`. No message shows the value, which may hold a password."""
     value = _VARIABLE.sub(lambda match: os.getenv(match[1], "").strip(), written)
     if unset := [name for name in _VARIABLE.findall(written) if not os.getenv(name, "").strip()]:
         message = f"the environment variable {', '.join(unset)} is not set"

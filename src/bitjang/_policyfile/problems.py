@@ -14,17 +14,19 @@ _MOST_LISTED = 24
 
 
 class Problems:
+    """The problems found so far. Each is filed under the keys that lead to it in the policy."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.found: list[Problem] = []
-        # Keys with nothing after the colon: more likely unfinished than meant as null.
+        # Keys with nothing after the colon. They are treated as unfinished, and not as null.
         self.blank: set[Keys] = set()
         self._exact: set[Keys] = set()
         self._enclosing: set[Keys] = set()
         self._said: set[tuple[tuple[int, int], Keys, str]] = set()
 
     def add(self, keys: Keys, message: str, suggestion: str = "") -> None:
-        """A key gets one problem, since later ones follow from the first."""
+        """Adds it unless this key has one already, since later ones follow from the first."""
         if keys not in self._exact:
             self.add_another(keys, message, suggestion)
 
@@ -41,6 +43,7 @@ class Problems:
             self.found.append(self.source.problem(keys, message, suggestion))
 
     def give_up_on(self, keys: Keys) -> None:
+        """Marks the key as wrong, so that nothing that follows from it is reported."""
         self._exact.add(keys)
         self._enclosing.update(keys[:length] for length in range(len(keys) + 1))
 

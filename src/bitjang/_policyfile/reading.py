@@ -1,4 +1,4 @@
-"""Fits one part of the document to its shape, and words what does not fit."""
+"""Fits one part of the document to its shape, and reports what does not fit."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from .._base.shape import Shape, key
 
 
 def _part(shape: str) -> WithJsonSchema:
-    """A nested part is read by itself, later, so that a mistake in it hides no other."""
+    """Marks a key that holds another shape. That is read apart, so its mistakes hide no others."""
     return WithJsonSchema({"part": shape})
 
 

@@ -16,7 +16,7 @@ import yaml
 from .._base.errors import PolicyError, Problem
 from .._base.policy import Keys, Source
 from .._base.shape import quoted
-from .document import TOO_DEEP, excess
+from .document import TOO_DEEP, limit_exceeded
 from .problems import Problems
 
 Position = tuple[int, int]
@@ -31,11 +31,11 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _JSON_ESCAPE = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
 _NOT_YAML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 # What a word processor or a web page leaves at the edge of a word.
-_STRAY = re.compile(r"^[\s\u200b\u2060\ufeff]|[\s\u200b\u2060\ufeff]$")
+_STRAY_SPACE = re.compile(r"^[\s\u200b\u2060\ufeff]|[\s\u200b\u2060\ufeff]$")
 _CURLY = re.compile(r"[\u201c\u201e][^\u201d]*[\u201c\u201d]|\u2018[^\u2019]*\u2019")
 _NEEDS_QUOTES = re.compile(r"[*@][^\s,\]}]*")
 _MOST_REPAIRS = 20
-# Each repair reads the whole text again.
+# Each repair parses the whole text again, so the characters parsed again are limited too.
 _MOST_REREAD = 500_000
 
 
@@ -50,7 +50,7 @@ class _Node(NamedTuple):
 
 
 def parse(text: str, file: str) -> tuple[Any, Problems, dict[Keys, Position]]:
-    """The document's value, its problems, and the positions that the problems' source reads."""
+    """Returns the document's value, its problems, and the line and column of each key."""
     text = _as_yaml(text, file)
     repairs: list[Problem] = []
     while True:
@@ -83,7 +83,7 @@ def _as_yaml(text: str, file: str) -> str:
     if not re.match(r'\s*\{\s*"', text):
         return text
 
-    # JSON differs from YAML in two ways: it may be indented by tabs, and it escapes in pairs.
+    # YAML reads JSON except for tabs as indentation, and characters escaped as surrogate pairs.
     def join_pair(match: re.Match[str]) -> str:
         return bytes.fromhex(match[1] + match[2]).decode("utf-16-be") if match[1] else match[0]
 
@@ -144,13 +144,13 @@ def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str], file: str) ->
 
 
 def _first_line(lines: list[str], noticed: int, pattern: str) -> int | None:
-    """The number of a matching line at `noticed` or just above it: the parser notices late."""
+    """Finds a matching line near `noticed`, since the parser often reports an error late."""
     nearby = range(max(noticed - 2, 0), min(noticed + 1, len(lines)))
     return next((index + 1 for index in nearby if re.match(pattern, lines[index])), None)
 
 
 class _Composer:
-    """An alias shares its anchor's node, so the expanded size is known before expanding."""
+    """Builds the tree of nodes. An alias shares its anchor's, so sizes are known unexpanded."""
 
     def __init__(self, text: str, file: str) -> None:
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
@@ -174,8 +174,8 @@ class _Composer:
     def _report(self, position: Position, message: str, suggestion: str) -> None:
         self.problems.append(Problem(self._file, *position, message, suggestion))
 
-    def _bound(self, position: Position, depth: int, values: int, characters: int) -> None:
-        if passed := excess(depth, values, characters):
+    def _check_size(self, position: Position, depth: int, values: int, characters: int) -> None:
+        if passed := limit_exceeded(depth, values, characters):
             self._report(position, *passed)
             raise PolicyError(self.problems)
 
@@ -207,15 +207,15 @@ class _Composer:
         return node
 
     def _check_typography(self, node: _Node) -> None:
-        """An `except` pattern with such a character in it would silently exclude nothing."""
-        if stray := _STRAY.search(node.content):
+        """Refuses stray spaces and curly quotes, with which an `except` would exclude nothing."""
+        if stray := _STRAY_SPACE.search(node.content):
             message = f"the invisible character U+{ord(stray[0]):04X} is part of this text"
             self._report(node.position, message, "Delete it, or use a plain space.")
         elif _CURLY.fullmatch(node.content):
             self._report(node.position, "YAML does not read curly quotes", 'Use "straight" ones.')
 
     def _collection(self, position: Position, depth: int, is_mapping: bool) -> _Node:
-        self._bound(position, depth, 0, 0)
+        self._check_size(position, depth, 0, 0)
         children = []
         height, values, characters = 0, 1, 0
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
@@ -230,7 +230,7 @@ class _Composer:
             height = max(height, child.height + 1)
             values += child.values
             characters += child.characters
-            self._bound(position, depth + height, values, characters)
+            self._check_size(position, depth + height, values, characters)
         content = self._pairs(children) if is_mapping else children
         return _Node(content, position, False, height, values, characters)
 
@@ -288,7 +288,7 @@ def _expand(node: _Node, keys: Keys, positions: dict[Keys, Position], problems: 
 
 
 def _scalar(text: str) -> Any:
-    """Only what JSON would call a number is one."""
+    """Reads unquoted text. It is a number only if JSON would read it as one."""
     if text in _WORDS:
         return _WORDS[text]
     if not (number := _NUMBER.fullmatch(text)):

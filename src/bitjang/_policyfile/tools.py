@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -22,7 +22,8 @@ TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _FUNCTION = re.compile(r"[\w-]+(\.[\w-]+)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
 _LEAST_OUTPUT = 500
-# With one of these wrong, nothing true can be said about the tool's function or its sandbox.
+# A tool with a mistake in one of these keys is not built, since checking its function or its
+# sandbox would only report further problems that follow from that one.
 _ESSENTIAL = ("args", "function", "effect", "isolation", "sandbox", "server", "name")
 
 
@@ -39,8 +40,8 @@ def build_tool(
             "the model providers refuse such a tool name",
             "Use 1 to 64 of A-Z, a-z, 0-9, _ and -. On a server, `name` holds its own name.",
         )
-    _check_calling(shape, keys, problems)
-    _check_place(shape, keys, top, problems)
+    _check_call_settings(shape, keys, problems)
+    _check_server_and_isolation(shape, keys, top, problems)
     tool = Tool(
         name=name,
         where=problems.source.cite(*keys),
@@ -67,16 +68,17 @@ def build_tool(
         remote_name=(shape.name or name) if shape.server else None,
         pin=shape.pin,
     )
+    _check_argument_names(shape, tool, keys, problems)
     if not problems.within(*keys):
         return tool
     misspelt = data.keys() - keys_of(shapes.Tool)
-    # A misspelt key may be one of the essential ones, unless those are there.
+    # An unknown key may be a misspelling of an essential one that is missing.
     if misspelt and not ("args" in data and data.keys() & {"function", "server"}):
         return None
     return None if any(problems.within(*keys, key) for key in _ESSENTIAL) else tool
 
 
-def _check_calling(shape: shapes.Tool, keys: Keys, problems: Problems) -> None:
+def _check_call_settings(shape: shapes.Tool, keys: Keys, problems: Problems) -> None:
     if shape.external and shape.rate is None and not problems.at(*keys, "rate"):
         problems.add(
             (*keys, "external"), "an external tool needs a rate", "Add one, such as rate: 20/hour."
@@ -90,23 +92,21 @@ def _check_calling(shape: shapes.Tool, keys: Keys, problems: Problems) -> None:
     if shape.max_output < _LEAST_OUTPUT:
         hint = f"Write at least {_LEAST_OUTPUT}B."
         problems.add((*keys, "max_output"), "this leaves no room for a result", hint)
-    if not problems.at(*keys, "args"):
-        listed = {"identity": list(shape.args), "secret_args": list(_with_fields(shape.args))}
-        for key, known in listed.items():
-            for index, name in enumerate(getattr(shape, key)):
-                if name not in known:
-                    problems.unknown((*keys, key, index), name, "argument", known)
 
 
-def _with_fields(args: Any) -> Iterator[str]:
-    for name, rule in args.items() if isinstance(args, dict) else ():
-        yield name
-        if isinstance(rule, dict):
-            yield from _with_fields(rule.get("fields"))
+def _check_argument_names(shape: shapes.Tool, tool: Tool, keys: Keys, problems: Problems) -> None:
+    if problems.at(*keys, "args"):
+        return
+    at_any_depth = [path[-1] for path, _ in tool.arguments()]
+    for key, known in (("identity", list(shape.args)), ("secret_args", at_any_depth)):
+        for index, name in enumerate(getattr(shape, key)):
+            if name not in known:
+                problems.unknown((*keys, key, index), name, "argument", known)
 
 
-def _check_place(shape: shapes.Tool, keys: Keys, top: shapes.Policy, problems: Problems) -> None:
-    """Where the tool lives and runs."""
+def _check_server_and_isolation(
+    shape: shapes.Tool, keys: Keys, top: shapes.Policy, problems: Problems
+) -> None:
     written = shape.model_fields_set
     if shape.function and (not _FUNCTION.fullmatch(shape.function) or ".py:" in shape.function):
         hint = "Write one such as tools:read_file, with no .py."

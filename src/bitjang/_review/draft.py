@@ -32,18 +32,19 @@ class Candidate:
     name: str
     description: str
     schema: Mapping[str, Any]
-    # What the tool says of itself; without it, the name decides.
+    # The effect that the tool claims. Without one, it is guessed from the name.
     effect: Effect | None = None
     keys: Mapping[str, str] = field(default_factory=dict)
     # The entry that `@safe_tool` gave it, which no guess may replace.
     entry: Mapping[str, Any] | None = None
-    # Those that its server is started with, if any: a better guess for its paths.
+    # The folders on its server's command line, which are a good guess for its `path` rules.
     folders: Sequence[str] = ()
 
 
 class _Guess(NamedTuple):
-    # Of the words in a parameter's name, or its format.
+    # Matches the words in a parameter's name, or its schema's `format`.
     pattern: str
+    # The YAML anchor for the rule, if several arguments share it.
     anchor: str
     rule: str
     comment: str
@@ -175,7 +176,7 @@ def _guesses(candidate: Candidate) -> dict[str, _Guess | None]:
 
 
 def _guess(name: str, schema: Any) -> _Guess | None:
-    """Only for a parameter that takes free text, or a list of it."""
+    """Guesses a rule, but only for a parameter that takes free text or a list of it."""
     forms = [schema]
     for form in forms:
         if not isinstance(form, Mapping) or form.keys() & {"enum", "const", "$ref"}:

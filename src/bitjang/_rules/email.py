@@ -18,11 +18,11 @@ from .hosts import admits, canonical, check_pattern, host_covered
 from .names import Allowlist, unbound_hint
 
 MAX_LENGTH = 4096
-# Between two addresses. The standard library's parser is quadratic in the length of a name.
+# The most text between two addresses, since the standard parser is quadratic in a name's length.
 MAX_NAME = 400
 
-# No quotes, `%` or `!`, with which a local part routes mail onwards; no `|` or `/`, with which it
-# names a program or a file; no `?`, for an encoded word; no first `-`, for an option of sendmail.
+# The part before the @. Quotes, `%` and `!` can route mail onwards, `|` and `/` name a program or a
+# file, `?` starts an encoded word, and a leading `-` is an option to sendmail. All are refused.
 _LOCAL = r"(?!-)[A-Za-z0-9#$&'*+=^_{}~-]+(?:\.[A-Za-z0-9#$&'*+=^_{}~-]+)*"
 _ADDRESS = re.compile(rf"({_LOCAL})@((?:[A-Za-z0-9.-]|[^\x00-\x7f\s])+)")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
@@ -121,7 +121,7 @@ def _mailboxes(text: str) -> list[str]:
         # The full stop in `J. Kim <j@b.example>` is obsolete, and common.
         or not all(isinstance(defect, ObsoleteHeaderDefect) for defect in header.defects)
         or any(group.display_name is not None for group in header.groups)
-        # smtplib reads with the older parser: the text itself, or a message's header made of it.
+        # smtplib uses the older parser, on the text or on a header made of it, so it must agree.
         or any([address for _, address in reading] != found for reading in readings)
         or not all(address in text for address in found)
     ):

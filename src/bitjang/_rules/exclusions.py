@@ -1,4 +1,4 @@
-"""The `except` patterns of a `path` rule: gitignore's syntax, read so that doubt excludes."""
+"""The `except` patterns of a `path` rule: gitignore's syntax, and in doubt a path is excluded."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ from .._base.changes import (
     entries,
 )
 from .._base.rule import shown
+from .folders import PathResolver, below, is_segment
 from .names import literal, name_in, unbound
-from .places import Origin, below, is_segment
 from .protected import fold
 
 _SPECIAL = re.compile(r"[*?\[\\$]")
 
 
 class Exclusion:
-    def __init__(self, entry: str, origin: Origin) -> None:
+    def __init__(self, entry: str, resolver: PathResolver) -> None:
         self.entry = entry
         self.negated = entry.startswith("!")
         pattern = entry.removeprefix("!").strip()
@@ -32,8 +32,8 @@ class Exclusion:
             raise ValueError("an `except` pattern cannot be empty")
         segments = pattern.split("/")
         self.names = tuple(filter(None, (name_in(part, "path segment") for part in segments)))
-        self._origin = origin
-        self._whole = bool(self.names) and len(segments) == 1
+        self._resolver = resolver
+        self._is_one_name = bool(self.names) and len(segments) == 1
         # `docs/private` may be meant from a root, as in gitignore, or from the policy's folder, as
         # every other path is; and `/private` from a root or from the top. Each reading excludes.
         # A reading is the folder that it starts at (None for any root) and a pattern.
@@ -46,16 +46,16 @@ class Exclusion:
             raise ValueError(f"in {shown(entry)}, .. cannot follow a wildcard or a $name")
         if fixed and ("/" in pattern.rstrip("/") or not self._readings):
             rest = segments[len(fixed) :]
-            self._readings.append((origin.locate("/".join(fixed) + "/"), ["", *rest]))
+            self._readings.append((resolver.locate("/".join(fixed) + "/"), ["", *rest]))
         for _, parts in self._readings:
             _compile("/".join(parts))
-        self._static = None if self.names else self._bound({})
+        self._static = None if self.names else self._readings_for({})
 
     def matches(
         self, path: str, roots: Sequence[str], bind: Mapping[str, Any], *, itself: bool = False
     ) -> bool:
         """Whether the pattern names `path` or, unless `itself`, a folder above it."""
-        for start, pattern in self._static or self._bound(bind):
+        for start, pattern in self._static or self._readings_for(bind):
             for folder in roots if start is None else (start,):
                 if _matches(pattern, path, folder, itself):
                     return True
@@ -64,10 +64,12 @@ class Exclusion:
                     return True
         return False
 
-    def _bound(self, bind: Mapping[str, Any]) -> list[tuple[str | None, str]]:
-        if self._whole:
+    def _readings_for(self, bind: Mapping[str, Any]) -> list[tuple[str | None, str]]:
+        if self._is_one_name:
             return [
-                reading for text in self._values(self.names[0], bind) for reading in self._at(text)
+                reading
+                for text in self._values(self.names[0], bind)
+                for reading in self._readings_of_value(text)
             ]
         readings = []
         for choice in itertools.product(*(self._values(name, bind) for name in self.names)):
@@ -76,12 +78,12 @@ class Exclusion:
                 readings.append((start, "/".join(values.get(part, part) for part in parts)))
         return readings
 
-    def _at(self, text: str) -> list[tuple[str | None, str]]:
-        """The readings of a bound value that is a whole entry."""
+    def _readings_of_value(self, text: str) -> list[tuple[str | None, str]]:
+        """For an entry that is one `$name`, the readings of one of its values."""
         if "/" not in text:
             return [(None, _escape(text))]
         try:
-            start = self._origin.locate(text if text.startswith("/") else f"./{text}")
+            start = self._resolver.locate(text if text.startswith("/") else f"./{text}")
         except ValueError:
             raise unbound(self.names[0], "except", "a path that can be resolved") from None
         return [(None, f"/{_escape('/'.join(_segments(text)))}"), (start, "")]
@@ -91,14 +93,14 @@ class Exclusion:
         texts = []
         for item in value if isinstance(value, list | tuple | set | frozenset) else [value]:
             text = literal(item) or ""
-            segments = _segments(text) if self._whole else [text]
+            segments = _segments(text) if self._is_one_name else [text]
             if not segments or not all(map(is_segment, segments)):
                 raise unbound(name, "except", "a file's or folder's name, or a list of them")
             texts.append(text)
         return texts
 
 
-def excluding(
+def deciding_exclusion(
     exclusions: Sequence[Exclusion], path: str, roots: Sequence[str], bind: Mapping[str, Any]
 ) -> Exclusion | None:
     """The entry that excludes `path`. As in gitignore, the last one that matches decides."""

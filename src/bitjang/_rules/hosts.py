@@ -42,7 +42,10 @@ def check_literal(pattern: str) -> str:
 
 
 def admits(patterns: Iterable[str], host: str, port: int | None, *, default: bool) -> bool:
-    """Whether a pattern covers the canonical `host`. `default`: the port needs no listing."""
+    """Whether a pattern covers the canonical `host` on `port`.
+
+    `default` says that this is the usual port, which a pattern without a port admits.
+    """
     for pattern in patterns:
         listed, listed_port = _parse(pattern)
         port_fits = default if listed_port is None else port == listed_port

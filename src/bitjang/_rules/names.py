@@ -14,7 +14,7 @@ _MENTION = re.compile(r"\$\{?[^\W\d]")
 
 
 def name_in(entry: str, unit: str = "entry") -> str | None:
-    """The name that `entry` is, or None for a literal. Half of each is a ValueError."""
+    """The name if `entry` is `$name`, and None if it is literal. A mix raises ValueError."""
     if whole := _WHOLE.fullmatch(entry):
         return whole[1]
     if _MENTION.search(entry):
@@ -53,7 +53,11 @@ def unbound_hint(names: Iterable[str], bind: Mapping[str, Any]) -> str:
 
 
 class Allowlist:
-    """Entries in their normal form. `written` and `bound` make it, or raise ValueError."""
+    """A rule's list of literal entries and `$names`.
+
+    `written` normalises a literal entry, and `bound` a value that a run binds. Both raise
+    ValueError for text that cannot be an entry.
+    """
 
     def __init__(
         self,
@@ -73,5 +77,5 @@ class Allowlist:
                 try:
                     entries.append(self._bound(value))
                 except ValueError:
-                    continue  # What is not an entry matches nothing.
+                    continue  # A bound value that cannot be an entry allows nothing.
         return entries

@@ -22,11 +22,11 @@ from .._base.changes import (
 from .._base.policy import Argument
 from .._base.rule import NEVER, Access, Context, Rule, Usage, Violation, as_text, listing, shown
 from .._base.shape import Mistake, Shape, key, quoted
-from .exclusions import Exclusion, excluding, exclusion_changes
+from .exclusions import Exclusion, deciding_exclusion, exclusion_changes
+from .folders import FolderEntry, PathResolver, below, folder_covered
 from .names import unbound, unbound_hint
 from .path_usage import FolderUsage
-from .places import Origin, Place, below, folder_covered
-from .protected import protection
+from .protected import why_protected
 
 MAX_LENGTH = 4096
 MAX_NAME = 255
@@ -80,13 +80,13 @@ class PathRule(Rule):
         self.folder = folder
         # With no `under` at all, the folder that `relative_to` names is the root.
         self.inherits_root = under is None and relative_to is not None
-        origin = Origin(folder, home, resolve)
-        self._places = [Place(entry, origin) for entry in self.under]
-        self._base = None if base is None else Place(base, origin)
-        self._exclusions = [Exclusion(entry, origin) for entry in self.excluded]
-        self._root_names = frozenset(name for place in self._places for name in place.names)
+        resolver = PathResolver(folder, home, resolve)
+        self._root_entries = [FolderEntry(entry, resolver) for entry in self.under]
+        self._base = None if base is None else FolderEntry(base, resolver)
+        self._exclusions = [Exclusion(entry, resolver) for entry in self.excluded]
+        self._root_names = frozenset(name for entry in self._root_entries for name in entry.names)
         self._static_roots = None if self._root_names else self.roots({})
-        # Empty where the start depends on a bound value.
+        # Where a relative path starts. It is empty if that depends on a bound value.
         self._static_starts = self._starts({})
 
     @classmethod
@@ -99,8 +99,8 @@ class PathRule(Rule):
         return self._root_names.union(self._base.names if self._base else (), *excluded)
 
     def roots(self, bind: Mapping[str, Any]) -> list[str]:
-        """The allowed folders in this run. No link is resolved from a bound segment on."""
-        return [folder for place in self._places for folder in place.folders(bind)]
+        """The allowed folders in this run."""
+        return [folder for entry in self._root_entries for folder in entry.folders(bind)]
 
     def describe(self, bind: Mapping[str, Any]) -> str:
         roots = f"`{self.relative_to}`" if self.inherits_root else listing(self.roots(bind))
@@ -170,21 +170,21 @@ class PathRule(Rule):
         try:
             return self._check(value, context)
         except Violation as violation:
-            violation.normalised = self._unprotected(value, context)
+            violation.normalised = self._value_when_observing(value, context)
             violation.always_enforced = violation.normalised is None
             raise
 
-    def _unprotected(self, value: Any, context: Context) -> str | None:
-        """What the tool would receive under a rule with no roots, if that rule would admit it."""
+    def _value_when_observing(self, value: Any, context: Context) -> str | None:
+        """What `mode: observe` passes on. None for a path that no setting of the rule admits."""
         try:
             typed = _well_formed(value, context)
             if self.relative_to is not None:
-                self._check_as_typed(typed, self.relative_to, ["/"], context)
+                self._check_relative(typed, self.relative_to, ["/"], context)
                 return typed
             path = self._absolute(typed, context)
             real = context.resolve(path)
-            destroys_link = context.effect == "destroy" and _entry(path, context) != real
-            return None if destroys_link or protection(real, context) else real
+            destroys_link = context.effect == "destroy" and _resolve_parent(path, context) != real
+            return None if destroys_link or why_protected(real, context) else real
         except (Violation, OSError):
             return None
 
@@ -193,20 +193,20 @@ class PathRule(Rule):
         roots = self._static_roots or self.roots(context.bind)
         try:
             if self.relative_to is not None:
-                self._check_as_typed(typed, self.relative_to, roots, context)
+                self._check_relative(typed, self.relative_to, roots, context)
                 return typed
             path = self._absolute(typed, context)
             real = context.resolve(path)
-            self._admit(typed, real, roots, context)
+            self._check_allowed(typed, real, roots, context)
             if real != path and (self._exclusions or context.effect == "destroy"):
-                self._check_link(typed, _entry(path, context), real, roots, context)
+                self._check_link(typed, _resolve_parent(path, context), real, roots, context)
         except OSError as error:
             raise Violation(f"{shown(typed)} cannot be resolved: {error.strerror}", NEVER) from None
         return real
 
     def _starts(self, bind: Mapping[str, Any]) -> list[str]:
         if self._base is None:
-            return self._places[0].folders(bind) if self._places else []
+            return self._root_entries[0].folders(bind) if self._root_entries else []
         folders = self._base.folders(bind)
         return folders if len(folders) == 1 else []
 
@@ -232,8 +232,8 @@ class PathRule(Rule):
             )
         return f"{starts[0]}/{typed}"
 
-    def _check_as_typed(self, typed: str, sibling: str, roots: list[str], context: Context) -> None:
-        """The tool does its own joining, so every way in which it may read the value must pass."""
+    def _check_relative(self, typed: str, sibling: str, roots: list[str], context: Context) -> None:
+        """With `relative_to` the tool joins the path itself, so every way to join it must pass."""
         anchor = context.siblings.get(sibling)
         if not isinstance(anchor, str) or not anchor.startswith("/"):
             raise Violation(
@@ -250,21 +250,21 @@ class PathRule(Rule):
         roots = [anchor] if self.inherits_root else roots
         path = posixpath.join(anchor, typed)
         real = context.resolve(path)
-        self._admit(typed, real, roots, context)
-        # A tool may drop `x/..` as text, follow x first, or create x on the way.
+        self._check_allowed(typed, real, roots, context)
+        # A tool may drop `x/..` as text, follow x first, or create x, so x must be allowed too.
         for step in re.finditer(r"/\.\.(?=/|\Z)", path):
             left = posixpath.normpath(path[: step.start()] or "/")
             if context.resolve(left) != left:
                 raise Violation(f"{shown(typed)} has .. after a symbolic link", NEVER)
             if below(anchor, left) is None:
-                self._admit(typed, left, roots, context)
-        entry = _entry(path, context)
+                self._check_allowed(typed, left, roots, context)
+        entry = _resolve_parent(path, context)
         if entry != real:
             # The tool may act on the link, and not on what it leads to.
-            self._admit(typed, entry, roots, context)
+            self._check_allowed(typed, entry, roots, context)
             self._check_link(typed, entry, real, roots, context)
 
-    def _admit(self, typed: str, real: str, roots: list[str], context: Context) -> None:
+    def _check_allowed(self, typed: str, real: str, roots: list[str], context: Context) -> None:
         for root in roots:
             if below(real, root) is not None:
                 break
@@ -274,7 +274,7 @@ class PathRule(Rule):
                 f"it leads to {shown(real, 300)}: add that or a folder above it to `under`"
                 + unbound_hint(self._root_names, context.bind),
             )
-        if what := protection(real, context):
+        if what := why_protected(real, context):
             raise Violation(
                 f"{shown(typed)} is protected: it is {what}",
                 "no policy allows it; keep those files apart from what the tool works on",
@@ -293,7 +293,7 @@ class PathRule(Rule):
         self._check_exclusions(typed, entry, roots, context)
 
     def _check_exclusions(self, typed: str, path: str, roots: list[str], context: Context) -> None:
-        if exclusion := excluding(self._exclusions, path, roots, context.bind):
+        if exclusion := deciding_exclusion(self._exclusions, path, roots, context.bind):
             pattern = shown(exclusion.entry)
             raise Violation(
                 f"{shown(typed)} is excluded by {pattern}", f"remove {pattern} from `except`"
@@ -315,7 +315,7 @@ def _well_formed(value: object, context: Context) -> str:
     return typed
 
 
-def _entry(path: str, context: Context) -> str:
+def _resolve_parent(path: str, context: Context) -> str:
     """`path` with every link resolved but a final one."""
     while path.endswith(("/", "/.")):
         path = path.rpartition("/")[0]

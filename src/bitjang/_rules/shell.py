@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 MAX_DEPTH = 16
-# Quoted or not. tree-sitter's recovery from errors is quadratic in their number.
+# Operators count even in quotes. tree-sitter's recovery from errors is quadratic in their number.
 MAX_OPERATORS = 2000
 
 _CHAINS = {"program", "list", "pipeline", "subshell", "negated_command", "redirected_statement"}
 _OPERATORS = {";", "&", "&&", "||", "|", "|&", "!", "(", ")", "$(", "<(", ">(", "`"}
-# Each stands in a command's text as one control character, which no accepted line holds.
+# A command's text is matched with each substitution replaced by one of these control characters.
 _SUBSTITUTIONS = {"command_substitution": b"\0", "process_substitution": b"\1"}
 _IN_WORDS = {
     *("command_name", "word", "number", "concatenation", "brace_expression", "raw_string"),

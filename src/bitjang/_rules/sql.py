@@ -65,7 +65,7 @@ class SqlRule(Rule):
         self._dialects = [self.dialect] if self.dialect else list(PURE)
         self._pure = frozenset[str]().union(*(PURE[each] for each in self._dialects))
         self.read_only = read_only
-        # None is any table, and the pure built-ins.
+        # With no list, any table is allowed, but only the built-in functions that change nothing.
         self.tables = None if tables is None else tuple(tables)
         self.functions = None if functions is None else tuple(functions)
         self._tables = Allowlist(self.tables or (), _name, _name)

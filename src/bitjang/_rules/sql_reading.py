@@ -34,7 +34,7 @@ _LISTED = (
     *(exp.JSONPath, exp.JSONKeyValue, exp.Func, exp.Binary, exp.Unary, exp.Predicate, exp.Any),
     *(exp.Schema, exp.ColumnDef, exp.OnConflict, exp.Returning, *_WRITES),
 )
-# These derive from listed types, and yet have an effect.
+# These are subclasses of listed types, but they change something, so they are refused.
 _UNLISTED = (exp.PropertyEQ, exp.NextValueFor)
 _KEYWORD_OF: dict[type, TokenType] = {
     exp.Select: TokenType.SELECT,
@@ -194,20 +194,22 @@ def _keywords(tokens: list[Token], dialect: str) -> Counter[TokenType | None]:
         if kind == TokenType.UPDATE and before in ("FOR", "DO", "KEY"):
             continue
         # SQLite reads `x IN name` from the table of that name.
-        in_table = dialect == "sqlite" and kind == TokenType.IN and not _opens(tokens, at + 1)
+        in_table = (
+            dialect == "sqlite" and kind == TokenType.IN and not _opens_bracket(tokens, at + 1)
+        )
         if in_table or kind == TokenType.TABLE or kind in _KEYWORD_OF.values():
             counts[kind] += 1
     return counts
 
 
-def _opens(tokens: list[Token], at: int) -> bool:
+def _opens_bracket(tokens: list[Token], at: int) -> bool:
     return at < len(tokens) and tokens[at].token_type == TokenType.L_PAREN
 
 
 def _calls(tokens: list[Token], declared: set[int | None], dialect: str) -> Iterator[Name]:
     """Every name before a bracket, as spelt: the tree renames some functions."""
     for at, token in enumerate(tokens):
-        if not _opens(tokens, at + 1) or token.start in declared:
+        if not _opens_bracket(tokens, at + 1) or token.start in declared:
             continue
         quoted = token.token_type == TokenType.IDENTIFIER
         if not quoted and not re.match(r"[\w$]|[^\x00-\x7f]", token.text):

@@ -79,7 +79,7 @@ def tokenize(text: str, dialect: str) -> list[Token]:
         if depth > MAX_DEPTH:
             raise Violation(f"the statement is nested over {MAX_DEPTH} deep", NEVER)
         end, previous = token.end + 1, spelt
-        # sqlglot takes orders from comments. This one keeps each call as it was written.
+        # sqlglot reads directives in comments. This one makes it keep each call as it was written.
         token.comments = ["sqlglot.anonymous"] if token.token_type == TokenType.R_PAREN else []
     if not _GAPS[dialect].fullmatch(text, end):
         raise _ambiguous(text[end:].strip(" "))

@@ -31,12 +31,12 @@ def adapter_for(function: Callable[..., Any], parameter: inspect.Parameter) -> T
     )
     if annotation not in SCALARS:
         inner = innermost(function)
-        # One at a time: an unlisted parameter's type may exist only for a type checker.
+        # Only this annotation is evaluated, since another's type may exist only for a type checker.
         holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-        names = {**getattr(inner, "__globals__", {}), **_enclosed(inner)}
+        names = {**getattr(inner, "__globals__", {}), **_closure_variables(inner)}
         annotation = get_type_hints(holder, names, names, include_extras=True)["value"]
         if sys.version_info < (3, 12):
-            annotation = _portable(annotation)
+            annotation = _with_backported_typeddicts(annotation)
     if isinstance(parameter.default, FieldInfo):
         annotation = Annotated[annotation, parameter.default]
     if annotation is Any or annotation in SCALARS:
@@ -46,7 +46,7 @@ def adapter_for(function: Callable[..., Any], parameter: inspect.Parameter) -> T
     return adapter
 
 
-def _enclosed(function: Any) -> dict[str, Any]:
+def _closure_variables(function: Any) -> dict[str, Any]:
     try:
         return dict(inspect.getclosurevars(function).nonlocals) if function.__closure__ else {}
     except (AttributeError, TypeError, ValueError):
@@ -58,17 +58,17 @@ def scalar_adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def _portable(annotation: Any) -> Any:
+def _with_backported_typeddicts(annotation: Any) -> Any:
     """Before Python 3.12, pydantic takes only the TypedDict of typing_extensions."""
     if is_typeddict(annotation):
         hints = get_type_hints(annotation, include_extras=True)
-        fields = {name: _portable(hint) for name, hint in hints.items()}
+        fields = {name: _with_backported_typeddicts(hint) for name, hint in hints.items()}
         make: Any = typing_extensions.TypedDict
         rebuilt = make(annotation.__name__, fields, total=annotation.__total__)
         rebuilt.__required_keys__ = annotation.__required_keys__
         return rebuilt
     args = get_args(annotation)
-    portable = tuple(map(_portable, args))
+    portable = tuple(map(_with_backported_typeddicts, args))
     if all(new is old for new, old in zip(portable, args, strict=True)):
         return annotation
     origin: Any = Union if get_origin(annotation) is UnionType else get_origin(annotation)

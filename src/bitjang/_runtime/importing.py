@@ -14,7 +14,8 @@ from types import ModuleType
 from typing import Any
 
 _lock = threading.RLock()
-# Packages whose name was taken already, as when two policies each have a `tools.py`, by origin.
+# Two policies may each have a `tools.py`. The modules of the later one are kept here, by its file,
+# and are in `sys.modules` only while a function is imported from them.
 _displaced: dict[str, dict[str, ModuleType]] = {}
 
 

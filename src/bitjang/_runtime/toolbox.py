@@ -37,7 +37,10 @@ def by_name(tools: Tools) -> dict[str, Function]:
 
 
 class Toolbox:
-    """With `partial`, a tool may lack a function: its code comes with each call, or never runs."""
+    """The `Binding` of each tool, the files to protect, and the problems met in finding them.
+
+    With `partial` a tool may lack a function, as when an adapter brings it or nothing will run.
+    """
 
     def __init__(
         self,
@@ -120,6 +123,7 @@ def mismatches(policy: Policy, tool: Tool, mismatch: Mismatch) -> list[Problem]:
 
 
 def _is_writable(policy: Policy, folder: str) -> bool:
+    """Whether the policy lets some tool write in `folder`."""
     roots = [root for tool in policy.tools.values() for root in tool.sandbox.write]
     roots += [
         root

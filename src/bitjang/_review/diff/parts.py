@@ -25,8 +25,8 @@ from ..._base.changes import (
     under,
 )
 from ..._base.policy import Agent, Policy, Rate, Server, Tool, Voucher
+from ..._rules.folders import folder_covered
 from ..._rules.hosts import host_covered
-from ..._rules.places import folder_covered
 from .arguments import argument_changes
 
 # The fields whose key in the file is another word.
@@ -46,7 +46,11 @@ _reworded = differs(NEITHER, "is changed")
 
 @dataclass(frozen=True)
 class Part:
-    """`others` are the fields that are no setting, or that the caller compares."""
+    """Compares one dataclass of the policy, field by field.
+
+    `others` names the fields that are no setting, or are compared elsewhere. A test holds that
+    each field is in one of the two, so a new key cannot be left out of `bitjang diff`.
+    """
 
     comparisons: Mapping[str, Comparison]
     others: tuple[str, ...] = ()
@@ -82,7 +86,7 @@ SANDBOX = Part(
         "write": _grants("write", folder_covered),
         "hosts": _grants("reach", host_covered),
         "env": _grants("see the variable"),
-        # None is the sandbox's own default.
+        # An unset limit is the sandbox's own default, which cannot be compared here.
         "memory": amount("the stated memory limit", _bytes, none=math.nan),
         "processes": amount("the stated process limit", none=math.nan),
     }
@@ -154,7 +158,7 @@ def _identity(old: tuple[str, ...], new: tuple[str, ...]) -> Changes:
 
 TOOL = Part(
     {
-        # One way, the tool may do more; the other, it escapes the checks on what it really does.
+        # A stronger effect may do more, and a weaker one skips checks, so both count as widening.
         "effect": differs(WIDENS, "is now a {new}, not a {old}"),
         "timeout": amount("the timeout", duration),
         "function": differs(WIDENS, "runs {new}, not {old}"),
@@ -193,7 +197,7 @@ def _tool(old: Tool, new: Tool) -> Changes:
 
 
 def _new_tool(tool: Tool) -> Changes:
-    """The right is the grant, which is reported under the agent."""
+    """Defining a tool gives no right. Granting it does, which is reported under the agent."""
     listed = ", ".join(f"{name} ({each.kind})" for name, each in tool.args.items())
     yield Change(NEITHER, f"is a new tool: a {tool.effect} that takes {listed or 'nothing'}")
 

@@ -33,7 +33,7 @@ def recover(record: Mapping[str, Any], tool: Tool) -> Sent:
     arguments = [argument for _, argument in tool.arguments()]
     in_rules = {name for each in arguments if each.rule for name in each.rule.names}
     in_values = {each.fixed.name for each in arguments if each.fixed and each.fixed.name}
-    # A masked value still shows that it was bound, and a `value` needs no more than that.
+    # A rule cannot use a masked value, but a `value` argument only needs its name to be bound.
     bind = {
         name: value
         for name, value in (record.get("bind") or {}).items()

@@ -1,4 +1,4 @@
-"""The figures of any group of uses: one tool's, one agent's, or one pair's."""
+"""Sums up the calls of one tool, of one agent, or of one agent to one tool."""
 
 from __future__ import annotations
 

@@ -88,7 +88,7 @@ def _halted(
 
 
 def _reason(halt: dict[str, Any], records: Iterable[dict[str, Any]]) -> str:
-    """A halt leaves the telling to the refused call's record, where the values are masked."""
+    """Prefers the reason in the refused call's record, which has more detail than the halt's."""
     refusals = [each for each in records if each.get("event") == "result" and each.get("reason")]
     reasons = [each["reason"] for each in refusals if each.get("cause") == halt["cause"]]
     return str(reasons[-1] if reasons else halt["reason"])

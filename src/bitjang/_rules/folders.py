@@ -17,7 +17,7 @@ def is_segment(text: str) -> bool:
 
 
 def below(path: str, folder: str) -> str | None:
-    """`path` from `folder`, which is "" for the folder itself; None if it lies elsewhere."""
+    """`path` relative to `folder`: "" for the folder itself, and None if it lies outside."""
     prefix = folder if folder == "/" else f"{folder}/"
     if path.startswith(prefix):
         return path[len(prefix) :]
@@ -25,12 +25,13 @@ def below(path: str, folder: str) -> str | None:
 
 
 def folder_covered(folders: Collection[str], folder: str) -> bool:
+    """Whether `folder` is one of `folders`, or lies in one."""
     return any(below(folder, each) is not None for each in folders)
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
-    """Where the paths that a policy writes start from."""
+class PathResolver:
+    """Turns a path as a policy writes it into an absolute one with no links."""
 
     folder: str
     home: str
@@ -48,14 +49,14 @@ class Origin:
             raise ValueError(f"{shown(written)} cannot be resolved: {error.strerror}") from None
 
 
-class Place:
+class FolderEntry:
     """One entry of `under`, or a `base`.
 
     What stands before the first `$name` is resolved once. From there on the path is only text, so
     a link put in place of a tenant's folder leads out of the root instead of moving the root.
     """
 
-    def __init__(self, entry: str, origin: Origin) -> None:
+    def __init__(self, entry: str, resolver: PathResolver) -> None:
         if not entry:
             raise ValueError("a folder cannot be empty; write . for the policy's own")
         if "*" in entry:
@@ -63,8 +64,8 @@ class Place:
         segments = [(segment, name_in(segment, "path segment")) for segment in entry.split("/")]
         self.names = tuple(dict.fromkeys(name for _, name in segments if name))
         start = next((at for at, (_, name) in enumerate(segments) if name), len(segments))
-        self._whole = start == 0 and len(segments) == 1
-        self._head = origin.locate("".join(f"{segment}/" for segment, _ in segments[:start]))
+        self._is_one_name = start == 0 and len(segments) == 1
+        self._head = resolver.locate("".join(f"{segment}/" for segment, _ in segments[:start]))
         self._tail = [pair for pair in segments[start:] if pair[0] not in ("", ".")]
         if ("..", None) in self._tail:
             raise ValueError(f"in {shown(entry)}, .. cannot follow a $name")
@@ -72,7 +73,7 @@ class Place:
     def folders(self, bind: Mapping[str, Any]) -> list[str]:
         if not self.names:
             return [self._head]
-        if self._whole:
+        if self._is_one_name:
             return [
                 posixpath.normpath(posixpath.join(self._head, value))
                 for value in literals(bind, self.names[0])
