@@ -7,8 +7,8 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?")
 _NO_ROUNDING = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
-# No integer that arguments may hold is this long, and making a far longer one would be slow.
-_MAX_DIGITS = 1_300
+# No float is this long. A longer number is not written out, since "1e999999" would be slow.
+_MAX_DIGITS = 310
 
 
 def as_decimal(value: object) -> Decimal | None:
