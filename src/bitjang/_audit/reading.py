@@ -20,9 +20,6 @@ from .segments import Progress as Progress
 
 # Small enough that a batch's records stay in the processor's cache.
 _BATCH_BYTES = 1 << 15
-_SAMPLES = 64
-# About how many times gzip shrinks a trail.
-_PACKED = 6
 _LINE_START = b'{"v":1,"time":"'
 _READ_INTENT = re.compile(rb'.{44}"event":"intent",[^{]*+(?<=,"effect":"read","args":)', re.DOTALL)
 
@@ -196,28 +193,6 @@ def _file_names(paths: Sequence[str]) -> list[str]:
             raise Unavailable(f"there is no audit trail at {path}")
         found.update(files)
     return sorted(found)
-
-
-def middle(paths: Sequence[str], since: datetime, until: datetime) -> tuple[datetime, int]:
-    """From samples: the time by which half of a period's bytes were written, and their number."""
-    samples: list[tuple[datetime, int]] = []
-    for _, path, _ in segments_of(paths):
-        # A packed file cannot be entered midway.
-        count, size = (1, _PACKED) if path.endswith(".gz") else (_SAMPLES, 1)
-        step = size * segments.size_of(path) // count
-        with suppress(*segments.UNREADABLE), segments.lines_of(path) as (lines, _):
-            for index in range(count):
-                lines.seek(index * step)
-                lines.readline()
-                with suppress(ValueError, TypeError, KeyError):
-                    time = datetime.fromisoformat(orjson.loads(lines.readline())["time"])
-                    samples += [(time, step)] * (since <= time < until)
-    total = left = sum(size for _, size in samples)
-    for time, size in sorted(samples):
-        if 2 * left <= total:
-            return time, total
-        left -= size
-    return until, 0
 
 
 def stamp(moment: datetime) -> str:

@@ -24,8 +24,8 @@ from .postgres_connection import Connection, NoAnswer
 _MOST_TRANSACTIONS = 8
 # How many of the server's places count as its last. Under a small limit, half of them do.
 _LAST_PLACES = 5
-# The seconds for which a connection may keep one of them.
-_TURN = 0.25
+# How long a connection may keep one of them.
+_TURN_SECONDS = 0.25
 # The seconds for which a thread waits for a connection, once the server has been short of them.
 _WAIT_WHEN_FULL = 15.0
 _PROBE_WAIT = 0.5
@@ -48,6 +48,7 @@ class Pool:
         self._open: dict[Connection, bool] = {}
         self._wait_limit = WAIT_LIMIT
         self._queue = Gate(1)
+        # Until this time, connections are short, and every thread takes its turn in `_queue`.
         self._queue_until = 0.0
         self._server_silent = False
         self._probe: threading.Thread | None = None
@@ -76,8 +77,6 @@ class Pool:
         with self.through(self._queue, label):
             deadline = time.monotonic() + _WAIT_WHEN_FULL
             while True:
-                # Threads that arrive meanwhile join the queue, and do not overtake it.
-                self._note_shortage()
                 try:
                     # The wait also leaves other processes a chance to connect.
                     pause = _jitter.uniform(0.01, 0.1)
@@ -121,10 +120,13 @@ class Pool:
                 connection.close()
             if isinstance(error, NoAnswer):
                 self._server_silent = True
-            # Whatever the reason or its language, a connection that is open may still serve.
-            elif isinstance(error, Unavailable) and (self._open or _FULL.search(str(error))):
-                self._note_shortage()
-                raise _Full(str(error)) from None
+            elif isinstance(error, Unavailable):
+                if full := _FULL.search(str(error)):
+                    self._wait_limit = _WAIT_WHEN_FULL
+                # Whatever the reason, or its language, a connection that is open may still serve.
+                if full or self._open:
+                    self._queue_until = time.monotonic() + _TURN_SECONDS
+                    raise _Full(str(error)) from None
             raise
         with self._changed:
             self._open[connection] = True
@@ -133,20 +135,16 @@ class Pool:
             self.transactions = self.transactions or Gate(max(places, 1))
         if any(most - taken < min(most / 2, _LAST_PLACES) for most, taken in limits):
             self._wait_limit = _WAIT_WHEN_FULL
-            timer = threading.Timer(_TURN, self._end_turn, (connection,))
+            timer = threading.Timer(_TURN_SECONDS, self._end_turn, (connection,))
             timer.daemon = True
             # No thread can start while Python exits, and the connection is then about to close.
             with suppress(RuntimeError):
                 timer.start()
         return connection
 
-    def _note_shortage(self) -> None:
-        self._wait_limit = _WAIT_WHEN_FULL
-        self._queue_until = time.monotonic() + _TURN
-
     def _end_turn(self, connection: Connection) -> None:
         with self._changed:
-            self._note_shortage()
+            self._queue_until = time.monotonic() + _TURN_SECONDS
             if connection in self._open:
                 self._open[connection] = False
             if connection in self._idle:
