@@ -1,7 +1,8 @@
 """One connection to PostgreSQL, with a deadline on every wait.
 
 A pooler in transaction mode may run each transaction on a different server connection. So nothing
-here outlives a transaction: no prepared statement, no session setting and no session lock.
+here outlives a transaction: no session setting and no session lock. Statements are prepared only
+once the connection is known to reach the server directly.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from .base import WAIT_LIMIT, Row
 
 # Longer than the server's own timeouts, whose errors say more. This one is for a frozen server.
 ANSWER_WAIT = WAIT_LIMIT + 1
+_USES_BEFORE_PREPARING = 5
 
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '{WAIT_LIMIT}s';
@@ -84,7 +86,10 @@ class Connection:
         self._driver.close()
 
     def server_limits(self) -> list[tuple[int, int]]:
-        """Each limit on connections that applies to this one, with how many are open under it."""
+        """Each limit on connections that applies to this one, with how many are open under it.
+
+        The answer also shows whether there is a pooler. If there is none, preparing is turned on.
+        """
         try:
             rows = self._cursor.execute(_LIMITS).fetchall()
         except psycopg.errors.InsufficientPrivilege:
@@ -92,7 +97,10 @@ class Connection:
         except psycopg.Error as error:
             raise self._explain(error) from None
         # A pooler gives its clients made-up process ids, and they use none of the server's places.
-        return [(most, taken) for pid, most, taken in rows if pid == self._driver.info.backend_pid]
+        if rows[0][0] != self._driver.info.backend_pid:
+            return []
+        self._driver.prepare_threshold = _USES_BEFORE_PREPARING
+        return [(most, taken) for _, most, taken in rows]
 
     def begin(self, *, durable: bool) -> None:
         self.change(_BEGIN + (_DURABLE if durable else _NOT_DURABLE))
