@@ -147,7 +147,7 @@ def test_concurrent_invocations_have_their_own_runs_and_leave_none(framework, gu
     gc.collect()
     gc.collect()
     sessions = [each for each in gc.get_objects() if type(each) is Session]
-    assert not [each for each in sessions if each.world.services is guard._services]
+    assert not [each for each in sessions if each.services is guard._services]
 
 
 def test_an_async_tool_is_guarded(framework, guard_for):

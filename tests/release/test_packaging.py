@@ -38,7 +38,7 @@ def test_an_ordinary_call_imports_no_extra_and_nothing_linux_only(project, isola
         print(*sys.modules)
     """
     imported = set(project.python(code, isolation).split())
-    assert "bitjang._core.life" in imported
+    assert "bitjang._core.call" in imported
     assert not imported & {
         *(
             "landlockpy",

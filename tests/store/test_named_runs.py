@@ -45,24 +45,24 @@ def test_runs_do_not_share_facts(store):
 
 
 def test_a_transaction_reads_its_own_writes_and_gives_out_copies(store):
-    with store.transaction("a") as facts:
-        facts["list"] = [1]
-        facts.get("list").append(2)
-        assert facts.get("list") == [1]
+    with store.transaction("a") as transaction:
+        transaction.facts["list"] = [1]
+        transaction.facts.get("list").append(2)
+        assert transaction.facts.get("list") == [1]
 
 
 def test_one_transaction_may_write_many_facts(store, location):
-    with store.transaction("a") as facts:
+    with store.transaction("a") as transaction:
         for n in range(2000):
-            facts[str(n)] = n
+            transaction.facts[str(n)] = n
     assert (rows_in(location, "facts"), get(store, "a", "1999")) == (2000, 1999)
 
 
 @pytest.mark.parametrize("error", [ValueError, OSError, KeyboardInterrupt])
 def test_any_exception_rolls_back_and_passes_through(store, error):
     put(store, "a", "n", 1)
-    with pytest.raises(error), store.transaction("a", durable=True) as facts:
-        facts["n"] = 2
+    with pytest.raises(error), store.transaction("a", durable=True) as transaction:
+        transaction.facts["n"] = 2
         raise error
     assert get(store, "a", "n") == 1
 
@@ -75,7 +75,7 @@ def test_no_update_is_lost_between_threads(store):
 
 def test_a_store_in_use_carries_on_across_forks_and_loses_no_update(store):
     count_up(store, "a", 1)
-    store.stops()
+    store.kill_switches()
     with ThreadPoolExecutor(1) as pool:
         parent = pool.submit(count_up, store, "a", 100)
         together(8, lambda _: (count_up(store, "a", 25), store.close()))

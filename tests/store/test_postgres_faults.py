@@ -16,22 +16,22 @@ def test_a_restart_fails_no_call(connect, postgres_server, postgres_url):
     store = connect(postgres_url)
     with store.transaction("a"), store.transaction("b"):
         store.stop("agent")
-    store.stops()
+    store.kill_switches()
     postgres_server.restart()
     with store.transaction("a"), store.transaction("b"):
-        assert "agent" in store.stops()
+        assert "agent" in store.kill_switches()
 
 
 def test_a_crashed_server_is_named_and_durable_commits_survive(
     connect, postgres_server, postgres_url
 ):
     store = connect(postgres_url)
-    with store.transaction("a", durable=True) as facts:
-        facts["n"] = 1
-    with pytest.raises(Unavailable), store.transaction("a") as facts:
-        facts["n"] = 2
+    with store.transaction("a", durable=True) as transaction:
+        transaction.facts["n"] = 1
+    with pytest.raises(Unavailable), store.transaction("a") as transaction:
+        transaction.facts["n"] = 2
         postgres_server.stop("immediate")
-    for use in (store.stops, lambda: get(store, "a", "n")):
+    for use in (store.kill_switches, lambda: get(store, "a", "n")):
         with pytest.raises(Unavailable, match=r"postgresql://127\.0\.0\.1.*Connection refused"):
             use()
     postgres_server.start()
@@ -100,13 +100,13 @@ def test_a_role_that_may_not_see_the_servers_activity_works(connect, postgres_se
 def test_a_server_that_stays_full_is_named(connect, postgres_server, monkeypatch):
     monkeypatch.setattr("bitjang._db.postgres_pool._WAIT_WHEN_FULL", 0.2)
     with pytest.raises(Unavailable, match="too many connections for role"):
-        connect(postgres_server.create_limited_database(0)).stops()
+        connect(postgres_server.create_limited_database(0)).kill_switches()
 
 
 def test_connections_are_bounded(connect, postgres_server, postgres_url):
     store = connect(postgres_url)
     with ThreadPoolExecutor(40) as pool:
-        list(pool.map(lambda n: (count_up(store, str(n), 3), store.stops()), range(40)))
+        list(pool.map(lambda n: (count_up(store, str(n), 3), store.kill_switches()), range(40)))
     database = postgres_url.rpartition("/")[2]
     [(count,)] = postgres_server.execute(
         f"SELECT count(*) FROM pg_stat_activity WHERE datname = '{database}'"
@@ -128,7 +128,7 @@ def test_connections_are_bounded(connect, postgres_server, postgres_url):
 def test_a_failure_never_shows_the_password(connect, postgres_server, url, cause):
     store = connect(url.format(server=f"127.0.0.1:{postgres_server.port}"))
     with pytest.raises(Unavailable, match=cause) as caught:
-        store.stops()
+        store.kill_switches()
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
@@ -136,4 +136,4 @@ def test_a_missing_driver_names_the_extra(connect, postgres_url, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "bitjang._db.postgres", raising=False)
     with pytest.raises(Unavailable, match=r"bitjang\[postgres\]"):
-        connect(postgres_url).stops()
+        connect(postgres_url).kill_switches()

@@ -20,7 +20,7 @@ def decide(store, id, approve=True, by="kim", record=lambda approval: None):
 
 def use(store, id):
     with store.transaction(None) as shared:
-        return shared.use_approval(id)
+        return shared.use_approval(id, "call")
 
 
 def test_the_same_call_gets_the_same_request_and_the_list_is_oldest_first(store):
@@ -57,8 +57,8 @@ def test_a_restored_approval_can_be_used_but_a_rejection_cannot_be_restored(stor
     decide(store, rejected, approve=False)
     use(store, approved)
     with store.transaction(None) as shared:
-        shared.restore_approval(approved)
-        shared.restore_approval(rejected)
+        shared.restore_approval(approved, "call")
+        shared.restore_approval(rejected, "call")
     assert (use(store, approved), use(store, rejected)) == (True, False)
     assert ask(store, "g").state == "rejected"
 

@@ -49,7 +49,7 @@ def test_a_corrupt_file_is_named_and_left_as_it_is(connect, path):
     path.parent.mkdir()
     path.write_bytes(b"not a database" * 1000)
     store = connect(path)
-    for use in (store.stops, lambda: put(store, "a", "n", 1)):
+    for use in (store.kill_switches, lambda: put(store, "a", "n", 1)):
         with pytest.raises(Unavailable, match="corrupt"):
             use()
     assert path.read_bytes() == b"not a database" * 1000
@@ -67,7 +67,7 @@ def test_a_deleted_file_is_named_and_everyone_meets_in_the_new_one(connect, path
     newcomer = connect(path)
     put(newcomer, "a", "new", 3)
     newcomer.stop("agent")
-    assert "agent" in first.stops()
+    assert "agent" in first.kill_switches()
     for store in (first, second):
         with pytest.raises(Unavailable, match="deleted or replaced"):
             get(store, "a", "new")
@@ -122,7 +122,7 @@ def test_a_folder_or_a_file_in_the_way_is_named(connect, tmp_path):
     with pytest.raises(Unavailable, match="it is a folder"):
         put(connect(tmp_path), "a", "n", 1)
     with pytest.raises(Unavailable, match="Not a directory"):
-        connect(tmp_path / "file" / "state.db").stops()
+        connect(tmp_path / "file" / "state.db").kill_switches()
 
 
 def test_a_read_only_folder_is_named(connect, path):
@@ -171,13 +171,13 @@ with contextlib.suppress(OSError), open("filler", "wb") as filler:
     filler.write(bytes(2_000_000))
 for _ in range(2):
     try:
-        with store.transaction("a") as facts:
-            facts["n"] = "x" * 500_000
+        with store.transaction("a") as transaction:
+            transaction.facts["n"] = "x" * 500_000
     except Unavailable as error:
         print(error)
 os.unlink("filler")
 store.stop("after")
-print(sorted(store.stops()))
+print(sorted(store.kill_switches()))
 """
 
 

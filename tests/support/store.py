@@ -7,19 +7,19 @@ from bitjang._store.schema import SCHEMA
 
 
 def put(store, run, name, value):
-    with store.transaction(run) as facts:
-        facts[name] = value
+    with store.transaction(run) as transaction:
+        transaction.facts[name] = value
 
 
 def get(store, run, name):
-    with store.transaction(run) as facts:
-        return facts.get(name)
+    with store.transaction(run) as transaction:
+        return transaction.facts.get(name)
 
 
 def count_up(store, run, times):
     for _ in range(times):
-        with store.transaction(run) as facts:
-            facts["n"] = (facts.get("n") or 0) + 1
+        with store.transaction(run) as transaction:
+            transaction.facts["n"] = (transaction.facts.get("n") or 0) + 1
 
 
 def rows_in(location, table):

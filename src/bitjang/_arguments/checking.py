@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._base.binding import Binding
-from .._base.outcome import Refusal, Status, quoted, sentence
+from .._base.outcome import Code, Refusal, Status, quoted, sentence
 from .._base.policy import Argument, Tool
 from .._base.rule import Context, Mistyped, Rule, Violation
 from .._base.values import Invalid, WithDefaults, decode, digest, parse, plain, without_generated
@@ -39,6 +39,10 @@ class Checked:
     observed: list[str] = field(default_factory=list)
 
 
+class _Unlisted(Invalid):
+    """An argument was sent that the policy does not list."""
+
+
 def check_arguments(binding: Binding, sent: object, context: Context, observe: bool) -> Checked:
     """Raises a `Refusal`: `invalid` for malformed arguments, `denied` for a violation."""
     tool, signature = binding.tool, binding.signature
@@ -49,7 +53,8 @@ def check_arguments(binding: Binding, sent: object, context: Context, observe: b
             if value != checked.values[name]:
                 checked.typed[name] = signature.retype(name, value)
     except Invalid as error:
-        raise Refusal(Status.INVALID, "argument", str(error), tool.where) from None
+        code: Code | None = "unlisted_argument" if isinstance(error, _Unlisted) else None
+        raise Refusal(Status.INVALID, "argument", str(error), tool.where, code=code) from None
     except Refusal:
         raise
     except Exception as error:  # The tool's own code, such as a default's factory.
@@ -146,7 +151,7 @@ def _admit_names_within(
 
 def _unlisted(listed: Mapping[str, Argument], prefix: str, name: str) -> Invalid:
     offered = ", ".join(prefix + key for key, each in listed.items() if each.fixed is None)
-    return Invalid(
+    return _Unlisted(
         f"{quoted(prefix + name)} is not an argument that may be sent; leave it out "
         f"(allowed: {offered or 'none'})"
     )
@@ -219,6 +224,7 @@ class _RuleChecker:
             raise Invalid(f"{label}: {error}") from None
         except Violation as error:
             refusal = _denied(argument, f"{label}: {error.message}", error.remedy)
+            refusal.argument = label
             if not self._observe or error.always_enforced:
                 raise refusal from None
             self._checked.observed.append(refusal.reason)

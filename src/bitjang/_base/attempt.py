@@ -1,4 +1,4 @@
-"""What one try at running a tool came to. Workers import this, so it needs only the stdlib."""
+"""How one try at running a tool ended. Workers import this, so it needs only the stdlib."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PERMANENT = (
     TypeError,
     ValueError,
 )
-# By name, so that no database driver or mail library has to be imported.
+# These are matched by name, so that no database driver or mail library has to be imported.
 _PERMANENT_NAMES = {"DataError", "IntegrityError", "ProgrammingError", "SMTPAuthenticationError"}
 _PASSING_STATUSES = {408, 425, 429}
 
@@ -38,15 +38,32 @@ class Attempt(NamedTuple):
     returned   `value` is the result.
     permanent  The tool ran and failed, and would fail again. `detail` is the tool's own text.
     passing    It failed in a way that may pass, or its worker died. `detail` is as above.
+    unusable   It ran to its end, but its result cannot be given to the model. `detail` says why.
     timeout    The deadline passed before it ended.
     late       It ended, but after the deadline.
     expired    The deadline passed before it could begin.
     unstarted  It never began. `detail` is Bitjang's own text, and says why.
+    busy       It never began, for a reason that may pass. `detail` is as for `unstarted`.
     """
 
-    kind: Literal["returned", "permanent", "passing", "timeout", "late", "expired", "unstarted"]
+    kind: Literal[
+        "returned",
+        "permanent",
+        "passing",
+        "unusable",
+        "timeout",
+        "late",
+        "expired",
+        "unstarted",
+        "busy",
+    ]
     value: object = None
     detail: str = ""
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether trying again could help."""
+        return self.kind in ("passing", "timeout", "busy")
 
 
 def failed(error: BaseException) -> Attempt:

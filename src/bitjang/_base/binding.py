@@ -1,4 +1,4 @@
-"""A tool's entry in the policy, joined to the code that it stands for."""
+"""A call as it was sent, and the binding that joins a tool's entry in the policy to its code."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from .outcome import Outcome
+from .outcome import Outcome, Refusal
 from .policy import Tool
 
 T = TypeVar("T")
@@ -46,10 +46,12 @@ class Binding:
     is_async: bool = False
     # Instead of a function: work done in the caller's own steps, which may raise a `Refusal`.
     steps: Callable[[dict[str, Any]], Steps[Any]] | None = None
-    # Granted by a key other than the agent's `tools`, such as `delegates`.
+    # The tool is granted by a key other than the agent's `tools`, such as `delegates`.
     implied: bool = False
-    # Though a read, it takes its turn in a batch as a write does.
+    # It is a read, but must not overlap with other calls of its turn.
     alone: bool = False
+    # Set if the tool cannot be called now. Each call that is granted gets this refusal.
+    refusal: Refusal | None = None
 
 
 class Shaped(NamedTuple):
@@ -71,5 +73,13 @@ class Call:
     approver: Callable[..., Any] | None = None
     # The model turn that `id` belongs to, since some servers use the same ids in every turn.
     turn: str = ""
-    # Is given the outcome as it is recorded, also where a cancellation then propagates.
+    # Is given the outcome as it is recorded, even if a cancellation then keeps it from the caller.
     ended: Callable[[Outcome], None] | None = None
+    # Set if the call is refused whatever its arguments are, as when its turn was cut off.
+    refusal: Refusal | None = None
+    # The request that this call waited for earlier. If a person rejected it, the call is denied.
+    approval_id: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.id is not None and type(self.id) is not str:
+            self.id = str(self.id)

@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Final, Literal, NoReturn
+from typing import Any, Final, Literal, NamedTuple, NoReturn
 
 from .errors import CallFailed, Denied
+from .printable import printable
 
 Ran = Literal["no", "yes", "maybe"]
+# Why a call was refused or asked about, or a run halted. docs/audit.md explains each.
+Cause = Literal[
+    "cut_off", "out_of_order",
+    "unlisted_tool", "argument", "rule",
+    "halted", "stop", "limit", "max_calls", "loop", "rate",
+    "unknown_effect", "approval", "provenance", "refusal",
+    "answer", "model", "cancelled", "unavailable",
+]  # fmt: skip
+# A finer reason than the cause, for programs that read the audit trail. A call can have several.
+Code = Literal[
+    "unlisted_argument",
+    "unknown_effect", "threshold", "always",
+    "unvouched", "destroy", "secret", "tainted", "untrusted_prompt",
+]  # fmt: skip
+
 # The value of an outcome that was read back from the store.
-NOT_KEPT: Final = object()
+_NOT_KEPT: Final = object()
+_MOST_KEPT_VALUES = 1_000
 
 
 class Status(StrEnum):
@@ -32,6 +49,17 @@ class Verdict(StrEnum):
     DENY = "deny"
 
 
+class TextParts(NamedTuple):
+    """What an outcome's `text` is made of, for a protocol that sends the parts separately."""
+
+    # Bitjang's own words.
+    note: str = ""
+    # False if the text withholds what the tool gave, which such a protocol must then do too.
+    shows_output: bool = False
+    # If the run has secrets, this masks them in a JSON value. `Outcome.value` is not masked.
+    mask: Callable[[Any], Any] | None = None
+
+
 @dataclass(slots=True, repr=False)
 class Outcome:
     """The end of one call. `text` is for the model, and `reason` for the developer."""
@@ -42,15 +70,12 @@ class Outcome:
     reason: str = ""
     approval_id: str | None = None
     _value: Any = None
-    # Bitjang's own words in `text`, for protocols that carry them apart from the result.
-    _note: str = ""
-    # False where `text` withholds what the tool said, which such a protocol must then do too.
-    _has_output: bool = field(default=False, compare=False)
+    _parts: TextParts = field(default=TextParts(), compare=False)
 
     @property
     def value(self) -> Any:
         """The tool's own result, untouched; None if there is none."""
-        return None if self._value is NOT_KEPT else self._value
+        return None if self._value is _NOT_KEPT else self._value
 
     @property
     def is_error(self) -> bool:
@@ -62,7 +87,7 @@ class Outcome:
         if self.is_error:
             error = Denied if self.status in (Status.DENIED, Status.HALTED) else CallFailed
             raise error(f"{self.status}: {self.reason}")
-        if self._value is NOT_KEPT:
+        if self._value is _NOT_KEPT:
             raise CallFailed("this outcome was replayed from the store, which keeps only its text")
         return self._value
 
@@ -71,6 +96,36 @@ class Outcome:
 
     def __repr__(self) -> str:
         return f"Outcome(status={self.status.value!r}, ran={self.ran!r}, reason={self.reason!r})"
+
+
+def text_parts(outcome: Outcome) -> TextParts:
+    return outcome._parts
+
+
+def to_kept(outcome: Outcome) -> dict[str, str]:
+    """What the store keeps of a write's outcome, for when its call id comes again."""
+    kept = {"status": outcome.status.value, "ran": outcome.ran, "text": outcome.text}
+    return kept | {"reason": outcome.reason, "note": outcome._parts.note}
+
+
+def from_kept(kept: Mapping[str, Any], value: Any) -> Outcome:
+    status, parts = Status(kept["status"]), TextParts(kept["note"])
+    return Outcome(status, kept["ran"], kept["text"], kept["reason"], None, value, parts)
+
+
+class KeptValues:
+    """The results of a tree's latest writes. They may be any objects, so no store holds them."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def get(self, key: str) -> Any:
+        return self._values.get(key, _NOT_KEPT)
+
+    def keep(self, key: str, value: Any) -> None:
+        self._values[key] = value
+        if len(self._values) > _MOST_KEPT_VALUES:
+            del self._values[next(iter(self._values))]
 
 
 @dataclass(slots=True)
@@ -91,20 +146,28 @@ class Refusal(Exception):
     """Why a call goes no further. The model reads `message`; the developer, `reason`."""
 
     status: Status
-    cause: str
+    cause: Cause
     message: str
     rule: str = ""
     remedy: str = ""
+    # The model went outside the policy, which halts the tree unless the agent is set to go on.
     violation: bool = False
     # The id of the run that this stops for good.
     halts: str | None = None
     approval_id: str | None = None
     ran: Ran = "no"
+    # For the audit trail: a finer reason, and the argument whose value a rule refused.
+    code: Code | None = None
+    argument: str | None = None
+
+    def copy(self) -> Refusal:
+        """Each call raises a copy of a shared refusal, so that none gets another's traceback."""
+        return replace(self)
 
     @property
     def reason(self) -> str:
         text = f"{self.rule}: {self.message}" if self.rule else self.message
-        return f"{text.rstrip('.')}; {self.remedy}" if self.remedy else text
+        return printable(f"{text.rstrip('.')}; {self.remedy}" if self.remedy else text)
 
 
 def sentence(text: str) -> str:

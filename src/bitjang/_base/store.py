@@ -1,8 +1,8 @@
-"""What the core needs of shared state. The store implements it."""
+"""What the kernel needs of the store."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol
@@ -26,11 +26,15 @@ class Approval:
     by: str | None = None
 
 
-class Stop(NamedTuple):
-    """An agent's kill switch. `generation` counts its stops, so a run sees one that is over."""
+class KillSwitch(NamedTuple):
+    """`generation` counts an agent's stops, so that a run notices one that was lifted since."""
 
     generation: int
     active: bool
+
+    def stops(self, generation: int) -> bool:
+        """Whether it halts a run that began when the agent had been stopped this many times."""
+        return self.generation > generation or (self.active and self.generation == generation)
 
 
 class Facts(Protocol):
@@ -39,7 +43,13 @@ class Facts(Protocol):
     def get(self, key: str, /) -> Any:
         """The value, or None."""
 
-    def __setitem__(self, key: str, value: Any, /) -> None: ...
+    def get_many(self, keys: Sequence[str], /) -> list[Any]: ...
+
+    def search(self, first: str, last: str, text: str, /) -> Iterable[Any]:
+        """In this range of keys, each value `[number, string]` whose string may hold `text`."""
+
+    def __setitem__(self, key: str, value: Any, /) -> None:
+        """None removes the fact."""
 
 
 class Shared(Protocol):
@@ -68,8 +78,11 @@ class Shared(Protocol):
     def find_approval(self, fingerprint: str, /) -> Approval | None:
         """The unexpired, unused request with this fingerprint."""
 
-    def use_approval(self, id: str, /) -> bool:
-        """Spend it. False unless it is approved, unexpired and unused."""
+    def get_approval(self, id: str, /) -> Approval | None:
+        """Its state is `expired` if its time ran out while it was pending or approved."""
 
-    def restore_approval(self, id: str, /) -> None:
-        """Undo `use_approval`, for a call that did not start after all."""
+    def use_approval(self, id: str, call: str, /) -> bool:
+        """Spends it on the call of that name. False unless it is approved, unexpired and unused."""
+
+    def restore_approval(self, id: str, call: str, /) -> None:
+        """Undoes `use_approval`, if it was this call that spent it."""

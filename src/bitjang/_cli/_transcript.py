@@ -16,10 +16,10 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from .._audit.masking import Masker
+from .._base.identity import RunIdentity
 from .._base.outcome import Outcome, Status
 from .._base.policy import Tool
 from .._base.printable import printable
-from .._core.state import Place
 from .._wire.format import Reply, ToolCall, accepted_arguments
 from ..agent._team import Watcher
 from ._folding import beside, show
@@ -47,24 +47,24 @@ class Transcript(Watcher):
         # While a person is being asked, what other agents do waits here.
         self._held: list[tuple[str, Text]] | None = None
 
-    def asking(self, place: Place, model: str) -> None:
-        self._spin(f"{place.agent.name} is asking {model}")
+    def asking(self, run: RunIdentity, model: str) -> None:
+        self._spin(f"{run.agent.name} is asking {model}")
 
-    def calling(self, place: Place, reply: Reply) -> None:
+    def calling(self, run: RunIdentity, reply: Reply) -> None:
         if reply.text.strip():
-            self._print(place, "", (f"{place.agent.name}: {' '.join(reply.text.split())}", "dim"))
+            self._print(run, "", (f"{run.agent.name}: {' '.join(reply.text.split())}", "dim"))
         for call in reply.calls:
             values = ", ".join(
                 f"{name}={_short(_json(value), _LONGEST_VALUE)}"
                 for name, value in self._masked(call, accepted_arguments(call.args)).items()
             )
-            self._print(place, "", (f"{place.agent.name} calls ", "cyan"), f"{call.tool}({values})")
-        self._spin(f"{place.agent.name} is waiting for its tools")
+            self._print(run, "", (f"{run.agent.name} calls ", "cyan"), f"{call.tool}({values})")
+        self._spin(f"{run.agent.name} is waiting for its tools")
 
-    def ended(self, place: Place, call: ToolCall, outcome: Outcome) -> None:
+    def ended(self, run: RunIdentity, call: ToolCall, outcome: Outcome) -> None:
         status = (f"{outcome.status} ", _COLOURS.get(outcome.status, "yellow"))
         reason = f": {self._masked(call, outcome.reason)}" if outcome.reason else ""
-        self._print(place, "  ", status, call.tool + reason)
+        self._print(run, "  ", status, call.tool + reason)
 
     def _masked(self, call: ToolCall, value: Any) -> Any:
         tool = self.tools.get(call.tool)
@@ -72,8 +72,8 @@ class Transcript(Watcher):
         masker.learn([accepted_arguments(call.args), value])
         return masker.hide(value)
 
-    def _print(self, place: Place, margin: str, *parts: str | tuple[str, str]) -> None:
-        margin, line = self._indent + "│ " * (len(list(place.chain())) - 1) + margin, Text()
+    def _print(self, run: RunIdentity, margin: str, *parts: str | tuple[str, str]) -> None:
+        margin, line = self._indent + "│ " * (len(list(run.chain())) - 1) + margin, Text()
         for part in parts:
             text, style = (part, "") if isinstance(part, str) else part
             line.append(printable(_short(text, _LONGEST_LINE)), style)

@@ -60,7 +60,7 @@ class _Demo:
         self._say("The model here is scripted: it does what a misled model would, every time.")
         self._say("The tools, the files, the processes and the audit trail are real.")
         with Guard("policy.yaml") as guard:
-            if services_of(guard).dry_run:
+            if services_of(guard).policy.staging:
                 raise click.ClickException("the demo writes files; run it without BITJANG_ENV")
             self._ordinary_work(guard)
             self._poisoned_document(guard)
@@ -163,7 +163,7 @@ class _Demo:
         transcript = Transcript(self._console, "  ")
         with guard.start("assistant", prompt=prompt, id=id) as run, closing(transcript):
             team = Team({}, transcript)
-            return drive(Conversation(session_of(run), ScriptedModel(script), team).hold())
+            return drive(Conversation(session_of(run), ScriptedModel(script), team).run())
 
     def _heading(self, title: str) -> None:
         self._say(f"\n{next(self._numbers)}. {title}", "bold")

@@ -15,7 +15,7 @@ from ._control import by_option, control_of, need_agent
 def command(policy: str, agent: str, by: str) -> None:
     """Admit new runs of AGENT again. Those that were halted stay halted."""
     with control_of(policy) as control:
-        stop = control.store.stops().get(agent)
+        stop = control.store.kill_switches().get(agent)
         if not (stop and stop.active):
             need_agent(control, agent)
             click.echo(printable(f"{agent} is not stopped."))

@@ -85,7 +85,7 @@ def command(
         team = Team(delegates, transcript)
         conversation = Conversation(session_of(run), own, team, keep=run_id is not None)
         with _explained(name, go_on), closing(transcript):
-            result = drive(conversation.hold())
+            result = drive(conversation.run())
 
     if result.text:
         # Unlike `printable`, this keeps tabs and emoji. A bare \r could overwrite a line.

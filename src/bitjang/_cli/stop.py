@@ -32,7 +32,7 @@ def command(policy: str, agent: str, by: str) -> None:
 
 def _is_stopped(control: Control, agent: str) -> bool:
     try:
-        stop = control.store.stops().get(agent)
+        stop = control.store.kill_switches().get(agent)
     except Unavailable:
         return False
     return stop is not None and stop.active

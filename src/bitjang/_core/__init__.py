@@ -1,1 +1,1 @@
-"""Every decision, with no I/O and no clock. This file stays empty: workers import from here."""
+"""The kernel: every decision on whether a call runs, waits or is refused. Start at call.py."""

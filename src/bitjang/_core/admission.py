@@ -1,216 +1,225 @@
-"""Whether a call with good arguments may start now. Checking and reserving are one step."""
+"""Whether a call with good arguments may start now. Checking and reserving are one transaction."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from .._arguments.checking import Checked
-from .._base.outcome import Outcome, Refusal, Status
+from .._base.binding import Call, Steps
+from .._base.errors import Unavailable
+from .._base.identity import RunIdentity
+from .._base.outcome import Decision, Outcome, Refusal, Status, Verdict
 from .._base.policy import Tool
-from .._base.values import digest
+from .._base.ticket import Consent, Doubt, Grounds, Question, Ticket
 from . import budgets, loops, provenance, writes
-from .state import Place, Tree
-from .world import World
-
-
-class Question(NamedTuple):
-    """Why a person must be asked."""
-
-    cause: str
-    rule: str
-    reason: str
-    # What an answer is good for: these arguments, in this tree, in spite of these unknown writes.
-    fingerprint: str
-    unknown_writes: list[str]
-
-
-class Consent(NamedTuple):
-    fingerprint: str
-    by: str
-    # What the person saw.
-    args: Mapping[str, Any]
-    # Of the stored approval, which admission spends.
-    id: str | None = None
+from .effects import Effects
+from .state import State
 
 
 @dataclass(slots=True)
-class Ticket:
-    """An admitted call. `question` is what was approved or, in a dry run, would have been asked."""
+class Candidate:
+    """A call whose arguments have passed. `name` is its own, among all calls in any process."""
 
-    tick: int
-    timeout: float
-    dry: bool
-    replay_key: str | None
-    question: Question | None
+    effects: Effects
+    call: Call
+    name: str
+    tool: Tool
+    checked: Checked
+    as_of: float
+    # Admission adds what it finds here, for the audit trail.
+    grounds: Grounds
+    # A person's answer to the question that the last try at admission gave.
     consent: Consent | None
 
-    @property
-    def released(self) -> list[str]:
-        """The unknown writes in spite of which a person approved this call."""
-        return self.question.unknown_writes if self.question and self.consent else []
+
+# A ticket to start; a question to put first; the outcome of the write that the call replays; or
+# the writes in other processes that it has to wait for.
+Admission = Ticket | Question | Outcome | writes.Leased
 
 
-def question_for(
-    tree: Tree, world: World, place: Place, tool: Tool, checked: Checked, as_of: float
-) -> Question | None:
-    """It changes nothing but `checked.observed`."""
-    policy = world.policy
-    doubts = provenance.questions(tree, policy, place, tool, checked.values, as_of)
-    if doubts and policy.observe:
-        observed = _reason(doubts)
-        if observed not in checked.observed:
-            checked.observed.append(observed)
-        doubts = []
-    unknown = writes.unknown(tree, tool, checked, world.alive) if tree.common.open_writes else []
-    if not (doubts or unknown or tool.always_ask or checked.questions):
+def admit(candidate: Candidate, may_wait: bool) -> Steps[Admission]:
+    """Raises a `Refusal`."""
+    tool, consent = candidate.tool, candidate.consent
+    spends = consent is not None and consent.id is not None
+    tickets: list[Ticket] = []
+
+    def change(state: State) -> Admission:
+        admission = _admit(state, candidate, may_wait)
+        if isinstance(admission, Ticket):
+            tickets.append(admission)
+        return admission
+
+    try:
+        return (
+            yield from candidate.effects.transact(
+                change,
+                kill_switch=True,
+                shared=spends or tool.rate is not None or candidate.call.approval_id is not None,
+                durable=tool.effect != "read",
+                reads=candidate.checked.values,
+            )
+        )
+    except Unavailable:
+        # The commit may have succeeded, with only its reply lost.
+        if spends or tickets:
+            name = candidate.name
+            candidate.effects.save_later(lambda state: give_back(state, name, consent, *tickets))
+        raise
+
+
+def _admit(state: State, candidate: Candidate, may_wait: bool) -> Admission:
+    effects, tool, checked = candidate.effects, candidate.tool, candidate.checked
+    run, grounds, writing = effects.run, candidate.grounds, tool.effect != "read"
+    provenance.note(state, run, candidate.as_of, grounds)
+    replay_keys = writes.replay_keys(run, candidate.call, checked) if writing else ()
+    # Even in a halted run, since to say that this call did not run would be false.
+    if replay_keys and (outcome := writes.replayed(state, replay_keys, tool)) is not None:
+        return outcome
+    state.need_open(run)
+    if candidate.consent is not None:
+        budgets.skip_time(state, run)
+    budgets.count_time(state, run)
+    budgets.need_call(state, effects.policy.source, run, tool)
+    loops.refuse_repeat(state, run, tool, checked.digest, candidate.as_of)
+    dry_run = writing and effects.dry_run
+    if writing and may_wait and not dry_run and (leased := writes.elsewhere(state, tool)):
+        return leased
+    question = question_for(state, candidate, writes.unknown(state, tool, checked))
+    grounds.question = question
+    if candidate.call.approval_id is not None:
+        request = state.shared.get_approval(candidate.call.approval_id)
+        if request is not None and request.state == "rejected":
+            raise rejected(question, request.by or "", request.id)
+    consent = None if dry_run or question is None else candidate.consent
+    if question is not None and not dry_run and not _spend(state, candidate, question):
+        return question
+    if tool.rate is not None and not dry_run and (spent := _take_rate(state, effects, tool)):
+        give_back(state, candidate.name, consent)
+        raise spent
+    if consent is not None:
+        provenance.remember_approved(state, tool, checked.values)
+    grounds.consent = consent
+    ticket = Ticket(
+        name=candidate.name,
+        tool=tool.name,
+        effect=tool.effect,
+        call_id=candidate.call.id,
+        args=effects.shown_args(tool, checked.values),
+        digest=checked.digest,
+        tick=state.next_tick(),
+        timeout=_timeout(state, run, tool),
+        dry_run=dry_run,
+        started=effects.clock(),
+        grounds=grounds,
+    )
+    budgets.count_call(state, run, tool)
+    loops.begin(state.of(run), ticket.tick, checked.digest)
+    if writing and not dry_run:
+        writes.begin(state, ticket, tool, checked, replay_keys)
+    return ticket
+
+
+def decide(state: State, candidate: Candidate, may_wait: bool) -> Decision | writes.Leased:
+    """What `admit` would say, apart from rates and replays. It counts and reserves nothing."""
+    run, tool, checked = candidate.effects.run, candidate.tool, candidate.checked
+    budgets.need_call(state, candidate.effects.policy.source, run, tool)
+    if loops.repeated(state.of(run), checked.digest, state.now) is not None:
+        raise loops.refusal(tool)
+    if may_wait and state.tree.open_writes and (leased := writes.elsewhere(state, tool)):
+        return leased
+    unknown = writes.unknown(state, tool, checked) if state.tree.open_writes else []
+    if (question := question_for(state, candidate, unknown)) is not None:
+        candidate.grounds.question = question
+        return Decision(Verdict.ASK, question.reason, question.rule, checked.values)
+    reason = f"{tool.where}: allowed"
+    if observed := candidate.grounds.observed:
+        reason += f" only because of `mode: observe`: {' '.join(observed)}"
+    return Decision(Verdict.ALLOW, reason, tool.where, checked.values)
+
+
+def question_for(state: State, candidate: Candidate, unknown: list[str]) -> Question | None:
+    """Every reason to ask a person. `unknown` are the earlier writes that the call may repeat."""
+    policy, run, tool = candidate.effects.policy, candidate.effects.run, candidate.tool
+    checked, grounds = candidate.checked, candidate.grounds
+    tainted = provenance.doubts(state, policy, run, tool, checked.values, candidate.as_of)
+    grounds.observed = checked.observed
+    if tainted and policy.observe:
+        grounds.observed = [*checked.observed, Doubt.in_words(tainted)]
+        grounds.observed_codes, tainted = Doubt.codes(tainted), []
+    if not (tainted or unknown or tool.always_ask or checked.questions):
         return None
-    reasons = list(checked.questions)
+    doubts = [Doubt("threshold", where, why) for where, why in checked.questions]
     if unknown:
         why = f"an earlier call of {tool.name} may have taken effect, and this one may repeat it"
-        reasons.insert(0, (tool.where, why))
+        doubts.insert(0, Doubt("unknown_effect", tool.where, why))
     if tool.always_ask:
         where = policy.source.cite("tools", tool.name, "approval")
-        reasons.append((where, f"{tool.name} always needs approval"))
-    cause = "unknown_effect" if unknown else "approval" if reasons else "provenance"
-    reasons += doubts
-    reason = _reason(reasons)
-    if provenance.needed(tool, checked.values):
+        doubts.append(Doubt("always", where, f"{tool.name} always needs approval"))
+    reason = Doubt.in_words(doubts + tainted)
+    if provenance.needs_vouchers(tool, checked.values):
         reason += ". Approving also vouches for this call's values for the rest of the run"
-    root = place.root
-    fingerprint = digest(root.approval_scope or root.id, place.agent.name, checked.digest, unknown)
-    return Question(cause, reasons[0][0], reason, fingerprint, unknown)
+    return Question(
+        "unknown_effect" if unknown else "approval" if doubts else "provenance",
+        (doubts + tainted)[0].rule,
+        reason,
+        Doubt.codes(doubts + tainted),
+        unknown,
+    )
 
 
-def _reason(reasons: list[tuple[str, str]]) -> str:
-    return "; ".join(f"{why} ({where})" if where else why for where, why in reasons)
-
-
-def need_room(tree: Tree, world: World, place: Place, tool: Tool, checked: Checked) -> None:
-    """Raises if a limit or a loop stands in the way. It changes nothing."""
-    budgets.need_call(tree, world.policy.source, place, tool)
-    if loops.repeated(tree.node(place), checked.digest, tree.now) is not None:
-        raise Refusal(
-            Status.LIMITED,
-            "loop",
-            f"this is a loop: the same calls of {tool.name} gave the same results three times",
-            tool.where,
-            "if the tool is meant to be polled, give it `poll: 10m`",
-        )
-
-
-def need_open(tree: Tree, place: Place) -> None:
-    if tree.need_running(place).finished or (
-        place.parent is not None and any(tree.node(each).finished for each in place.chain())
-    ):
-        raise Refusal(Status.HALTED, "halted", "the run has given its answer")
-
-
-def admit(
-    tree: Tree,
-    world: World,
-    place: Place,
-    tool: Tool,
-    checked: Checked,
-    replay_key: str | None,
-    consent: Consent | None,
-    as_of: float,
-) -> Ticket | Question | Outcome:
-    """A ticket to start, a question to put first, or the outcome of the write that this replays."""
-    # Even in a halted run: to say that this call did not run would be false.
-    if replay_key is not None and (outcome := writes.replayed(tree, replay_key, tool)) is not None:
-        return outcome
-    need_open(tree, place)
-    if consent is not None:
-        budgets.skip_time(tree, place)
-    node = budgets.count_time(tree, place)
-    try:
-        need_room(tree, world, place, tool, checked)
-    except Refusal as refusal:
-        if refusal.cause == "loop":
-            _count_refused_loop(tree, place, checked, as_of, refusal)
-        raise
-    dry = world.dry_run and tool.effect != "read"
-    question = question_for(tree, world, place, tool, checked, as_of)
-    if dry or question is None:
-        consent = None
-    elif not _spend(tree, question, consent):
-        return question
-    if tool.rate is not None and not dry:
-        _take_rate(tree, world, tool, consent)
-    if consent is not None:
-        provenance.remember(tree, provenance.needed(tool, checked.values))
-    tick = tree.next_tick()
-    budgets.count_call(tree, place, tool)
-    loops.begin(node, [tick, checked.digest, None, None])
-    if tool.effect != "read" and not dry:
-        writes.begin(tree, tick, replay_key, tool, checked, world.owner())
-    return Ticket(tick, timeout_for(tree, place, tool), dry, replay_key, question, consent)
-
-
-def readmit(tree: Tree, world: World, place: Place, tool: Tool) -> float:
+def admit_retry(effects: Effects, tool: Tool) -> Steps[float]:
     """The timeout of another attempt. Each attempt takes a slot of the rate."""
-    tree.need_running(place)
-    budgets.count_time(tree, place)
-    if budgets.time_left(tree, place) <= 0:
-        raise Refusal(Status.LIMITED, "limit", "there is no time left to try again")
-    if tool.rate is not None:
-        _take_rate(tree, world, tool, None)
-    return timeout_for(tree, place, tool)
+    run = effects.run
+
+    def change(state: State) -> float:
+        state.need_running(run)
+        budgets.count_time(state, run)
+        if budgets.time_left(state, run) <= 0:
+            raise Refusal(Status.LIMITED, "limit", "there is no time left to try again")
+        if tool.rate is not None and (spent := _take_rate(state, effects, tool)):
+            raise spent
+        return _timeout(state, run, tool)
+
+    return effects.transact(change, kill_switch=True, shared=tool.rate is not None)
 
 
-def withdraw(tree: Tree, place: Place, tool: Tool, ticket: Ticket) -> None:
-    """Gives back what was reserved for a call that did not start after all."""
-    if ticket.consent is not None and ticket.consent.id is not None:
-        assert tree.shared is not None
-        tree.shared.restore_approval(ticket.consent.id)
-    budgets.count_call(tree, place, tool, -1)
-    node = tree.node(place)
-    node.recent = [entry for entry in node.recent if entry[0] != ticket.tick]
+def give_back(state: State, name: str, consent: Consent | None, *tickets: Ticket) -> None:
+    """Undoes what the call `name` reserved, since it did not start. Twice is the same as once."""
+    if consent is not None and consent.id is not None:
+        state.shared.restore_approval(consent.id, name)
+    for ticket in tickets:
+        writes.cancel(state, ticket)
 
 
-def timeout_for(tree: Tree, place: Place, tool: Tool) -> float:
-    """A child's work is one call of its parent, so its deadline cuts off the child's calls."""
-    if place.parent is None:
-        return tool.timeout
-    return min(tool.timeout, budgets.time_left(tree, place))
+def rejected(question: Question | None, by: str, id: str | None) -> Refusal:
+    remedy = f"refused by {by}" + (f", who was asked because {question.reason}" if question else "")
+    message, rule = "a person refused this call", question.rule if question else ""
+    return Refusal(Status.DENIED, "refusal", message, rule, remedy, approval_id=id)
 
 
-def _count_refused_loop(
-    tree: Tree, place: Place, checked: Checked, as_of: float, refusal: Refusal
-) -> None:
-    node = tree.node(place)
-    # It stays in the cycle, or the cycle's next call would look like a fresh start.
-    entry = loops.repeated(node, checked.digest, tree.now)
-    assert entry is not None
-    loops.begin(node, [tree.next_tick(), *entry[1:]])
-    # Refusals in one batch count once: the model has not yet seen the first.
-    if node.loop_refused is not None and node.loop_refused <= as_of:
-        refusal.halts = place.id
-    node.loop_refused = node.loop_refused or tree.common.tick
-
-
-def _spend(tree: Tree, question: Question, consent: Consent | None) -> bool:
-    if consent is None or consent.fingerprint != question.fingerprint:
+def _spend(state: State, candidate: Candidate, question: Question) -> bool:
+    """An answer holds only for the arguments, and the unknown writes, that the person was shown."""
+    consent = candidate.consent
+    if consent is None or consent.digest != candidate.checked.digest:
         return False
-    if consent.id is None:
-        return True
-    assert tree.shared is not None
-    return tree.shared.use_approval(consent.id)
+    if consent.unknown_writes != question.unknown_writes:
+        return False
+    return consent.id is None or state.shared.use_approval(consent.id, candidate.name)
 
 
-def _take_rate(tree: Tree, world: World, tool: Tool, spent: Consent | None) -> None:
-    assert tool.rate is not None and tree.shared is not None
-    if wait := tree.shared.take_rate(tool.rate):
-        if spent is not None and spent.id is not None:
-            tree.shared.restore_approval(spent.id)
-        raise Refusal(
-            Status.LIMITED,
-            "rate",
-            f"{tool.name} is limited to {tool.rate.text}; there is room again in "
-            f"{math.ceil(wait)} s",
-            world.policy.source.cite("tools", tool.name, "rate"),
-            "raise the rate if the service allows it",
-        )
+def _take_rate(state: State, effects: Effects, tool: Tool) -> Refusal | None:
+    assert tool.rate is not None
+    if not (wait := state.shared.take_rate(tool.rate)):
+        return None
+    message = f"{tool.name} is limited to {tool.rate.text}; "
+    message += f"there is room again in {math.ceil(wait)} s"
+    where = effects.policy.source.cite("tools", tool.name, "rate")
+    return Refusal(
+        Status.LIMITED, "rate", message, where, "raise the rate if the service allows it"
+    )
+
+
+def _timeout(state: State, run: RunIdentity, tool: Tool) -> float:
+    """A child's work is one call of its parent, so its deadline cuts off the child's calls."""
+    return tool.timeout if run.parent is None else min(tool.timeout, budgets.time_left(state, run))

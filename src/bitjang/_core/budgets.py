@@ -4,72 +4,72 @@ from __future__ import annotations
 
 import math
 
+from .._base.identity import RunIdentity
 from .._base.outcome import Refusal, Status
 from .._base.policy import Source, Tool
-from .state import Node, Place, Tree
+from .state import State
 
 
-def count_time(tree: Tree, place: Place) -> Node:
-    """Brings the active time of a run and its ancestors up to now, and gives the run."""
-    node, now = tree.node(place), tree.now
-    since, node.active_since = node.active_since, now
+def count_time(state: State, run: RunIdentity) -> None:
+    """Brings the active time of a run and its ancestors up to now."""
+    used, now = state.of(run), state.now
+    since, used.active_since = used.active_since, now
     if since is not None and now > since:
-        node.active += now - since
-    if place.parent is not None:
-        count_time(tree, place.parent)
-    return node
+        used.active += now - since
+    if run.parent is not None:
+        count_time(state, run.parent)
 
 
-def pause_time(tree: Tree, place: Place) -> None:
-    """The time until the run's next event is spent waiting for a person, or detached."""
-    count_time(tree, place)
-    skip_time(tree, place)
+def pause_time(state: State, run: RunIdentity) -> None:
+    """Stops the run's clock until its next event, since it waits for a person or is detached."""
+    count_time(state, run)
+    skip_time(state, run)
 
 
-def skip_time(tree: Tree, place: Place) -> None:
-    """The time since the run's last event was spent waiting for a person."""
-    for each in place.chain():
-        tree.node(each).active_since = None
+def skip_time(state: State, run: RunIdentity) -> None:
+    """Leaves out the time since the run's last event, which it spent waiting for a person."""
+    for each in run.chain():
+        state.of(each).active_since = None
 
 
-def time_left(tree: Tree, place: Place) -> float:
+def time_left(state: State, run: RunIdentity) -> float:
     return min(
         (
-            limit - tree.node(each).active
-            for each in place.chain()
+            limit - state.of(each).active
+            for each in run.chain()
             if (limit := each.agent.limits.duration) is not None
         ),
         default=math.inf,
     )
 
 
-def spent(source: Source, place: Place, limit: str, message: str) -> Refusal:
+def _spent(source: Source, run: RunIdentity, limit: str, message: str) -> Refusal:
     return Refusal(
         Status.LIMITED,
         "limit",
-        f"{place.agent.name} {message}",
-        source.cite("agents", place.agent.name, "limits", limit),
+        f"{run.agent.name} {message}",
+        source.cite("agents", run.agent.name, "limits", limit),
         f"raise limits.{limit} if the work needs more",
-        halts=place.id,
+        halts=run.id,
     )
 
 
-def need_call(tree: Tree, source: Source, place: Place, tool: Tool) -> None:
+def need_call(state: State, source: Source, run: RunIdentity, tool: Tool) -> None:
     """Raises unless there is room for one more call. It changes nothing."""
-    node, limits = tree.node(place), place.agent.limits
-    if limits.calls is not None and node.calls >= limits.calls:
-        raise spent(source, place, "calls", f"has made its {limits.calls} tool calls")
+    used, limits = state.of(run), run.agent.limits
+    if limits.calls is not None and used.calls >= limits.calls:
+        raise _spent(source, run, "calls", f"has made its {limits.calls} tool calls")
     if limits.duration is not None or limits.tokens is not None or limits.cost is not None:
-        _need_meters(tree, source, place, margin=False)
-        if node.turns == 0 and (limits.tokens is not None or limits.cost is not None):
+        _need_tokens_cost_and_time(state, source, run, margin=False)
+        if used.turns == 0 and (limits.tokens is not None or limits.cost is not None):
             raise Refusal(
                 Status.LIMITED,
                 "limit",
                 "no model turn was recorded, so the limit on tokens or cost cannot be enforced",
-                source.cite("agents", place.agent.name, "limits"),
+                source.cite("agents", run.agent.name, "limits"),
                 "call run.record_turn after each model response",
             )
-    if tool.max_calls is not None and node.calls_by_tool.get(tool.name, 0) >= tool.max_calls:
+    if tool.max_calls is not None and used.calls_by_tool.get(tool.name, 0) >= tool.max_calls:
         raise Refusal(
             Status.LIMITED,
             "max_calls",
@@ -77,62 +77,69 @@ def need_call(tree: Tree, source: Source, place: Place, tool: Tool) -> None:
             source.cite("tools", tool.name, "max_calls"),
             "raise max_calls if the work needs more",
         )
-    if place.parent is not None:
-        need_call(tree, source, place.parent, tool)
+    if run.parent is not None:
+        need_call(state, source, run.parent, tool)
 
 
-def count_call(tree: Tree, place: Place, tool: Tool, amount: int = 1) -> None:
-    node = tree.node(place)
-    node.calls += amount
-    node.calls_by_tool[tool.name] = node.calls_by_tool.get(tool.name, 0) + amount
-    if place.parent is not None:
-        count_call(tree, place.parent, tool, amount)
+def count_call(state: State, run: RunIdentity, tool: Tool, amount: int = 1) -> None:
+    used = state.of(run)
+    used.calls += amount
+    used.calls_by_tool[tool.name] = used.calls_by_tool.get(tool.name, 0) + amount
+    if run.parent is not None:
+        count_call(state, run.parent, tool, amount)
 
 
-def need_turn(tree: Tree, source: Source, place: Place) -> None:
+def need_turn(state: State, source: Source, run: RunIdentity) -> None:
     """Raises unless there is something left to spend on asking the model again."""
-    _need_iterations(tree, source, place, 1)
-    for each in place.chain():
-        _need_meters(tree, source, each, margin=True)
+    _need_iterations(state, source, run, 1)
+    for each in run.chain():
+        _need_tokens_cost_and_time(state, source, each, margin=True)
 
 
 def count_turn(
-    tree: Tree, source: Source, place: Place, model: str, tokens: int | None, cost: float | None
+    state: State,
+    source: Source,
+    run: RunIdentity,
+    model: str,
+    tokens: int | None,
+    cost: float | None,
 ) -> None:
     """Counts a turn that has been paid for, then raises if it went past a limit."""
-    tree.node(place).iterations += 1
-    for each in place.chain():
-        node = tree.node(each)
-        node.turns += 1
-        node.tokens += tokens or 0
-        node.cost += cost or 0.0
-    for each in reversed(list(place.chain())):
+    state.of(run).iterations += 1
+    for each in run.chain():
+        used = state.of(each)
+        used.turns += 1
+        used.tokens += tokens or 0
+        used.cost += cost or 0.0
+    for each in reversed(list(run.chain())):
         limits = each.agent.limits
         if tokens is None and limits.tokens is not None:
-            raise spent(source, each, "tokens", f"has a token limit, but {model} gave no usage")
+            raise _spent(source, each, "tokens", f"has a token limit, but {model} gave no usage")
         if cost is None and limits.cost is not None:
-            refusal = spent(source, each, "cost", f"has a cost limit, but {model} has no price")
+            refusal = _spent(source, each, "cost", f"has a cost limit, but {model} has no price")
             refusal.remedy = "give its price under `prices`, and use a server that reports usage"
             raise refusal
-        _need_meters(tree, source, each, margin=False)
-    _need_iterations(tree, source, place, 0)
+        _need_tokens_cost_and_time(state, source, each, margin=False)
+    _need_iterations(state, source, run, 0)
 
 
-def _need_iterations(tree: Tree, source: Source, place: Place, more: int) -> None:
-    limit = place.agent.limits.iterations
-    if limit is not None and tree.node(place).iterations + more > limit:
-        raise spent(source, place, "iterations", f"has used its {limit} iterations")
+def _need_iterations(state: State, source: Source, run: RunIdentity, more: int) -> None:
+    limit = run.agent.limits.iterations
+    if limit is not None and state.of(run).iterations + more > limit:
+        raise _spent(source, run, "iterations", f"has used its {limit} iterations")
 
 
-def _need_meters(tree: Tree, source: Source, place: Place, *, margin: bool) -> None:
+def _need_tokens_cost_and_time(
+    state: State, source: Source, run: RunIdentity, *, margin: bool
+) -> None:
     """With `margin`, having used exactly the limit is too much."""
-    node, limits = tree.node(place), place.agent.limits
-    running = 0 if node.active_since is None else max(0, tree.now - node.active_since)
-    for name, used, limit, unit in (
-        ("tokens", node.tokens, limits.tokens, "tokens"),
-        ("cost", round(node.cost, 9), limits.cost, "USD"),
-        ("duration", node.active + running, limits.duration, "s"),
+    used, limits = state.of(run), run.agent.limits
+    running = 0 if used.active_since is None else max(0, state.now - used.active_since)
+    for name, amount, limit, unit in (
+        ("tokens", used.tokens, limits.tokens, "tokens"),
+        ("cost", round(used.cost, 9), limits.cost, "USD"),
+        ("duration", used.active + running, limits.duration, "s"),
     ):
-        if limit is not None and (used > limit or (margin and used == limit)):
-            message = f"has spent its {name} limit ({used:.8g} of {limit:.8g} {unit})"
-            raise spent(source, place, name, message)
+        if limit is not None and (amount > limit or (margin and amount == limit)):
+            message = f"has spent its {name} limit ({amount:.8g} of {limit:.8g} {unit})"
+            raise _spent(source, run, name, message)

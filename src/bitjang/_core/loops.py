@@ -1,65 +1,87 @@
 """Loops: a call, or a cycle of up to four, repeated with unchanged results.
 
-`Node.recent` holds [tick, call digest, result digest, patient until] for the last calls, in the
-order of admission. The result is None until the call ends. The last field is set for a poller.
+The third round carries a warning, the fourth is refused, and a second refusal halts the run.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
-from .state import Node
+from .._base.identity import RunIdentity
+from .._base.outcome import Refusal, Status
+from .._base.policy import Tool
+from .state import RecentCall, RunState, State
 
 _LONGEST_CYCLE = 4
 _ROUNDS = 3
-_KEPT = _ROUNDS * _LONGEST_CYCLE
-# The lengths of cycle to try, by the longest for which there are enough entries.
-_PERIODS = [tuple(range(1, min(longest, _LONGEST_CYCLE) + 1)) for longest in range(_KEPT)]
-WARNING = (
-    "You have now made the same calls three times with the same results, and a fourth round will "
-    "be refused. Do something else, or answer with what you have."
-)
 
 
-def repeated(node: Node, call: str, now: float) -> list[Any] | None:
-    """The entry that `call` would repeat, if it would be part of a fourth round."""
-    recent = node.recent
-    for period in _PERIODS[len(recent) // _ROUNDS]:
-        if recent[-period][1] == call and _cycles(recent, period, (_ROUNDS - 1) * period, now):
+def repeated(run: RunState, digest: str, now: float) -> RecentCall | None:
+    """The call that this one would repeat, if it would be part of a fourth round."""
+    recent = run.recent
+    for period in range(1, len(recent) // _ROUNDS + 1):
+        if recent[-period].digest == digest and _cycles(
+            recent, period, (_ROUNDS - 1) * period, now
+        ):
             return recent[-period]
     return None
 
 
-def begin(node: Node, entry: list[Any]) -> None:
-    node.recent.append(entry)
-    if len(node.recent) > _KEPT:
-        del node.recent[0]
+def refusal(tool: Tool) -> Refusal:
+    message = f"this is a loop: the same calls of {tool.name} gave the same results three times"
+    remedy = "if the tool is meant to be polled, give it `poll: 10m`"
+    return Refusal(Status.LIMITED, "loop", message, tool.where, remedy)
 
 
-def end(node: Node, tick: int, result: str, poll: float | None, now: float) -> bool:
+def refuse_repeat(state: State, run: RunIdentity, tool: Tool, digest: str, as_of: float) -> None:
+    """Raises if the call would be part of a fourth round."""
+    own = state.of(run)
+    if (earlier := repeated(own, digest, state.now)) is None:
+        return
+    # It stays in the cycle, or the cycle's next call would look like a fresh start.
+    _add(own, replace(earlier, tick=state.next_tick()))
+    # Refusals in one turn count once, since the model has not yet seen the first.
+    was_told = own.loop_refused is not None and own.loop_refused <= as_of
+    own.loop_refused = own.loop_refused or state.tree.tick
+    raise replace(refusal(tool), halts=run.id if was_told else None)
+
+
+def begin(run: RunState, tick: int, digest: str) -> None:
+    _add(run, RecentCall(tick, digest))
+
+
+def cancel(run: RunState, tick: int) -> None:
+    run.recent = [call for call in run.recent if call.tick != tick]
+
+
+def end(run: RunState, tick: int, result: str, poll: float | None, now: float) -> bool:
     """Notes a call's result. True if the call was part of a third round."""
-    recent = node.recent
-    index = len(recent) - 1
-    while index >= 0 and recent[index][0] != tick:
-        index -= 1
-    if index < 0:
+    calls = run.recent
+    if calls and calls[-1].tick != tick:
+        calls = [call for call in calls if call.tick <= tick]
+    if not calls or (last := calls[-1]).tick != tick:
         return False
-    entry = recent[index]
-    entry[2] = result
+    last.result = result
     if poll is not None:
-        same = (each[3] for each in reversed(recent[:index]) if each[1:3] == entry[1:3])
-        entry[3] = next(same, None) or now + poll
-    for period in _PERIODS[index // (_ROUNDS - 1)]:
-        if recent[index - period][1] == entry[1] and _cycles(
-            recent[: index + 1], period, (_ROUNDS - 2) * period + 1, now
-        ):
+        same = (call.polls_until for call in reversed(calls[:-1]) if _same(call, last))
+        last.polls_until = next(same, None) or now + poll
+    for period in range(1, min((len(calls) - 1) // (_ROUNDS - 1), _LONGEST_CYCLE) + 1):
+        count = (_ROUNDS - 2) * period + 1
+        if calls[-1 - period].digest == last.digest and _cycles(calls, period, count, now):
             return True
     return False
 
 
-def _cycles(recent: list[list[Any]], period: int, count: int, now: float) -> bool:
-    """Whether each of the last `count` entries is the one `period` before it, and none polls."""
-    return all(
-        recent[-back][2] is not None and recent[-back][1:3] == recent[-back - period][1:3]
-        for back in range(1, count + 1)
-    ) and not any(entry[3] is not None and entry[3] > now for entry in recent[-period:])
+def _add(run: RunState, call: RecentCall) -> None:
+    run.recent.append(call)
+    del run.recent[: -_ROUNDS * _LONGEST_CYCLE]
+
+
+def _same(one: RecentCall, other: RecentCall) -> bool:
+    return one.result is not None and (one.digest, one.result) == (other.digest, other.result)
+
+
+def _cycles(calls: list[RecentCall], period: int, count: int, now: float) -> bool:
+    """Whether each of the last `count` calls repeats the one `period` before it, and none polls."""
+    repeats = all(_same(calls[-back], calls[-back - period]) for back in range(1, count + 1))
+    return repeats and not any((call.polls_until or 0) > now for call in calls[-period:])

@@ -1,167 +1,106 @@
-"""Who vouches for a value, once a run has read something that may have misled it."""
+"""What a tainted run may not do unasked, since what it has read may have misled its model.
+
+It may not destroy, send outward once it has read a secret, or use a value that needs a voucher and
+has none. The user's prompts, bound values, `known`, results that vouch and approvals give vouchers.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._base.identity import RunIdentity
 from .._base.outcome import quoted
-from .._base.policy import Argument, Policy, Tool
-from .._base.values import digest
-from .._rules.path import PathRule
-from .._rules.url import UrlRule
-from .state import Place, Tree
+from .._base.policy import Policy, Tool
+from .._base.ticket import Doubt, Grounds
+from .state import State
 
 # Past these, a value is not remembered, so a person is asked.
 MAX_VOUCHERS = 10_000
-MAX_PROMPT_CHARACTERS = 1_000_000
-_MAX_VOUCHERS_A_RESULT = 2_000
+_MOST_VOUCHERS_A_RESULT = 2_000
 # The most values without a voucher that one question lists.
-_MAX_LISTED = 20
+_MOST_LISTED = 20
+
+# `_vouching` is imported where it is used, since its patterns take a while to compile.
 
 
-class _Need(NamedTuple):
-    """A value that needs a voucher. `key` is None if it cannot be normalised."""
-
-    label: str
-    argument: Argument
-    kind: str
-    key: str | None
-    shown: Any
+def note(state: State, run: RunIdentity, as_of: float, grounds: Grounds) -> None:
+    """Notes what the run had read by tick `as_of`, for the audit trail."""
+    own = state.of(run)
+    grounds.tainted = own.tainted is not None and own.tainted <= as_of
+    grounds.secret = own.secret is not None and own.secret <= as_of
 
 
-def remember_prompt(tree: Tree, text: str) -> None:
-    prompts: list[Any] = [*(tree.facts.get("prompts") or ()), [tree.next_tick(), text]]
-    size = sum(len(prompt) for _, prompt in prompts)
-    while size > MAX_PROMPT_CHARACTERS:
-        size -= len(prompts.pop(0)[1])
-    tree.facts["prompts"] = prompts
-
-
-def remember(tree: Tree, vouchers: Iterable[tuple[str, str]]) -> None:
-    for kind, key in vouchers:
-        if tree.common.vouchers >= MAX_VOUCHERS:
-            return
-        fact = _fact(kind, key)
-        if tree.facts.get(fact) is None:
-            tree.facts[fact] = tree.next_tick()
-            tree.common.vouchers += 1
-
-
-def remember_result(
-    tree: Tree, place: Place, tool: Tool, data: Any, values: Mapping[str, Any]
-) -> None:
-    from .. import _vouching as vouching
-
-    found = vouching.vouchers(tool.result, data, values, place.bind)
-    remember(tree, islice(found, _MAX_VOUCHERS_A_RESULT))
-
-
-def needed(tool: Tool, values: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """What an approval of this call vouches for."""
-    return [(need.kind, need.key) for need in _needs(tool, values) if need.key is not None]
-
-
-def questions(
-    tree: Tree, policy: Policy, place: Place, tool: Tool, values: Mapping[str, Any], as_of: float
-) -> list[tuple[str, str]]:
-    """Why a person must be asked, as (FILE:LINE, why), going by what was known at tick `as_of`."""
-    node = tree.node(place)
-    if node.tainted is None or node.tainted > as_of:
+def doubts(
+    state: State,
+    policy: Policy,
+    run: RunIdentity,
+    tool: Tool,
+    values: Mapping[str, Any],
+    as_of: float,
+) -> list[Doubt]:
+    own, found = state.of(run), []
+    if own.tainted is None or own.tainted > as_of:
         return []
-    if node.secret is None and tool.effect != "destroy":
-        for argument in tool.args.values():
-            if argument.vouched or argument.outgoing or argument.fields:
-                break
-        else:
-            return []
-    lacking = (
-        need for need in _needs(tool, values) if not _vouched(tree, policy, place, need, as_of)
-    )
-    found = [
-        (need.argument.where, f"{need.label}: nothing vouches for {quoted(need.shown)}")
-        for need in islice(lacking, _MAX_LISTED + 1)
-    ]
-    if len(found) > _MAX_LISTED:
-        found[-1] = (tool.where, "more values have no voucher")
+    if _takes_vouched_values(tool):
+        from .._vouching.needs import Vouchers, needs
+
+        vouchers = Vouchers(policy, run.bind, state.facts, state.tree.prompts, as_of)
+        lacking = (need for need in needs(tool, values) if not vouchers.cover(need))
+        for need in islice(lacking, _MOST_LISTED + 1):
+            why = f"{need.label}: nothing vouches for {quoted(need.shown)}"
+            found.append(Doubt("unvouched", need.argument.where, why))
+        if len(found) > _MOST_LISTED:
+            found[-1] = Doubt("unvouched", tool.where, "more values have no voucher")
     if tool.effect == "destroy":
-        found.append((policy.source.cite("tools", tool.name, "effect"), f"{tool.name} destroys"))
-    if node.secret is not None and node.secret <= as_of and _sends_outward(tool, values):
-        found.append((tool.where, f"{tool.name} could carry out a secret that the run has read"))
+        where = policy.source.cite("tools", tool.name, "effect")
+        found.append(Doubt("destroy", where, f"{tool.name} destroys"))
+    if own.secret is not None and own.secret <= as_of and tool.sends_outward(values):
+        why = f"{tool.name} could carry out a secret that the run has read"
+        found.append(Doubt("secret", tool.where, why))
     if found:
-        sources = ", ".join(node.sources)
-        found.append(("", f"the run has read untrusted text from {sources}"))
+        why = f"the run has read untrusted text from {', '.join(own.sources)}"
+        found.append(
+            Doubt("untrusted_prompt" if run.agent.untrusted_prompt else "tainted", "", why)
+        )
     return found
 
 
-def _fact(kind: str, key: str) -> str:
-    return f"vouch:{digest(kind, key)}"
+def needs_vouchers(tool: Tool, values: Mapping[str, Any]) -> bool:
+    return bool(_vouchers_for(tool, values))
 
 
-def _vouched(tree: Tree, policy: Policy, place: Place, need: _Need, as_of: float) -> bool:
-    from .. import _vouching as vouching
-
-    kind, key, rule = need.kind, need.key, need.argument.rule
-    if key is None:
-        return False
-    base = rule.base_for(place.bind) if isinstance(rule, PathRule) else None
-    if vouching.is_known(policy.known, kind, key, base=policy.folder):
-        return True
-    spellings = set(vouching.spellings(kind, key, base=base))
-    for value in _items(list(place.bind.values())):
-        if not spellings.isdisjoint(vouching.keys(kind, value) or ()):
-            return True
-    ticks = (tree.facts.get(_fact(kind, spelling)) for spelling in spellings)
-    if any(tick is not None and tick <= as_of for tick in ticks):
-        return True
-    return any(
-        tick <= as_of and vouching.in_prompt(prompt, kind, key, base=base)
-        for tick, prompt in tree.facts.get("prompts") or ()
-    )
+def remember_approved(state: State, tool: Tool, values: Mapping[str, Any]) -> None:
+    _remember(state, _vouchers_for(tool, values))
 
 
-def _needs(tool: Tool, values: Mapping[str, Any]) -> Iterator[_Need]:
-    # Only here, since its patterns take a while to compile and many policies never need them.
-    from .. import _vouching as vouching
+def remember_result(
+    state: State, run: RunIdentity, tool: Tool, data: Any, values: Mapping[str, Any]
+) -> None:
+    from .._vouching import vouchers
 
-    for label, argument, value in _arguments(tool.args, values, ""):
-        if argument.vouched is not None:
-            for item in _items(value):
-                keys = vouching.keys(argument.vouched, item)
-                if keys is None:
-                    yield _Need(label, argument, argument.vouched, None, item)
-                for key in keys or ():
-                    shown = key if len(keys or ()) > 1 else item
-                    yield _Need(label, argument, argument.vouched, key, shown)
-        if argument.outgoing:
-            for link in vouching.links(value):
-                yield _Need(label, argument, "url", link, link)
+    found = vouchers(tool.result, data, values, run.bind)
+    _remember(state, islice(found, _MOST_VOUCHERS_A_RESULT))
 
 
-def _sends_outward(tool: Tool, values: Mapping[str, Any]) -> bool:
-    return tool.external or any(
-        argument.outgoing or argument.vouched == "url" or isinstance(argument.rule, UrlRule)
-        for _, argument, value in _arguments(tool.args, values, "")
-        if value is not None
-    )
+def _takes_vouched_values(tool: Tool) -> bool:
+    return any(each.vouched or each.outgoing or each.fields for each in tool.args.values())
 
 
-def _arguments(
-    listed: Mapping[str, Argument], values: Mapping[str, Any], prefix: str
-) -> Iterator[tuple[str, Argument, Any]]:
-    """Each value that the model chose, at any depth, with its entry in the policy."""
-    for name, argument in listed.items():
-        if name in values and argument.fixed is None:
-            yield prefix + name, argument, values[name]
-            if argument.fields is not None:
-                for item in _items(values[name]):
-                    yield from _arguments(argument.fields, item, f"{prefix}{name}.")
+def _vouchers_for(tool: Tool, values: Mapping[str, Any]) -> list[tuple[str, str]]:
+    if not _takes_vouched_values(tool):
+        return []
+    from .._vouching.needs import needs
+
+    return [(need.kind, need.key) for need in needs(tool, values) if need.key is not None]
 
 
-def _items(value: Any) -> Iterator[Any]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _items(item)
-    elif value is not None:
-        yield value
+def _remember(state: State, vouchers: Iterable[tuple[str, str]]) -> None:
+    for kind, key in vouchers:
+        from .._vouching.needs import voucher_fact
+
+        fact = voucher_fact(kind, key)
+        if state.tree.vouchers < MAX_VOUCHERS and state.facts.get(fact) is None:
+            state.facts[fact] = state.next_tick()
+            state.tree.vouchers += 1

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._base.binding import Binding, Call, Shaped, Signature
-from .._base.outcome import Outcome, Status
+from .._base.outcome import Outcome, Status, text_parts
 from .._base.policy import Argument, Result, Tool
 from .._runtime.driver import adrive
 from .._runtime.remote import Remote, Withheld
@@ -53,8 +53,8 @@ class Calls:
         self, session: Session, client: Peer, remote: Remote, granted: Collection[str]
     ) -> None:
         self._session, self._remote, self._granted = session, remote, granted
-        self._client, self._policy = client, session.world.policy
-        self._approvals = session.world.services.control.approvals
+        self._client, self._policy = client, session.policy
+        self._approvals = session.services.control.approvals
         self._rounds = Rounds(self._policy.approval_expires)
         self.approver: approvals.Elicitor | None = None
 
@@ -83,7 +83,7 @@ class Calls:
         name, args = request["params"].get("name"), request["params"].get("arguments")
         forwarding = Forwarding(self._remote.connection, exchange)
         tool = binding = schema = None
-        if isinstance(name, str) and name in self._session.place.tools:
+        if isinstance(name, str) and name in self._session.identity.tools:
             tool = self._policy.tools[name]
             try:
                 binding = await self._binding(tool, forwarding)
@@ -95,7 +95,7 @@ class Calls:
             schema = member(self._remote.catalog.tools, tool.remote_name or "", "outputSchema")
         approver = None if stateless else self.approver
         outcome = await self._guard(Call(name, args, binding=binding, approver=approver))
-        if tool is not None and outcome._has_output:
+        if tool is not None and text_parts(outcome).shows_output:
             if outcome.ran == "yes" and outcome.value is not None:
                 return {"result": replies.tool_result(outcome, tool, schema)}
             if forwarding.error is not None:
@@ -104,7 +104,9 @@ class Calls:
                 return {"error": replies.own_error(outcome, str(forwarding.lost))}
         if may_ask and (reply := await self._ask(request, outcome)):
             return reply
-        said = str(forwarding.lost) if forwarding.lost and outcome._has_output else None
+        said = (
+            str(forwarding.lost) if forwarding.lost and text_parts(outcome).shows_output else None
+        )
         result = replies.own_result(outcome, tool, schema, said)
         return {"result": result | {"resultType": "complete"} if stateless else result}
 
@@ -155,16 +157,18 @@ class Calls:
         outcome = await self._guard(Call(tool.name, args, binding=binding, approver=self.approver))
         if outcome.status is Status.OK:
             return {"result": replies.read_result(outcome, key, tool.max_output)}
-        if forwarding.error is not None and outcome._has_output:
+        if forwarding.error is not None and text_parts(outcome).shows_output:
             return {"error": replies.server_error(forwarding.error, tool.max_output)}
         if may_ask and (reply := await self._ask(exchange.request, outcome)):
             return reply
-        said = str(forwarding.lost) if forwarding.lost and outcome._has_output else None
+        said = (
+            str(forwarding.lost) if forwarding.lost and text_parts(outcome).shows_output else None
+        )
         return {"error": replies.own_error(outcome, said)}
 
     def _reading(self, method: str, params: Message) -> tuple[Tool, Signature]:
         """A read as a tool that the agent's `resources` or `prompts` grant."""
-        agent, server = self._session.place.agent.name, self._remote.connection.name
+        agent, server = self._session.identity.agent.name, self._remote.connection.name
         of_prompt = method == "prompts/get" or member(params, "ref", "type") == "ref/prompt"
         feature = "prompts" if of_prompt and method != "resources/read" else "resources"
         where = self._policy.source.cite("agents", agent, feature)

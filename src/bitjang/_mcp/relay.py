@@ -59,10 +59,10 @@ class Relay:
 
     def __init__(self, session: Session, remote: Remote, send: Callable[[Message], None]) -> None:
         self._remote, self._server = remote, remote.connection
-        agent, name = session.place.agent, remote.connection.name
+        agent, name = session.identity.agent, remote.connection.name
         grants = {"resources": agent.resources, "prompts": agent.prompts}
         self._granted = {feature for feature, servers in grants.items() if name in servers}
-        tools = (session.world.policy.tools[each] for each in agent.tools)
+        tools = (session.policy.tools[each] for each in agent.tools)
         self._tools = [tool for tool in tools if tool.server == name]
         self._told: set[str] = set()
         self.client = Peer(send, self._answer_client, self._hear_client)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._base.outcome import Outcome, Status
+from .._base.outcome import Outcome, Status, text_parts
 from .._base.policy import Tool
-from .._core import loops
+from .._output.ending import LOOP_WARNING
 from .._upstream.messages import INTERNAL_ERROR, INVALID_PARAMS, Message
 from .content import as_text, clean, fit_items, needs_nothing, size_of, text_block
 from .structured import NONE, fit_structured, rehearsal
@@ -25,11 +25,15 @@ _UNSTRUCTURED = (
 def tool_result(outcome: Outcome, tool: Tool, schema: Any) -> Message:
     """The server's own result. `schema` is the tool's `outputSchema`."""
     result, limit, html = dict(outcome.value), tool.max_output, tool.result.html
-    if not (outcome._note or html) and "content" in result and needs_nothing(result, limit):
+    if (
+        not (text_parts(outcome).note or html)
+        and "content" in result
+        and needs_nothing(result, limit)
+    ):
         return result
     content, structured = result.pop("content", []), result.pop("structuredContent", NONE)
     sent = _extras(result, limit)
-    notes = [loops.WARNING] if loops.WARNING in outcome._note else []
+    notes = [LOOP_WARNING] if LOOP_WARNING in text_parts(outcome).note else []
     cut = False
     if structured is not NONE:
         structured, cut = fit_structured(structured, schema, limit, html=html)
@@ -96,7 +100,7 @@ def _extras(fields: Message, limit: int) -> Message:
 
 
 def _note(outcome: Outcome) -> str:
-    note: str = clean(outcome._note, _NOTE_BYTES)
+    note: str = clean(text_parts(outcome).note, _NOTE_BYTES)
     waits = outcome.approval_id is not None and outcome.status is Status.PENDING
     return f"{note} The request's id is {outcome.approval_id}." if waits else note
 

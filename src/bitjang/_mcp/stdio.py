@@ -80,8 +80,10 @@ def _problems(policy: Policy, agent: str, server: str) -> Iterator[Problem]:
 
 
 async def _serve(session: Session, name: str, stdin: int, stdout: int) -> None:
-    services, loop = session.world.services, asyncio.get_running_loop()
-    remote = Remote(services.policy, services.policy.servers[name], services.toolbox.protected)
+    services, loop = session.services, asyncio.get_running_loop()
+    remote = Remote(
+        services.policy, services.policy.servers[name], services.snapshot.toolbox.protected
+    )
     try:
         remote.connection.open()
     except Unreachable as error:

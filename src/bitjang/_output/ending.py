@@ -7,13 +7,21 @@ from typing import Any
 
 from .._base.attempt import Attempt
 from .._base.binding import Shaped
-from .._base.outcome import Outcome, Ran, Refusal, Status, sentence
+from .._base.errors import Unavailable
+from .._base.outcome import Outcome, Ran, Refusal, Status, TextParts, sentence
 from .._base.policy import Tool
+from .._base.printable import printable
 from .jsonable import NotJson
 from .render import Encoded, encode, wrap
+from .secrets import Secrets
 
+LOOP_WARNING = (
+    "You have now made the same calls three times with the same results, and a fourth round will "
+    "be refused. Do something else, or answer with what you have."
+)
 _NOTHING = encode(None)
 _NO_FIELDS = (str, list)
+# The source and the size of the text, for a call of a tool that does not exist.
 _NO_TOOL = "bitjang", 2_000
 _NO_RETRY = "Do not retry this call."
 _OPENINGS = {
@@ -28,55 +36,93 @@ _OPENINGS = {
 
 
 @dataclass(slots=True)
-class Ending:
+class CallEnd:
+    """How a call ended, before that is saved, recorded and given to the caller as an `Outcome`."""
+
     status: Status
     ran: Ran
     value: Any = None
-    # What the tool said, if it said anything: this is what can taint the run.
-    said: Encoded | None = None
+    # What the tool gave, if anything. This is what can taint the run.
+    output: Encoded | None = None
+    # Bitjang's own words for the model, and for the developer.
     note: str = ""
     reason: str = ""
     # The tool's own account of a failure. It is kept whole, so that the audit can mask it.
     error: str = ""
-    approval_id: str | None = None
+    refusal: Refusal | None = None
+    # The tool may have done its work, though the model is not told that it did.
+    effect_untold: bool = False
+    attempts: int = 1
+    timeouts: int = 0
+    warns_of_loop: bool = False
+    # Set by `outcome`, if the output had to be cut to fit.
+    truncated: bool = False
+    secrets: Secrets | None = None
 
-    def outcome(self, tool: Tool | None, warning: str = "") -> tuple[Outcome, bool]:
-        """The outcome, and whether its text was cut."""
+    def mask(self, tool: Tool | None, secrets: Secrets) -> None:
+        """Takes the run's secrets out of all but `value`."""
+        self.secrets = secrets
+        self.note, self.reason, self.error = secrets.mask([self.note, self.reason, self.error])
+        if self.output is not None:
+            data = self.output.data
+            if (masked := secrets.mask(data)) != data:
+                self.output = encode(masked, html=tool is not None and tool.result.html)
+
+    def outcome(self, tool: Tool | None) -> Outcome:
         source, limit = (tool.name, tool.max_output) if tool is not None else _NO_TOOL
-        note = f"{self.note} {warning}".strip() if warning else self.note
-        text, cut = wrap(self.said or _NOTHING, source, limit, note)
-        reason = f"{self.reason}: {self.error[:1000]}" if self.error else self.reason
-        said = self.said is not None
-        return Outcome(
-            self.status, self.ran, text, reason, self.approval_id, self.value, note, said
-        ), cut
+        note = f"{self.note} {LOOP_WARNING}".strip() if self.warns_of_loop else self.note
+        text, self.truncated = wrap(self.output or _NOTHING, source, limit, note)
+        reason = f"{self.reason}: {printable(self.error[:1000])}" if self.error else self.reason
+        approval_id = self.refusal.approval_id if self.refusal else None
+        parts = TextParts(
+            note, self.output is not None, self.secrets.mask if self.secrets else None
+        )
+        return Outcome(self.status, self.ran, text, reason, approval_id, self.value, parts)
 
 
-def refused(refusal: Refusal) -> Ending:
+def refused(refusal: Refusal | Unavailable, ran: Ran = "no") -> CallEnd:
+    """`ran` is for an `Unavailable`. A refusal says for itself whether the tool ran."""
+    if isinstance(refusal, Unavailable):
+        message = "the audit trail or the store is unavailable"
+        if ran != "no":
+            message += ", so the result is withheld, though the tool was started"
+        refusal = Refusal(Status.ERROR, "unavailable", message, "", str(refusal), ran=ran)
     opening, advice = _OPENINGS[refusal.status]
     if refusal.halts is not None:
         advice = "The run has been stopped. Do not retry; make no more calls."
-    note = f"{opening}: {sentence(refusal.message)} {advice}"
-    return Ending(
-        refusal.status, refusal.ran, None, None, note, refusal.reason, "", refusal.approval_id
+    elif refusal.cause == "out_of_order":
+        advice = "Call it again if it is still needed."
+    note, untold = f"{opening}: {sentence(refusal.message)} {advice}", refusal.ran == "maybe"
+    return CallEnd(
+        refusal.status, refusal.ran, None, None, note, refusal.reason, "", refusal, untold
     )
 
 
-def cancelled(ran: Ran) -> Ending:
+def withheld(error: Unavailable | Refusal, end: CallEnd) -> CallEnd:
+    """What takes the place of `end` when it could not be saved."""
+    failure = refused(Unavailable(error.reason) if isinstance(error, Refusal) else error, end.ran)
+    failure.value, failure.attempts, failure.timeouts = end.value, end.attempts, end.timeouts
+    return failure
+
+
+def cancelled(ran: Ran) -> CallEnd:
     doubt = "" if ran == "no" else ", and may have taken effect"
     return refused(Refusal(Status.ERROR, "cancelled", f"the call was cancelled{doubt}", ran=ran))
 
 
-def rehearsed(tool: Tool) -> Ending:
-    said = encode(tool.dry_run_result)
+def dry_run(tool: Tool) -> CallEnd:
+    output = encode(tool.dry_run_result)
     note = f"Dry run: the call was checked and recorded, but {tool.name} was not run."
-    return Ending(Status.DRY_RUN, "no", said.data, said, note, "a dry run: the tool was not run")
+    reason = "a dry run: the tool was not run"
+    return CallEnd(Status.DRY_RUN, "no", output.data, output, note, reason)
 
 
-def attempted(tool: Tool, attempt: Attempt, timeout: float) -> Ending:
+def attempted(tool: Tool, attempt: Attempt, timeout: float) -> CallEnd:
     if attempt.kind == "returned":
         return returned(tool, attempt.value)
-    if attempt.kind == "unstarted":
+    if attempt.kind == "unusable":
+        return _unusable(tool, None, "cannot be used", attempt.detail)
+    if attempt.kind in ("unstarted", "busy"):
         message = f"{tool.name} could not be started"
         return refused(Refusal(Status.ERROR, "unavailable", message, tool.where, attempt.detail))
     if attempt.kind == "expired":
@@ -88,33 +134,38 @@ def attempted(tool: Tool, attempt: Attempt, timeout: float) -> Ending:
     if attempt.kind in ("timeout", "late"):
         what = f"{tool.name} did not finish within {timeout:.3g} s"
         late = "; it ran to its end, because it blocked" if attempt.kind == "late" else ""
-        note = f"Timed out: {what}.{doubt} {_NO_RETRY}"
-        return Ending(Status.TIMEOUT, ran, note=note, reason=f"{tool.where}: {what}{late}")
-    note = f"Failed: {tool.name} raised the error above.{doubt * (ran == 'maybe')} {_NO_RETRY}"
-    said, reason = encode(attempt.detail), f"{tool.name} failed"
-    return Ending(Status.ERROR, ran, None, said, note, reason, attempt.detail)
+        note, reason = f"Timed out: {what}.{doubt} {_NO_RETRY}", f"{tool.where}: {what}{late}"
+        return CallEnd(Status.TIMEOUT, ran, note=note, reason=reason, effect_untold=True)
+    unknown = ran == "maybe"
+    note = f"Failed: {tool.name} raised the error above.{doubt * unknown} {_NO_RETRY}"
+    output, reason = encode(attempt.detail), f"{tool.name} failed"
+    return CallEnd(Status.ERROR, ran, None, output, note, reason, attempt.detail, None, unknown)
 
 
-def returned(tool: Tool, value: Any) -> Ending:
+def returned(tool: Tool, value: Any) -> CallEnd:
     data, failed = value, False
     if type(value) is Shaped:
         value, data, failed = value
     try:
-        said = encode(data, html=tool.result.html)
+        output = encode(data, html=tool.result.html)
     except NotJson as error:
-        note = f"Failed: {tool.name} ran, but its result is not JSON. {_NO_RETRY}"
-        reason = f"{tool.name} returned something that is not JSON"
-        return Ending(Status.ERROR, "yes", value, None, note, reason, str(error))
+        return _unusable(tool, value, "is not JSON", str(error))
     key = tool.result.error_key
     complaint = data if failed else None
     if key is not None and not failed and not isinstance(data, _NO_FIELDS):
-        fields = data if type(data) is dict else said.data
+        fields = data if type(data) is dict else output.data
         complaint = fields.get(key) if isinstance(fields, dict) else None
-        # As JSON, since the tool's own object need not have a truth value.
+        # It is read as JSON, since the tool's own object need not have a truth value.
         if complaint is not None and fields is data:
             complaint = encode(complaint).data
     if not failed and not complaint:
-        return Ending(Status.OK, "yes", value, said)
+        return CallEnd(Status.OK, "yes", value, output)
     note = f"Failed: {tool.name} returned the error above. {_NO_RETRY}"
     reason = f"{tool.name} returned an error"
-    return Ending(Status.ERROR, "yes", value, said, note, reason, str(complaint)[:100_000])
+    return CallEnd(Status.ERROR, "yes", value, output, note, reason, str(complaint)[:100_000])
+
+
+def _unusable(tool: Tool, value: Any, problem: str, error: str) -> CallEnd:
+    note = f"Failed: {tool.name} ran, but its result {problem}. {_NO_RETRY}"
+    reason = f"{tool.name} returned something that {problem}"
+    return CallEnd(Status.ERROR, "yes", value, None, note, reason, error, effect_untold=True)

@@ -11,6 +11,11 @@ from .._base.store import Approval
 from .._store import open_store
 
 
+def audit_head(policy: Policy) -> dict[str, Any]:
+    """The fields by which every audit record names the policy that it was written under."""
+    return {"policy": policy.hash} | ({"mode": "observe"} if policy.observe else {})
+
+
 class Control:
     """A policy's audit trail and store. It needs none of the tools' code."""
 
@@ -18,9 +23,6 @@ class Control:
         self.policy = policy
         self.trail = open_trail(policy.audit, rotate_at=policy.audit_rotate)
         self.store = open_store(policy.store, retention=policy.retention)
-        self.head: dict[str, Any] = {"policy": policy.hash}
-        if policy.observe:
-            self.head["mode"] = "observe"
         self.approvals = Approvals(self)
 
     def stop(self, agent: str, *, by: str) -> None:
@@ -33,7 +35,7 @@ class Control:
         self.store.resume(agent)
 
     def record(self, head: dict[str, Any], event: str, fields: dict[str, Any]) -> None:
-        self.trail.write(Subject(self.head | head), event, fields, durable=True)
+        self.trail.write(Subject(audit_head(self.policy) | head), event, fields, durable=True)
 
     def close(self) -> None:
         self.trail.close()

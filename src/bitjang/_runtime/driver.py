@@ -1,4 +1,4 @@
-"""The two drivers. Each does what a generator of steps asks, until it returns."""
+"""The sync and the async driver. Each does what a generator of steps asks, until it returns."""
 
 from __future__ import annotations
 
@@ -9,18 +9,28 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from .._base.binding import Steps
-from .._core.world import Forestalled
+from .._core.effects import Cancelled
 from . import threads
+from .schedulers import need_asyncio
 
 T = TypeVar("T")
-# How to do it, how to do it on an event loop, and the arguments of either. In place of the second:
-# None if it is too quick to matter, or BLOCKS. Only a request with a coroutine can be interrupted.
-Request = tuple[Callable[..., Any], Any, tuple[Any, ...]]
-BLOCKS = object()
+# What a step yields: a function, its async twin, and the arguments of either. If there is no twin,
+# an event loop runs the function in a thread, and does not let a cancellation interrupt it.
+Request = tuple[Callable[..., Any], Callable[..., Awaitable[Any]] | None, tuple[Any, ...]]
 
 
 def waiting(run: Callable[..., Any], arun: Callable[..., Awaitable[Any]], *args: Any) -> Request:
+    """A wait that a cancellation can cut short."""
     return run, arun, args
+
+
+def blocking(run: Callable[..., Any], *args: Any) -> Request:
+    """Work that always runs to its end, such as a transaction."""
+    return run, None, args
+
+
+def raise_if_cancelled() -> Steps[None]:
+    yield waiting(bool, _on_a_loop)
 
 
 def drive(steps: Steps[T], error: BaseException | None = None) -> T:
@@ -42,21 +52,20 @@ def drive(steps: Steps[T], error: BaseException | None = None) -> T:
 
 async def adrive(steps: Steps[T]) -> T:
     """A cancellation never cuts a transaction or a record short: it lands at the next wait."""
+    need_asyncio()
     reply: Any = None
     error: BaseException | None = None
     cancelled: asyncio.CancelledError | None = None
     while True:
         try:
             run, arun, args = steps.send(reply) if error is None else steps.throw(error)
-        except (StopIteration, Forestalled) as stop:
+        except (StopIteration, Cancelled) as stop:
             if cancelled is not None:
                 raise cancelled from None
             return stop.value  # type: ignore[union-attr, no-any-return]
         error = None
         try:
             if arun is None:
-                reply = run(*args)
-            elif arun is BLOCKS:
                 future = threads.future(run, *args)
                 while not future.done():
                     try:
@@ -65,11 +74,11 @@ async def adrive(steps: Steps[T]) -> T:
                         cancelled = raised
                 reply, error = future.result()
             elif cancelled is not None:
-                error = Forestalled()
+                error = Cancelled()
             else:
                 reply = await arun(*args)
         except GeneratorExit:
-            # The loop is gone, and the call is still owed its record.
+            # The event loop is gone, but the call must still be recorded.
             with suppress(asyncio.CancelledError):
                 drive(steps, asyncio.CancelledError())
             raise
@@ -78,6 +87,8 @@ async def adrive(steps: Steps[T]) -> T:
 
 
 def together(work: Sequence[Steps[T]]) -> Steps[list[T]]:
+    """Overlaps `work`: in tasks under the async driver, and in threads under the sync one."""
+    # The sync driver answers this with `bool()`, which is False.
     if (yield waiting(bool, _on_a_loop)):
         return (yield waiting(list, _gather, work))  # type: ignore[no-any-return]
     return (yield from _interleave(work))
@@ -109,7 +120,7 @@ def _interleave(work: Sequence[Steps[T]]) -> Steps[list[T]]:
             except StopIteration as stop:
                 results[index] = stop.value
                 return
-            if arun is not None and arun is not BLOCKS:
+            if arun is not None:
                 threads.submit(
                     run, args, lambda result, error: answered.put((index, result, error))
                 )

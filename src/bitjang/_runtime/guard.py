@@ -8,8 +8,9 @@ from typing import Any, Self
 from .control import Approvals
 from .driver import drive
 from .run import Run
-from .services import Approver, PolicySource, Services
+from .services import Approver, Services
 from .session import Session
+from .snapshot import PolicySource
 from .toolbox import Tools
 
 
@@ -77,5 +78,5 @@ class Guard(Closing):
 
 
 def services_of(guard: Guard) -> Services:
-    """For the layers above."""
+    """For the package's own entry points, since the services are no part of the public API."""
     return guard._services

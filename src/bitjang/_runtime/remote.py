@@ -11,7 +11,7 @@ from typing import Any
 from .._base.attempt import Attempt
 from .._base.binding import Signature
 from .._base.errors import Problem
-from .._base.outcome import Refusal, Status
+from .._base.outcome import Cause, Refusal, Status
 from .._base.policy import Policy, Server, Tool
 from .._base.rule import Protected
 from .._output.sanitise import sanitise
@@ -32,7 +32,7 @@ class Withheld(OpenSignature):
     """Stands for a tool that cannot be called now: each call of it is refused, and recorded."""
 
     def __init__(
-        self, status: Status, cause: str, message: str, rule: str, remedy: str = ""
+        self, status: Status, cause: Cause, message: str, rule: str, remedy: str = ""
     ) -> None:
         self._parts = status, cause, message, rule, remedy
         self.status, self.advice = status, (message, remedy)

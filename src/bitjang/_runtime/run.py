@@ -1,4 +1,4 @@
-"""The public face of a run."""
+"""`Run`: the public methods of a run, each of which drives its session's steps."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ class Run:
     @property
     def id(self) -> str:
         """The run's name in the audit trail and, if it was given, in the store."""
-        return self._session.place.id
+        return self._session.identity.id
 
     @property
     def agent(self) -> str:
-        return self._session.place.agent.name
+        return self._session.identity.agent.name
 
     def call(self, tool: str, args: Arguments, *, call_id: str | None = None) -> Outcome:
         """The guarded call. Nothing that the model or the tool does makes it raise."""
@@ -38,10 +38,10 @@ class Run:
 
     def call_batch(self, calls: Iterable[Sequence[Any]]) -> list[Outcome]:
         """One model turn's `(tool, args, call_id)`. All are checked before any starts."""
-        return drive(self._session.batch(_calls(calls)))
+        return drive(self._session.turn(_calls(calls)).make_all())
 
     async def acall_batch(self, calls: Iterable[Sequence[Any]]) -> list[Outcome]:
-        return await adrive(self._session.batch(_calls(calls)))
+        return await adrive(self._session.turn(_calls(calls)).make_all())
 
     def check(self, tool: str, args: Arguments) -> Decision:
         """What a call would meet now, rates aside. It runs, counts and records nothing."""
@@ -85,7 +85,7 @@ class Run:
 
     def finish(self, answer: Any) -> Outcome:
         """A child's answer, checked against its `returns`, as an outcome for its parent."""
-        return drive(self._session.finish(answer))
+        return drive(self._session.answer_as_outcome(answer))
 
     def __enter__(self) -> Self:
         return self

@@ -94,7 +94,8 @@ class _Guarded:
             name = self._positional[index] if index < len(self._positional) else None
             # One too many, or one given twice, is refused as any unlisted argument is.
             sent[name if name and name not in sent else f"argument {index + 1}"] = value
-        session = yield from Session.start(self._services or self._started(), _AGENT)
         # A call is repeated in another run, and must find there the approval that it asked for.
-        session.place.approval_scope = f"{self._function.__module__}:{self._name}"
+        scope = f"{self._function.__module__}:{self._name}"
+        services = self._services or self._started()
+        session = yield from Session.start(services, _AGENT, approval_scope=scope)
         return (yield from session.call(Call(self._name, sent)))

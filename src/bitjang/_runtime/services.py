@@ -1,41 +1,65 @@
-"""What all of one guard's runs share: the policy, the tools, the trail and the store."""
+"""What all of one guard's runs share: lasting resources, and the current snapshot of the policy."""
 
 from __future__ import annotations
 
 import inspect
 import math
 import os
-import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._arguments.schemas import password_names
-from .._audit.shapes import is_secret_name
 from .._base.errors import PolicyError, Problem, Unavailable
-from .._base.policy import Argument, Policy, Tool
-from .._base.store import Stop
-from .._db import is_postgres
-from .._policyfile import load
+from .._base.policy import Policy
+from .._base.rule import Protected
+from .._base.store import KillSwitch
 from .control import Control
 from .deadline import Deadlines
-from .toolbox import Toolbox, Tools, by_name
+from .schedulers import foreign_threads
+from .snapshot import PolicySource, Snapshot
+from .toolbox import Tools, by_name
+from .upkeep import Upkeep
 
-if TYPE_CHECKING:
-    from .._workers import Workers
-    from .servers import Servers
-
-PolicySource = str | os.PathLike[str] | Mapping[str, Any]
 Approver = Callable[[str, str, dict[str, Any], str], Any]
-# How old the knowledge of the kill switches may be when a call starts.
-_STOPS_LAST = 0.25
+# How many seconds old the knowledge of the kill switches may be when a call starts.
+_KILL_SWITCHES_LAST = 0.25
+
+
+class Resources:
+    """What outlasts any one reading of the policy: the trail, the store and the threads."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.control = Control(policy)
+        self.deadlines = Deadlines()
+        self.upkeep = Upkeep()
+        self.home = os.path.expanduser("~")
+        # The kill switches as they were last read, and until when that reading serves.
+        self._kill_switches: tuple[float, Mapping[str, KillSwitch]] = -math.inf, {}
+        self._closed = False
+
+    def recent_kill_switches(self) -> Mapping[str, KillSwitch] | None:
+        """None if they have to be read again."""
+        until, switches = self._kill_switches
+        return switches if monotonic() <= until and not self._closed else None
+
+    def read_kill_switches(self) -> Mapping[str, KillSwitch]:
+        if self._closed:
+            raise Unavailable("the guard has been closed")
+        until = monotonic() + _KILL_SWITCHES_LAST
+        switches = self.control.store.kill_switches()
+        if until > self._kill_switches[0]:
+            self._kill_switches = until, switches
+        return switches
+
+    def close(self) -> None:
+        self._closed = True
+        self.upkeep.close()
+        self.control.close()
 
 
 class Services:
-    """With `hosted`, a tool need not have a function: a framework brings one with each call."""
-
-    toolbox: Toolbox
+    """Runs go by `snapshot` as it is when each call begins, so it can be replaced under them."""
 
     def __init__(
         self,
@@ -47,130 +71,41 @@ class Services:
         approver: Approver | None = None,
         hosted: bool = False,
     ) -> None:
-        check_approver(approver)
-        given = by_name(tools)
-        self.workers: Workers | None = None
-        self.policy = load(
-            policy,
-            environment=environment,
-            entries={
-                name: function.__bitjang_entry__
-                for name, function in given.items()
-                if hasattr(function, "__bitjang_entry__")
-            },
-            check=lambda loaded: self._bind(loaded, given, hosted),
-        )
-        self._servers = None if hosted else self._connect()
-        self.dry_run = bool(dry_run) or self.policy.staging
-        self.approver = approver
-        self.control = Control(self.policy)
-        self.deadlines = Deadlines()
-        self.home = os.path.expanduser("~")
-        self.grants = {name: frozenset(agent.tools) for name, agent in self.policy.agents.items()}
-        self.store_is_remote = is_postgres(self.policy.store)
-        self._audited: dict[str, tuple[list[str], frozenset[str]]] = {}
-        # When they must be read again, and the kill switches as last read.
-        self.stops: tuple[float, Mapping[str, Stop]] = -math.inf, {}
-        self._closed = False
-        if self.policy.observe:
-            # Not through `warnings` or `logging`, which an application may have silenced.
-            print(
-                f"bitjang: WARNING: {self.policy.source.cite('mode')} says `mode: observe`. "
-                "Argument rules and provenance are recorded but NOT enforced.",
-                file=sys.stderr,
-            )
+        need_real_threads()
+        _check_approver(approver)
+        self.snapshot = Snapshot(policy, by_name(tools), environment, hosted)
+        self.resources = Resources(self.snapshot.policy)
+        self.dry_run, self.approver = bool(dry_run), approver
+        # The source files of the tools that frameworks have brought, which no write may name.
+        self.framework_modules: frozenset[str] = frozenset()
 
-    def _bind(self, policy: Policy, given: Mapping[str, Any], hosted: bool) -> Iterable[Problem]:
-        self.toolbox = toolbox = Toolbox(policy, given, partial=hosted)
-        isolated = [tool for tool in policy.tools.values() if tool.isolation != "thread"]
-        if not isolated:
-            return toolbox.problems
-        from .._workers import Workers
+    @property
+    def policy(self) -> Policy:
+        return self.snapshot.policy
 
-        problems = toolbox.problems + [
-            policy.source.problem(
-                ("tools", tool.name, "isolation"),
-                "a framework's own tool can only run in a thread",
-                "Name its code with `function: module:name`, which a worker can import.",
-            )
-            for tool in isolated
-            if hosted and tool.function is None and tool.name not in toolbox.functions
-        ]
-        functions = {
-            tool.name: toolbox.functions[tool.name]
-            for tool in isolated
-            if tool.name in toolbox.functions
-        }
-        try:
-            self.workers = Workers(policy, toolbox.protected, functions)
-        except PolicyError as error:
-            problems += error.problems
-        return problems
+    @property
+    def control(self) -> Control:
+        return self.resources.control
 
-    def _connect(self) -> Servers | None:
-        """To the MCP servers whose tools some agent may call."""
-        granted = {name for agent in self.policy.agents.values() for name in agent.tools}
-        names = sorted(granted - self.toolbox.functions.keys())
-        tools = [self.policy.tools[name] for name in names if self.policy.tools[name].server]
-        if not tools:
-            return None
-        from .servers import Servers
-
-        try:
-            return Servers(self.policy, self.toolbox, tools)
-        except BaseException:
-            if self.workers is not None:
-                self.workers.close()
-            raise
-
-    def known_stops(self) -> Mapping[str, Stop]:
-        if self._closed:
-            raise Unavailable("the guard has been closed")
-        return self.stops[1]
-
-    def read_stops(self) -> Mapping[str, Stop]:
-        self.known_stops()
-        expiry = monotonic() + _STOPS_LAST
-        stops = self.control.store.stops()
-        if expiry > self.stops[0]:
-            self.stops = expiry, stops
-        return stops
-
-    def audited(self, tool: Tool) -> tuple[list[str], frozenset[str]]:
-        """The `$names` that the tool's rules read, and the names whose values are secret."""
-        audited = self._audited.get(tool.name)
-        if audited is None:
-            binding = self.toolbox.bindings.get(tool.name)
-            secret = set(tool.secret_args)
-            with suppress(Exception):  # A type that has no schema can still be called with.
-                secret.update(password_names(binding.signature.schema) if binding else ())
-            read = _bound_names(tool.args, secret, False)
-            audited = self._audited[tool.name] = sorted(read), frozenset(secret)
-        return audited
+    def protected(self, snapshot: Snapshot) -> Protected:
+        own = snapshot.toolbox.protected
+        if not self.framework_modules:
+            return own
+        return replace(own, modules=(*own.modules, *sorted(self.framework_modules)))
 
     def close(self) -> None:
-        self._closed = True
-        if self.workers is not None:
-            self.workers.close()
-        if self._servers is not None:
-            self._servers.close()
-        self.control.close()
+        self.snapshot.close()
+        self.resources.close()
 
 
-def _bound_names(listed: Mapping[str, Argument], secret: set[str], inside_secret: bool) -> set[str]:
-    """Those that feed a secret argument are secret too, and are added to `secret`."""
-    read: set[str] = set()
-    for name, argument in listed.items():
-        names = set(argument.rule.names if argument.rule else ())
-        if argument.fixed and argument.fixed.name:
-            names.add(argument.fixed.name)
-        hidden = inside_secret or name in secret or is_secret_name(name)
-        secret.update(names if hidden else ())
-        read |= names | _bound_names(argument.fields or {}, secret, hidden)
-    return read
+def need_real_threads() -> None:
+    if library := foreign_threads():
+        message = f"{library} has monkey-patched this process, so timeouts and workers cannot work"
+        remedy = f"Use real threads or asyncio, or run the guard in a process without {library}."
+        raise PolicyError([Problem("bitjang", 0, 0, message, remedy)])
 
 
-def check_approver(approver: Any) -> None:
+def _check_approver(approver: Any) -> None:
     if approver is None:
         return
     try:
@@ -178,4 +113,4 @@ def check_approver(approver: Any) -> None:
     except TypeError:
         raise TypeError("an approver is called as approver(agent, tool, args, reason)") from None
     except ValueError:
-        pass  # A built-in that declares no signature.
+        pass  # A built-in declares no signature.

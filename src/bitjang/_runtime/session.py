@@ -1,4 +1,4 @@
-"""Everything that can be done with a run, as steps. `Run` and the integrations drive these."""
+"""Everything that can be done with a run, as steps. Entry points reach the kernel only so."""
 
 from __future__ import annotations
 
@@ -7,24 +7,36 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-from .._arguments.answers import check_answer
 from .._arguments.describe import SYSTEM_NOTICE, describe_tool
+from .._base.attempt import Attempt
 from .._base.binding import Binding, Call, Steps
+from .._base.conversation import WHOLE, Event, TurnEnd, quotes_a_result
 from .._base.errors import Denied, Unavailable
-from .._base.outcome import Decision, Outcome, Refusal, Status, Verdict
+from .._base.identity import RunIdentity
+from .._base.outcome import Decision, KeptValues, Outcome, Refusal, Verdict
+from .._base.policy import Policy
+from .._base.printable import printable
+from .._base.ticket import Grounds, Ticket
 from .._base.values import Invalid, digest, plain
-from .._core import budgets, delegation, lifecycle
-from .._core.batch import run_batch
-from .._core.life import Life
-from .._core.state import Place, Tree
+from .._core import approval, budgets, history, runs, settlement
+from .._core.call import GuardedCall, finish
+from .._core.state import State
+from .._core.turn import ModelTurn
 from .._output import ending
 from .._output.render import encode, wrap
 from .._policyfile.prices import cost_of
-from .schema_signature import OpenSignature, SchemaSignature
-from .services import Services
-from .world import LiveWorld
+from .conversation import ConversationStore
+from .deadline import CALLER
+from .delegates import delegate_binding, delegate_tool
+from .driver import blocking
+from .effects import LiveEffects
+from .services import Services, need_real_threads
+from .snapshot import Snapshot
+from .state import keeper_for
+
+__all__ = ["ModelTurn", "Session"]
 
 _MAX_UNTRUSTED_BYTES = 1_000_000
 _MAX_ID_LENGTH = 200
@@ -32,8 +44,13 @@ _CHILD_ID = re.compile(r"/[^/]+-(?:[0-9a-f]{12}|[0-9a-f]{20})\Z")
 
 
 class Session:
-    def __init__(self, world: LiveWorld, place: Place) -> None:
-        self.world, self.place = world, place
+    """One handle of one run."""
+
+    def __init__(self, effects: LiveEffects, uncapped: bool = False) -> None:
+        self._last_effects, self._uncapped = effects, uncapped
+        self.services = effects.services
+        self._history = history.HistoryReader()
+        self._model_wrote_prompt = False
 
     @classmethod
     def start(
@@ -46,13 +63,19 @@ class Session:
         id: str | None = None,
         tainted_by: str | None = None,
         uncapped: bool = False,
+        approval_scope: str | None = None,
     ) -> Steps[Session]:
-        """`tainted_by` names a past that we cannot see. `uncapped` lifts the default on calls."""
-        spec = services.policy.agents.get(agent)
-        if spec is None:
+        """Starts a root run, or resumes a named one.
+
+        `tainted_by` starts it tainted, for a caller that cannot show the conversation; the text
+        appears in approval questions. `uncapped` lifts the default limit on calls.
+        """
+        need_real_threads()
+        snapshot = services.snapshot
+        if (spec := snapshot.policy.agents.get(agent)) is None:
             raise Denied(
-                f"{services.policy.source.cite('agents')}: there is no agent called {agent!r} "
-                f"(there are: {', '.join(services.policy.agents) or 'none'})"
+                f"{snapshot.policy.source.cite('agents')}: there is no agent called {agent!r} "
+                f"(there are: {', '.join(snapshot.policy.agents) or 'none'})"
             )
         _need_text(prompt, "prompt")
         if id is not None and not (isinstance(id, str) and 0 < len(id) <= _MAX_ID_LENGTH):
@@ -63,69 +86,103 @@ class Session:
             bound = plain(dict(bind)) if bind else {}
         except Invalid as error:
             raise ValueError(f"`bind` takes JSON values: {error}") from None
-        if uncapped and not spec.limits.calls_stated:
-            spec = replace(spec, limits=replace(spec.limits, calls=None))
-        place = Place(id or os.urandom(8).hex(), spec, services.grants[agent], bound)
-        session = cls(LiveWorld(services, id), place)
+        name, tools = id or os.urandom(8).hex(), snapshot.grants[agent]
+        run = RunIdentity(name, spec, tools, bound, approval_scope=approval_scope)
+        run = _under(snapshot, run, uncapped) if uncapped else run
+        keeper = keeper_for(services.control.store, id)
+        session = cls(LiveEffects(services, snapshot, keeper, KeptValues(), run), uncapped)
         yield from session._attach(prompt, tainted_by)
         return session
 
-    def _attach(
-        self, prompt: str, tainted_by: str | None = None, once: bool = False
-    ) -> Steps[None]:
-        place = self.place
+    @property
+    def _effects(self) -> LiveEffects:
+        """A call keeps the effects that it began with, and so one snapshot of the policy."""
+        effects, snapshot = self._last_effects, self.services.snapshot
+        if effects.snapshot is not snapshot:
+            run = _under(snapshot, effects.run, self._uncapped)
+            effects = self._last_effects = effects.for_run(run, snapshot)
+        return effects
 
-        def attach(tree: Tree) -> None:
-            lifecycle.attach(tree, place)
-            if prompt and not (once and tree.node(place).prompts):
-                lifecycle.add_prompt(tree, place, prompt)
+    @property
+    def identity(self) -> RunIdentity:
+        return self._effects.run
+
+    @property
+    def policy(self) -> Policy:
+        return self._effects.policy
+
+    @property
+    def named(self) -> bool:
+        return self._effects.keeper.name is not None
+
+    def _attach(self, prompt: str, tainted_by: str | None = None) -> Steps[None]:
+        effects, run = self._effects, self.identity
+
+        def attach(state: State) -> None:
+            runs.attach(state, run)
+            # A child that is taken up again has its task already.
+            if prompt and not (run.parent is not None and state.of(run).prompts):
+                runs.add_prompt(state, run, prompt)
             if tainted_by is not None:
-                tree.taint(place, tainted_by)
+                state.taint(run, tainted_by)
 
         try:
-            yield self.world.transact(attach, fresh=True)
+            yield from effects.transact(attach, fresh=True)
         except Unavailable:
-            if self.world.named:
+            if self.named:
                 raise
             # Its calls will fail, saying why, until the kill switch can be read.
-            yield self.world.transact(attach)
+            yield from effects.transact(attach)
 
     def detach(self) -> Steps[None]:
         with suppress(Unavailable, Refusal):
-            yield self.world.transact(lambda tree: lifecycle.detach(tree, self.place))
+            yield from self._effects.transact(lambda state: runs.detach(state, self.identity))
 
     def call(self, call: Call) -> Steps[Outcome]:
-        return Life(self.world, self.place, call).live()
+        return GuardedCall(self._effects, call).make()
 
-    def batch(self, calls: Sequence[Call]) -> Steps[list[Outcome]]:
-        return run_batch(self.world, self.place, calls)
+    def begin(self, call: Call) -> Steps[Ticket | Outcome]:
+        """For a tool that another program runs. Give the ticket to `finish` when it has."""
+        guarded = GuardedCall(self._effects, call)
+        try:
+            return (yield from guarded.begin())
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield from guarded.abandon()
+            raise
 
-    def skip(self, calls: Sequence[Call], stop_reason: str) -> Steps[list[Outcome]]:
-        """Records calls from a turn that did not end in them, so that they may be incomplete."""
-        message = f"the model's turn ended with {stop_reason}, so this call may be incomplete"
-        outcomes = []
-        for call in calls:
-            life = Life(self.world, self.place, call)
-            life.refusal = Refusal(Status.INVALID, "cut_off", message)
-            outcomes.append((yield from life.live()))
-        return outcomes
+    def finish(self, ticket: Ticket, attempt: Attempt) -> Steps[Outcome]:
+        return finish(self._effects, ticket, attempt)
+
+    def turn(self, calls: Sequence[Call], end: TurnEnd = WHOLE) -> ModelTurn:
+        return ModelTurn(self._effects, calls, end)
 
     def check(self, call: Call) -> Steps[Decision]:
         try:
-            decision: Decision = yield self.world.transact(
-                Life(self.world, self.place, call).decide, gate=True
-            )
+            return (yield from GuardedCall(self._effects, call).decide())
         except Unavailable as error:
-            return Decision(Verdict.DENY, str(error))
-        return decision
+            return Decision(Verdict.DENY, printable(str(error)))
+
+    def checked_values(self, call: Call) -> Steps[dict[str, Any] | None]:
+        """The values that the tool would get, unless they are refused. Nothing is recorded."""
+        guarded = GuardedCall(self._effects, call)
+        yield from guarded.check()
+        return None if guarded.checked is None else guarded.checked.values
+
+    def standings(self, ids: Iterable[str]) -> Steps[dict[str, approval.Standing]]:
+        """What has become of each of these requests for approval."""
+        return self._effects.transact(
+            lambda state: {id: approval.standing(state, id) for id in ids}, shared=True
+        )
 
     def schemas(self) -> list[dict[str, Any]]:
-        place, bindings = self.place, self.world.bindings
-        names = (name for name in place.agent.tools if name in place.tools)
-        return [describe_tool(bindings[name], place.bind) for name in names]
+        effects, run = self._effects, self.identity
+        names = (name for name in run.agent.tools if name in run.tools)
+        return [describe_tool(effects.binding(name), run.bind) for name in names]
 
     def system_notice(self) -> str:
-        if self.place.parent is None:
+        if self.identity.parent is None:
             return SYSTEM_NOTICE
         return (
             f"{SYSTEM_NOTICE} You are a sub-agent, and your rights are limited: you have only the "
@@ -134,49 +191,103 @@ class Session:
 
     def add_prompt(self, text: str) -> Steps[None]:
         _need_text(text, "prompt")
-        yield self.world.transact(lambda tree: lifecycle.add_prompt(tree, self.place, text))
+        return self._effects.transact(lambda state: runs.add_prompt(state, self.identity, text))
 
     def latest_prompt(self) -> Steps[tuple[int, str]]:
         """How many prompts the run has had, and the last."""
-        latest: tuple[int, str] = yield self.world.transact(
-            lambda tree: lifecycle.latest_prompt(tree, self.place)
-        )
-        return latest
-
-    def taint(self, source: str) -> Steps[None]:
-        yield self.world.transact(lambda tree: tree.taint(self.place, source), owed=True)
+        return self._effects.transact(lambda state: runs.latest_prompt(state, self.identity))
 
     def add_untrusted(self, text: str) -> Steps[str]:
         _need_text(text, "text")
-        yield from self.taint("add_untrusted")
+        yield from self._taint("add_untrusted")
         return wrap(encode(text), source="untrusted", limit=_MAX_UNTRUSTED_BYTES)[0]
+
+    def _taint(self, source: str, secret: bool = False) -> Steps[None]:
+        run = self.identity
+
+        def taint(state: State) -> None:
+            state.taint(run, source)
+            if secret:
+                state.mark_secret(run)
+
+        return self._effects.transact(taint, retry_if_store_down=True)
+
+    @property
+    def history_opened(self) -> bool:
+        return self._history.opened
+
+    def open_history(self, events: Sequence[Event], prompt: Sequence[Event] = ()) -> Steps[None]:
+        """Judges the history that an invocation begins with. `prompt` is its user's new message."""
+        yield from self._history.open(self._effects, [*events, *prompt])
+        words = [e.content for e in prompt if e.kind == "words" and not quotes_a_result(e.content)]
+        if prompt:
+            yield from self.add_prompt("" if self._model_wrote_prompt else "\n".join(words))
+
+    def inherit_from_caller(self) -> Steps[None]:
+        """If a guarded tool started this run, its prompt is a model's, and may hold a secret."""
+        if (caller := cast(LiveEffects | None, CALLER.get())) is not None:
+            self._model_wrote_prompt = True
+            secret = yield from caller.transact(lambda state: state.of(caller.run).secret)
+            yield from self._taint("a prompt that a model wrote", secret is not None)
+
+    def read_history(self, events: Sequence[Event]) -> Steps[None]:
+        """Judges what the model is about to read, or what came with its response."""
+        return self._history.read(self._effects, events)
+
+    def remember_results(self, results: Sequence[str]) -> Steps[None]:
+        """These came through the run, so they taint no later history of it."""
+        run = self.identity
+        if results:
+            yield from self._effects.save(lambda state: history.remember(state, run, results))
+
+    def is_new_turn(self, name: str) -> Steps[bool]:
+        """True the first time that a framework shows this turn, over all of a run's invocations."""
+        fact = f"seen:{digest(self.identity.id, name)}"
+
+        def see(state: State) -> bool:
+            seen, state.facts[fact] = state.facts.get(fact), True
+            return not seen
+
+        return self._effects.transact(see)
+
+    def conversation(self, holder: str) -> ConversationStore:
+        return ConversationStore(self._effects, holder)
 
     def halt(self) -> Steps[tuple[str, str] | None]:
         """If the run is stopped, the reason and its cause."""
 
-        def look(tree: Tree) -> tuple[str, str] | None:
+        def look(state: State) -> tuple[str, str] | None:
             try:
-                node = tree.halted(self.place)
+                halted = state.halted(self.identity)
             except Refusal as refusal:
                 return refusal.reason, refusal.cause
-            return None if node is None else (node.halt or "", node.halt_cause or "")
+            return None if halted is None else (halted.halt or "", halted.halt_cause or "")
 
         try:
-            return (yield self.world.transact(look, gate=True))  # type: ignore[no-any-return]
+            return (yield from self._effects.transact(look, kill_switch=True))
         except Unavailable:
-            return (yield self.world.transact(look))  # type: ignore[no-any-return]
+            return (yield from self._effects.transact(look))
 
     def begin_turn(self) -> Steps[float]:
         """The seconds that the model may take. Raises a `Refusal` if it may not be asked."""
+        run, source = self.identity, self.policy.source
 
-        def begin(tree: Tree) -> float:
-            tree.need_running(self.place)
-            budgets.count_time(tree, self.place)
-            budgets.need_turn(tree, self.world.policy.source, self.place)
-            return budgets.time_left(tree, self.place)
+        def begin(state: State) -> float:
+            state.need_running(run)
+            budgets.count_time(state, run)
+            budgets.need_turn(state, source, run)
+            return budgets.time_left(state, run)
 
-        seconds: float = yield self.world.transact(begin, gate=True)
-        return seconds
+        return self._effects.transact(begin, kill_switch=True)
+
+    def time_left(self) -> Steps[float]:
+        return self._effects.transact(lambda state: budgets.time_left(state, self.identity))
+
+    def timed(
+        self, name: str, function: Callable[..., Any], timeout: float, *args: Any
+    ) -> Steps[Attempt]:
+        """Runs a sync or async function with a deadline."""
+        return self._effects.timed(name, function, timeout, *args)
 
     def record_turn(
         self, model: str, input_tokens: int | None, output_tokens: int | None
@@ -186,20 +297,20 @@ class Session:
         for count in (input_tokens, output_tokens):
             if count is not None and (type(count) is not int or not 0 <= count < 2**53):
                 raise ValueError(f"a count of tokens is a whole number, not {count!r}")
-        policy, place = self.world.policy, self.place
-        tokens = cost = None
+        effects, run, policy = self._effects, self.identity, self.policy
+        tokens, cost = None, None
         if input_tokens is not None and output_tokens is not None:
             tokens = input_tokens + output_tokens
-            cost = cost_of(policy, model, input_tokens, output_tokens)
+            # The first use loads the table of prices, which takes too long for an event loop.
+            cost = yield blocking(cost_of, policy, model, input_tokens, output_tokens)
 
-        def count_turn(tree: Tree) -> None:
-            budgets.count_time(tree, place)
-            budgets.count_turn(tree, policy.source, place, model, tokens, cost)
+        def count_turn(state: State) -> None:
+            budgets.count_time(state, run)
+            budgets.count_turn(state, policy.source, run, model, tokens, cost)
 
         usage = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost": cost}
-        yield self.world.note(place, "turn", {"model": model, **usage})
-        with suppress(Refusal, Unavailable):
-            yield self.world.transact(count_turn, owed=True)
+        yield from effects.note(run, "turn", {"model": model, **usage})
+        yield from effects.save(count_turn)
         return cost
 
     def delegate(
@@ -209,65 +320,59 @@ class Session:
         _need_text(task, "task")
         if isinstance(tools, str):
             raise TypeError("`tools` takes a list of names")
-        world, names = self.world, None if tools is None else sorted(tools)
+        effects, names = self._effects, None if tools is None else sorted(tools)
         suffix = os.urandom(6).hex() if key is None else digest(key, task, names)[:20]
         fields: dict[str, Any] = {"delegate": str(agent)[:100], "tools": names}
         try:
-            place = delegation.child_place(world.policy, self.place, agent, names, suffix)
+            run = runs.delegate(effects.policy, effects.run, agent, names, suffix)
         except Denied as denied:
             fields |= {"child": None, "verdict": "deny", "reason": str(denied)}
-            yield world.note(self.place, "delegate", fields)
+            yield from effects.note(effects.run, "delegate", fields)
             raise
-        child = Session(world, place)
-        yield from child._attach(task, once=True)
-        yield world.note(self.place, "delegate", fields | {"child": place.id, "verdict": "allow"})
+        child = Session(effects.for_run(run))
+        yield from child._attach(task)
+        fields |= {"child": run.id, "verdict": "allow"}
+        yield from effects.note(effects.run, "delegate", fields)
         return child
-
-    def answer(self, answer: Any) -> Steps[Any]:
-        """What of a child's answer may go to its parent. Raises a `Refusal` that quotes none."""
-        place = self.place
-
-        def finish(tree: Tree) -> Any:
-            assert place.parent is not None
-            tree.need_running(place.parent)
-            budgets.count_time(tree, place)
-            if (node := tree.halted(place)) is not None:
-                message = f"{place.agent.name} was stopped ({node.halt_cause}) before it answered"
-                raise Refusal(Status.LIMITED, "limit", message, "", node.halt or "", ran="yes")
-            value = check_answer(self.world.policy.source, place.agent, answer)
-            tree.node(place).finished = True
-            return value
-
-        return (yield self.world.transact(finish, gate=True))
-
-    def finish(self, answer: Any) -> Steps[Outcome]:
-        parent = self.place.parent
-        if parent is None:
-            raise TypeError("only a run that came from `delegate` has a parent to answer")
-        tool = delegation.delegate_tool(self.world.policy, parent.agent, self.place.agent)
-        binding = Binding(tool, OpenSignature(), implied=True)
-        life = Life(self.world, parent, Call(tool.name, {}, None, binding))
-        life.fields.update(verdict="allow", rule=tool.where, child=self.place.id)
-        try:
-            value = yield from self.answer(answer)
-        except (Refusal, Unavailable) as refusal:
-            return (yield from life.close(life.refused(refusal)))
-        return (yield from life.close(ending.returned(tool, value)))
 
     def delegation(self, agent: str, work: Callable[[dict[str, Any]], Steps[Any]]) -> Binding:
         """A tool that hands a task to `agent`. `work` gets its checked `task` and `tools`."""
-        policy, place = self.world.policy, self.place
-        if agent not in place.agent.delegates:
-            raise Denied(f"{place.agent.name} may not delegate to {agent}")
-        spec = policy.agents[agent]
-        tool = delegation.delegate_tool(policy, place.agent, spec)
-        tools = delegation.tools_under(place, spec)
-        about = f"Hand a task to the sub-agent {agent}. {spec.description}".strip()
-        about += f" Its tools: {', '.join(sorted(tools)) or 'none'}."
-        signature = SchemaSignature(delegation.delegate_schema(tools), about, tool.args)
-        reach = (policy.tools[name] for each in policy.team(agent) for name in each.tools)
-        writes = any(each.effect != "read" for each in reach)
-        return Binding(tool, signature, steps=work, implied=True, alone=writes)
+        return delegate_binding(self.policy, self.identity, agent, work)
+
+    def answer(self, answer: Any) -> Steps[Any]:
+        """What of a child's answer may go to its parent. Raises a `Refusal` that quotes none."""
+        policy, run = self.policy, self.identity
+        return self._effects.transact(
+            lambda state: runs.answer(state, policy, run, answer), kill_switch=True, reads=answer
+        )
+
+    def answer_as_outcome(self, answer: Any) -> Steps[Outcome]:
+        """A child's answer, recorded as the result of a call that its parent made."""
+        own = self._effects
+        if own.run.parent is None:
+            raise TypeError("only a run that came from `delegate` has a parent to answer")
+        parent = own.for_run(own.run.parent)
+        tool = delegate_tool(own.policy, parent.run.agent, own.run.agent)
+        log = parent.open_log(Call(tool.name, {}), tool)
+        log.extra = {"verdict": "allow", "rule": tool.where, "child": own.run.id}
+        try:
+            end = ending.returned(tool, (yield from self.answer(answer)))
+        except (Refusal, Unavailable) as refusal:
+            end = ending.refused(refusal)
+        return (yield from settlement.close(parent, log, Grounds(), None, end))
+
+
+def _under(snapshot: Snapshot, run: RunIdentity, uncapped: bool) -> RunIdentity:
+    """The same run, with the rights that this snapshot of the policy gives it."""
+    parent = run.parent and _under(snapshot, run.parent, uncapped)
+    agent = snapshot.policy.agents.get(run.agent.name)
+    if agent is None or (parent is not None and agent.name not in parent.agent.delegates):
+        agent = replace(run.agent, tools=(), delegates=())
+    if parent is not None:
+        return runs.child(run.id, agent, parent, run.ceiling)
+    if uncapped and not agent.limits.calls_stated:
+        agent = replace(agent, limits=replace(agent.limits, calls=None))
+    return replace(run, agent=agent, tools=frozenset(agent.tools))
 
 
 def _need_text(value: object, name: str) -> None:

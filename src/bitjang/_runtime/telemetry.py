@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 if TYPE_CHECKING:
-    from .._core.life import Life
+    from .call_log import CallLog
     from .driver import Request
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -47,7 +47,7 @@ def _provider(module: str, getter: str) -> Any:
 
 
 class Telemetry:
-    """The core's `Observer`."""
+    """Is shown each call's log, and keeps the call's span there."""
 
     def __init__(self, tracers: Any, meters: Any) -> None:
         self._tracer = tracers and tracers.get_tracer("bitjang")
@@ -55,11 +55,11 @@ class Telemetry:
             "bitjang.tool.calls", unit="{call}", description="Guarded tool calls, by status"
         )
 
-    def around(self, life: Life, request: Request) -> Request:
+    def around(self, log: CallLog, request: Request) -> Request:
         if self._tracer is None:
             return request
         try:
-            span = self._span(life)
+            span = self._span(log)
         except Exception:
             return request
         run, arun, args = request
@@ -70,44 +70,44 @@ class Telemetry:
 
         async def awithin(*args: Any) -> Any:
             with _current(span):
+                assert arun is not None
                 return await arun(*args)
 
-        return within, awithin if callable(arun) else arun, args
+        return within, arun and awithin, args
 
-    def ended(self, life: Life) -> None:
-        fields = life.fields
+    def ended(self, log: CallLog, fields: dict[str, Any]) -> None:
         if self._calls is not None:
             with suppress(Exception):
-                self._calls.add(1, {**_names(life), "bitjang.status": fields["status"]})
+                self._calls.add(1, {**_names(log), "bitjang.status": fields["status"]})
         if self._tracer is not None:
             with suppress(Exception):
-                _end(self._span(life), life)
+                _end(self._span(log), log, fields)
 
-    def _span(self, life: Life) -> Any:
-        if life.span is None:
+    def _span(self, log: CallLog) -> Any:
+        if log.span is None:
             attributes = {
-                **_names(life),
+                **_names(log),
                 "gen_ai.operation.name": "execute_tool",
                 "gen_ai.tool.type": "function",
-                "bitjang.run": life.place.id,
+                "bitjang.run": log.run.id,
             }
-            if life.call.id is not None:
-                attributes["gen_ai.tool.call.id"] = life.call.id[:_LONGEST_ID]
-            life.span = self._tracer.start_span(
+            if log.call.id is not None:
+                attributes["gen_ai.tool.call.id"] = log.call.id[:_LONGEST_ID]
+            log.span = self._tracer.start_span(
                 f"execute_tool {attributes['gen_ai.tool.name']}",
                 attributes=attributes,
-                start_time=time.time_ns() - int((life.world.clock() - life.started) * 1e9),
+                start_time=time.time_ns() - int((time.monotonic() - log.started) * 1e9),
             )
-        return life.span
+        return log.span
 
 
 _telemetry = lru_cache(maxsize=1)(Telemetry)
 
 
-def _names(life: Life) -> dict[str, str]:
+def _names(log: CallLog) -> dict[str, str]:
     # A name that the model made up could hold anything, and would make a series of its own.
-    tool = "_OTHER" if life.tool is None else life.tool.name
-    return {"gen_ai.tool.name": tool, "gen_ai.agent.name": life.place.agent.name}
+    tool = "_OTHER" if log.tool is None else log.tool.name
+    return {"gen_ai.tool.name": tool, "gen_ai.agent.name": log.run.agent.name}
 
 
 @contextmanager
@@ -121,16 +121,15 @@ def _current(span: Any) -> Iterator[None]:
         context.detach(token)
 
 
-def _end(span: Any, life: Life) -> None:
+def _end(span: Any, log: CallLog, fields: dict[str, Any]) -> None:
     from opentelemetry.trace import StatusCode
 
-    fields = life.fields
     span.set_attributes({f"bitjang.{name}": fields[name] for name in _FIELDS if name in fields})
     if fields["status"] not in ("ok", "dry_run"):
         span.set_attribute("error.type", fields["status"])
         span.set_status(StatusCode.ERROR)
     if os.environ.get(_CAPTURE, "").lower() in _CAPTURING:
         # The audit's copy, in which secrets are masked.
-        args = orjson.loads(b"{%b}" % life.subject.members(fields)[:-1])["args"]
+        args = orjson.loads(b"{%b}" % log.subject().members(fields)[:-1])["args"]
         span.set_attribute("gen_ai.tool.call.arguments", orjson.dumps(args).decode())
     span.end()

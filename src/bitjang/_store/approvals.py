@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,13 +15,14 @@ from .schema import decode, encode, key
 
 _MOST_PENDING = 100
 
-_SELECT = "SELECT id, request, state, decider, created, expires FROM bitjang_approvals"
+_COLUMNS = "id, request, state, decider, created, expires"
+_SELECT = f"SELECT {_COLUMNS} FROM bitjang_approvals"
 # A subquery is evaluated once, so that an index can be searched for the time.
 _UNEXPIRED = "expires > (SELECT clock())"
 
 
-def find(session: SqlTransaction, fingerprint: str) -> Approval | None:
-    rows = session.query(
+def find(sql: SqlTransaction, fingerprint: str) -> Approval | None:
+    rows = sql.query(
         f"{_SELECT} WHERE fingerprint = ? AND {_UNEXPIRED} AND state <> 'used' ORDER BY created",
         (key(fingerprint),),
     )
@@ -28,15 +30,15 @@ def find(session: SqlTransaction, fingerprint: str) -> Approval | None:
 
 
 def request(
-    session: SqlTransaction, fingerprint: str, call: Mapping[str, Any], lasts: float
+    sql: SqlTransaction, fingerprint: str, call: Mapping[str, Any], lasts: float
 ) -> Approval | None:
     """`call` holds the request's run, agent, tool, args and reason."""
     run = key(call["run"])
-    session.lock(f"approvals:{run}")
-    session.lock(f"approval:{fingerprint}")
-    if found := find(session, fingerprint):
+    sql.lock(f"approvals:{run}")
+    sql.lock(f"approval:{fingerprint}")
+    if found := find(sql, fingerprint):
         return found
-    [(now, waiting)] = session.query(
+    [(now, waiting)] = sql.query(
         "SELECT clock(), count(*) FROM bitjang_approvals"
         f" WHERE run = ? AND state = 'pending' AND {_UNEXPIRED}",
         (run,),
@@ -44,7 +46,7 @@ def request(
     if waiting >= _MOST_PENDING:
         return None
     row = (secrets.token_hex(8), encode(call), "pending", None, now, now + lasts)
-    session.change(
+    sql.change(
         "INSERT INTO bitjang_approvals"
         " (id, request, state, decider, created, expires, fingerprint, run)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -58,13 +60,13 @@ def pending(database: Database) -> list[Approval]:
     return [_approval(row) for row in rows]
 
 
-def decide(session: SqlTransaction, id: str, *, approve: bool, by: str) -> Approval:
-    decided = session.change(
+def decide(sql: SqlTransaction, id: str, *, approve: bool, by: str) -> Approval:
+    decided = sql.change(
         "UPDATE bitjang_approvals SET state = ?, decider = ?"
         " WHERE id = ? AND state = 'pending' AND expires > clock()",
         ("approved" if approve else "rejected", encode(by), key(id)),
     )
-    rows = session.query(f"{_SELECT} WHERE id = ?", (key(id),))
+    rows = sql.query(f"{_SELECT} WHERE id = ?", (key(id),))
     if not rows:
         raise ApprovalError(f"approval {id} is unknown: this store has no such request")
     approval = _approval(rows[0])
@@ -79,24 +81,35 @@ def decide(session: SqlTransaction, id: str, *, approve: bool, by: str) -> Appro
     raise ApprovalError(f"approval {id} was already decided: {verdict} by {approval.by}")
 
 
-def use(session: SqlTransaction, id: str) -> bool:
-    used = session.change(
-        "UPDATE bitjang_approvals SET state = 'used'"
+def get(sql: SqlTransaction, id: str) -> Approval | None:
+    rows = sql.query(f"SELECT clock(), {_COLUMNS} FROM bitjang_approvals WHERE id = ?", (key(id),))
+    if not rows:
+        return None
+    approval = _approval(rows[0][1:])
+    is_over = approval.expires.timestamp() <= rows[0][0]
+    lapsed = is_over and approval.state in ("pending", "approved")
+    return replace(approval, state="expired") if lapsed else approval
+
+
+def use(sql: SqlTransaction, id: str, call: str) -> bool:
+    used = sql.change(
+        "UPDATE bitjang_approvals SET state = 'used', used_by = ?"
         " WHERE id = ? AND state = 'approved' AND expires > clock()",
-        (key(id),),
+        (call, key(id)),
     )
     return used == 1
 
 
-def restore(session: SqlTransaction, id: str) -> None:
-    session.change(
-        "UPDATE bitjang_approvals SET state = 'approved' WHERE id = ? AND state = 'used'",
-        (key(id),),
+def restore(sql: SqlTransaction, id: str, call: str) -> None:
+    sql.change(
+        "UPDATE bitjang_approvals SET state = 'approved'"
+        " WHERE id = ? AND state = 'used' AND used_by = ?",
+        (key(id), call),
     )
 
 
-def sweep(session: SqlTransaction, expired_before: float, limit: int) -> int:
-    return session.change(
+def sweep(sql: SqlTransaction, expired_before: float, limit: int) -> int:
+    return sql.change(
         "DELETE FROM bitjang_approvals WHERE id IN"
         " (SELECT id FROM bitjang_approvals WHERE expires <= ? ORDER BY expires LIMIT ?)",
         (expired_before, limit),

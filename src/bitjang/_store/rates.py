@@ -22,21 +22,21 @@ _LOOK = """
 """
 
 
-def take(session: SqlTransaction, rate: Rate) -> float:
+def take(sql: SqlTransaction, rate: Rate) -> float:
     name = key(rate.name)
-    session.lock(f"rate:{name}")
-    [(now, last, oldest)] = session.query(_LOOK, (name, rate.count, name))
+    sql.lock(f"rate:{name}")
+    [(now, last, oldest)] = sql.query(_LOOK, (name, rate.count, name))
     wait: float = 0.0 if oldest is None else oldest + rate.window - now
     if wait > 0:
         return wait
-    session.change(
+    sql.change(
         "INSERT INTO bitjang_slots VALUES (?, ?, ?, ?)", (name, last + 1, now, now + rate.window)
     )
     return 0.0
 
 
-def sweep(session: SqlTransaction, now: float, limit: int) -> int:
-    return session.change(
+def sweep(sql: SqlTransaction, now: float, limit: int) -> int:
+    return sql.change(
         "DELETE FROM bitjang_slots WHERE (rate, number) IN"
         " (SELECT rate, number FROM bitjang_slots WHERE expires <= ? ORDER BY expires LIMIT ?)",
         (now, limit),

@@ -2,79 +2,108 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from .._db import SqlTransaction
 from .schema import decode, encode, key
 
-# Three parameters each, within the 999 of an old SQLite.
+T = TypeVar("T")
+# So many rows, at three parameters each, fit in the 999 parameters that an old SQLite allows.
 _ROWS_A_STATEMENT = 300
 
 
 class RunFacts:
     """Locks the run. Reads a fact when it is first asked for, and writes the changes in `save`."""
 
-    def __init__(self, session: SqlTransaction, run: str, retention: float) -> None:
-        self._session = session
+    def __init__(self, sql: SqlTransaction, run: str, retention: float) -> None:
+        self._sql = sql
         self._run = key(run)
         self._retention = retention
+        # By the name in the table. None stands for a fact that does not exist, or is to be removed.
         self._seen: dict[str, bytes | None] = {}
-        self._changed: dict[str, bytes] = {}
-        session.lock(_lock_name(self._run))
-        rows = session.query(
-            "SELECT clock(), touched, expires FROM bitjang_runs WHERE run = ?", (self._run,)
+        self._changed: dict[str, bytes | None] = {}
+        sql.lock(_lock_name(self._run))
+        [(now, touched, expires)] = sql.query(
+            "SELECT clock(), max(touched), max(expires) FROM bitjang_runs WHERE run = ?",
+            (self._run,),
         )
-        self._exists = self._fresh = False
-        for now, touched, expires in rows:
+        self.now: float = now
+        self._exists = self._touched_lately = False
+        if touched is not None:
             # A shorter retention applies at once, and a longer one never revives a run.
             deadline = min(expires, touched + retention)
             self._exists = now < deadline
             # Most transactions need not write the time again.
-            self._fresh = self._exists and now + retention - deadline < retention / 10_000
+            self._touched_lately = self._exists and now + retention - deadline < retention / 10_000
             if not self._exists:
-                _delete(session, self._run)
+                _delete(sql, self._run)
 
-    def get(self, name: str) -> Any:
-        if name not in self._seen and self._exists:
-            rows = self._session.query(
-                "SELECT value FROM bitjang_facts WHERE run = ? AND name = ?", (self._run, key(name))
+    def get(self, name: str, /) -> Any:
+        return self.get_many([name])[0]
+
+    def get_many(self, names: Sequence[str], /) -> list[Any]:
+        keys = list(map(key, names))
+        unread = [each for each in keys if each not in self._seen] if self._exists else []
+        for part in _parts(unread):
+            marks = ", ".join("?" * len(part))
+            rows = self._sql.query(
+                f"SELECT name, value FROM bitjang_facts WHERE run = ? AND name IN ({marks})",
+                (self._run, *part),
             )
-            self._seen[name] = rows[0][0] if rows else None
-        stored = self._seen.get(name)
-        return None if stored is None else decode(stored)
+            self._seen |= dict.fromkeys(part) | dict(rows)
+        return [None if stored is None else decode(stored) for stored in map(self._seen.get, keys)]
 
-    def set(self, name: str, value: Any) -> None:
-        stored = encode(value)
-        if stored != self._seen.get(name):
-            self._seen[name] = self._changed[name] = stored
+    def search(self, first: str, last: str, text: str, /) -> Iterable[Any]:
+        self.save()
+        rows = self._sql.query(
+            "SELECT value FROM bitjang_facts"
+            " WHERE run = ? AND name BETWEEN ? AND ? AND instr(value, ?) > 0",
+            # The text as it is spelt inside a JSON string.
+            (self._run, first, last, encode(text)[1:-1]),
+        )
+        return (decode(stored) for (stored,) in rows)
+
+    def __setitem__(self, name: str, value: Any, /) -> None:
+        stored = None if value is None else encode(value)
+        if stored != self._seen.get(key(name), b""):
+            self._seen[key(name)] = self._changed[key(name)] = stored
 
     def save(self) -> None:
-        if not self._fresh and (self._exists or self._changed):
-            self._session.change(
+        sql, changed, self._changed = self._sql, self._changed, {}
+        if not self._touched_lately and (self._exists or changed):
+            sql.change(
                 "INSERT INTO bitjang_runs VALUES (?, clock(), clock() + ?) ON CONFLICT (run)"
                 " DO UPDATE SET touched = excluded.touched, expires = excluded.expires",
                 (self._run, self._retention),
             )
-        rows = [(self._run, key(name), stored) for name, stored in self._changed.items()]
-        for start in range(0, len(rows), _ROWS_A_STATEMENT):
-            part = rows[start : start + _ROWS_A_STATEMENT]
-            self._session.change(
-                f"INSERT INTO bitjang_facts VALUES {', '.join(['(?, ?, ?)'] * len(part))}"
+            self._touched_lately = True
+        for rows in _parts([(self._run, *fact) for fact in changed.items() if fact[1] is not None]):
+            sql.change(
+                f"INSERT INTO bitjang_facts VALUES {', '.join(['(?, ?, ?)'] * len(rows))}"
                 " ON CONFLICT (run, name) DO UPDATE SET value = excluded.value",
-                [column for row in part for column in row],
+                [column for row in rows for column in row],
+            )
+        for names in _parts([name for name, stored in changed.items() if stored is None]):
+            marks = ", ".join("?" * len(names))
+            sql.change(
+                f"DELETE FROM bitjang_facts WHERE run = ? AND name IN ({marks})",
+                (self._run, *names),
             )
 
 
-def sweep(session: SqlTransaction, now: float, limit: int) -> int:
+def _parts(rows: list[T]) -> Iterator[list[T]]:
+    return (rows[at : at + _ROWS_A_STATEMENT] for at in range(0, len(rows), _ROWS_A_STATEMENT))
+
+
+def sweep(sql: SqlTransaction, now: float, limit: int) -> int:
     """Delete up to `limit` expired runs, passing over any that is in use."""
     deleted = 0
     expired = "SELECT run FROM bitjang_runs WHERE expires <= ?"
-    for (run,) in session.query(f"{expired} ORDER BY expires LIMIT ?", (now, limit)):
+    for (run,) in sql.query(f"{expired} ORDER BY expires LIMIT ?", (now, limit)):
         # It may have been started afresh before the lock was had.
-        if session.try_lock(_lock_name(run)) and session.query(
-            f"{expired} AND run = ?", (now, run)
-        ):
-            _delete(session, run)
+        if sql.try_lock(_lock_name(run)) and sql.query(f"{expired} AND run = ?", (now, run)):
+            _delete(sql, run)
             deleted += 1
     return deleted
 
@@ -83,6 +112,6 @@ def _lock_name(run: str) -> str:
     return f"run:{run}"
 
 
-def _delete(session: SqlTransaction, run: str) -> None:
-    session.change("DELETE FROM bitjang_facts WHERE run = ?", (run,))
-    session.change("DELETE FROM bitjang_runs WHERE run = ?", (run,))
+def _delete(sql: SqlTransaction, run: str) -> None:
+    sql.change("DELETE FROM bitjang_facts WHERE run = ?", (run,))
+    sql.change("DELETE FROM bitjang_runs WHERE run = ?", (run,))

@@ -50,7 +50,11 @@ _VERSION_1 = (
     )""",
 )
 
-SCHEMA = Schema("store", (_VERSION_1,))
+# A run's facts are brought to format 2 when they are next read, by run_state.py. Release 0.1 would
+# misread them then, and this step makes it refuse the store.
+_VERSION_2 = ("ALTER TABLE bitjang_approvals ADD COLUMN used_by TEXT",)
+
+SCHEMA = Schema("store", (_VERSION_1, _VERSION_2))
 
 _LONGEST_KEY = 200
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from .._base.errors import Unavailable
-from .._base.store import Approval, Stop
+from .._base.store import Approval, KillSwitch
 from .._db import Database, open_database
 from . import approvals, rates, runs
 from .schema import SCHEMA, decode, encode
@@ -29,7 +29,7 @@ class Store:
     """Safe to share between threads, and after a fork. Every failure is `Unavailable`."""
 
     def __init__(self, location: str, retention: float) -> None:
-        self._location = location
+        self.location = location
         self._retention = retention
         # A dict, because `setdefault` settles a race with no lock that a fork could inherit.
         self._opened: dict[str, Database] = {}
@@ -37,16 +37,16 @@ class Store:
 
     @property
     def _database(self) -> Database:
-        return self._opened.get(self._location) or self._opened.setdefault(
-            self._location, open_database(self._location, SCHEMA)
+        return self._opened.get(self.location) or self._opened.setdefault(
+            self.location, open_database(self.location, SCHEMA)
         )
 
     @contextmanager
     def transaction(self, run: str | None, *, durable: bool = False) -> Iterator[Transaction]:
         """Holds the named `run` against every other process, and rolls back on any exception."""
-        with self._database.transaction(durable=durable) as session:
-            facts = None if run is None else runs.RunFacts(session, run, self._retention)
-            yield Transaction(session, facts)
+        with self._database.transaction(durable=durable) as sql:
+            facts = None if run is None else runs.RunFacts(sql, run, self._retention)
+            yield Transaction(sql, facts)
             if facts:
                 facts.save()
         if time.monotonic() >= self._sweep_at:
@@ -64,26 +64,26 @@ class Store:
         self, id: str, *, approve: bool, by: str, record: Callable[[Approval], None]
     ) -> Approval:
         """If `record` raises, nothing is decided."""
-        with self._database.transaction(durable=True) as session:
-            approval = approvals.decide(session, id, approve=approve, by=by)
+        with self._database.transaction(durable=True) as sql:
+            approval = approvals.decide(sql, id, approve=approve, by=by)
             record(approval)
         return approval
 
-    def stops(self) -> Mapping[str, Stop]:
+    def kill_switches(self) -> Mapping[str, KillSwitch]:
         rows = self._database.query("SELECT agent, generation, active FROM bitjang_stops")
-        return {decode(agent): Stop(count, bool(active)) for agent, count, active in rows}
+        return {decode(agent): KillSwitch(count, bool(active)) for agent, count, active in rows}
 
     def stop(self, agent: str) -> None:
-        with self._database.transaction(durable=True) as session:
-            session.change(
+        with self._database.transaction(durable=True) as sql:
+            sql.change(
                 "INSERT INTO bitjang_stops VALUES (?, 1, 1) ON CONFLICT (agent)"
                 " DO UPDATE SET generation = bitjang_stops.generation + 1, active = 1",
                 (encode(agent),),
             )
 
     def resume(self, agent: str) -> None:
-        with self._database.transaction(durable=True) as session:
-            session.change("UPDATE bitjang_stops SET active = 0 WHERE agent = ?", (encode(agent),))
+        with self._database.transaction(durable=True) as sql:
+            sql.change("UPDATE bitjang_stops SET active = 0 WHERE agent = ?", (encode(agent),))
 
     def close(self) -> None:
         for database in self._opened.values():
@@ -91,12 +91,12 @@ class Store:
 
     def _sweep(self) -> bool:
         """Returns whether more may be left."""
-        with self._database.transaction() as session:
-            if not session.try_lock("sweep"):
+        with self._database.transaction() as sql:
+            if not sql.try_lock("sweep"):
                 return False
-            [(now,)] = session.query("SELECT clock()")
-            forgotten = runs.sweep(session, now, _RUNS_A_SWEEP)
-            slots = rates.sweep(session, now, _ROWS_A_SWEEP)
+            [(now,)] = sql.query("SELECT clock()")
+            forgotten = runs.sweep(sql, now, _RUNS_A_SWEEP)
+            slots = rates.sweep(sql, now, _ROWS_A_SWEEP)
             # An expired request is kept a while, so that a late approver is told what happened.
-            requests = approvals.sweep(session, now - self._retention, _ROWS_A_SWEEP)
+            requests = approvals.sweep(sql, now - self._retention, _ROWS_A_SWEEP)
         return forgotten == _RUNS_A_SWEEP or _ROWS_A_SWEEP in (slots, requests)

@@ -1,4 +1,4 @@
-"""What the core sees of the store: `ledger.Facts` and `ledger.Shared`."""
+"""One transaction of the store: the kernel's `Shared`, and the facts of a named run."""
 
 from __future__ import annotations
 
@@ -19,18 +19,18 @@ class Transaction:
     before its rate, and takes one rate at most.
     """
 
-    def __init__(self, session: SqlTransaction, facts: RunFacts | None) -> None:
-        self._session = session
+    def __init__(self, sql: SqlTransaction, facts: RunFacts | None) -> None:
+        self._sql = sql
         self._facts = facts
 
-    def get(self, key: str, /) -> Any:
-        return self._named().get(key)
-
-    def __setitem__(self, key: str, value: Any, /) -> None:
-        self._named().set(key, value)
+    @property
+    def facts(self) -> RunFacts:
+        if self._facts is None:
+            raise RuntimeError("only a named run has facts in the store")
+        return self._facts
 
     def take_rate(self, rate: Rate, /) -> float:
-        return rates.take(self._session, rate)
+        return rates.take(self._sql, rate)
 
     def request_approval(
         self,
@@ -45,18 +45,16 @@ class Transaction:
         lasts: float,
     ) -> Approval | None:
         call = {"run": run, "agent": agent, "tool": tool, "args": dict(args), "reason": reason}
-        return approvals.request(self._session, fingerprint, call, lasts)
+        return approvals.request(self._sql, fingerprint, call, lasts)
 
     def find_approval(self, fingerprint: str, /) -> Approval | None:
-        return approvals.find(self._session, fingerprint)
+        return approvals.find(self._sql, fingerprint)
 
-    def use_approval(self, id: str, /) -> bool:
-        return approvals.use(self._session, id)
+    def get_approval(self, id: str, /) -> Approval | None:
+        return approvals.get(self._sql, id)
 
-    def restore_approval(self, id: str, /) -> None:
-        approvals.restore(self._session, id)
+    def use_approval(self, id: str, call: str, /) -> bool:
+        return approvals.use(self._sql, id, call)
 
-    def _named(self) -> RunFacts:
-        if self._facts is None:
-            raise RuntimeError("only a named run has facts in the store")
-        return self._facts
+    def restore_approval(self, id: str, call: str, /) -> None:
+        approvals.restore(self._sql, id, call)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import format
-from .format import Answer, Message, Reply, Stop, ToolCall
+from .format import Answer, Message, Reply, Stop, TakenIds, ToolCall
 from .history import blocks
 
 name = "anthropic"
@@ -28,7 +28,7 @@ def body(system: str, history: Sequence[Message]) -> dict[str, Any]:
     return {"system": system, "messages": list(history)}
 
 
-def read(response: Mapping[str, Any], taken: set[str]) -> Reply:
+def read(response: Mapping[str, Any], taken: TakenIds) -> Reply:
     content, texts, found = [], [], []
     for block in response["content"]:
         if block["type"] == "tool_use":

@@ -1,4 +1,4 @@
-"""What a response comes to, in either provider's format."""
+"""A model's response in a form that is the same for every provider, and how to read one."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Protocol
 
+from .._base.conversation import TurnEnd
 from .._base.values import Invalid, parse
 
 Message = dict[str, Any]
@@ -43,6 +44,34 @@ class Reply(NamedTuple):
     input_tokens: int | None
     output_tokens: int | None
 
+    @property
+    def end(self) -> TurnEnd:
+        return TurnEnd(self.runnable, self.stop_reason)
+
+
+class EarlierIds(Protocol):
+    """The ids of the calls in a history. Its length is that of the history."""
+
+    def __contains__(self, id: object, /) -> bool: ...
+    def __len__(self) -> int: ...
+
+
+class TakenIds:
+    """Gives each call of a response an id that neither the history nor the response has yet."""
+
+    def __init__(self, earlier: EarlierIds) -> None:
+        self._earlier = earlier
+        self._given: set[str] = set()
+
+    def free(self, stem: str) -> str:
+        # Counting from the history's length finds a free number at once, however long it is.
+        label, number = stem, len(self._earlier) + 1
+        while label in self._given or label in self._earlier:
+            number += 1
+            label = f"{stem[:30]}_{number}"
+        self._given.add(label)
+        return label
+
 
 class Format(Protocol):
     name: str
@@ -51,8 +80,7 @@ class Format(Protocol):
 
     def body(self, system: str, history: Sequence[Message]) -> dict[str, Any]: ...
 
-    def read(self, response: Mapping[str, Any], taken: set[str]) -> Reply:
-        """`taken` holds the ids in the history."""
+    def read(self, response: Mapping[str, Any], taken: TakenIds) -> Reply: ...
 
     def calls(self, message: Message) -> list[ToolCall]:
         """Those of a message in a history."""
@@ -60,11 +88,10 @@ class Format(Protocol):
     def answers(self, calls: Sequence[ToolCall], answers: Sequence[Answer]) -> list[Message]: ...
 
 
-def read(format: Format, response: Any, history: Sequence[Message] = ()) -> Reply:
+def read(format: Format, response: Any, earlier: EarlierIds = ()) -> Reply:
     """Raises ValueError. The SDKs do not validate a response, so it can hold anything."""
-    taken = {call.label for message in history for call in format.calls(message)}
     try:
-        reply = format.read(as_mapping(response), taken)
+        reply = format.read(as_mapping(response), TakenIds(earlier))
         # Half of a surrogate pair could never be sent back.
         data = json.dumps([reply.message, reply.text], ensure_ascii=False, allow_nan=False)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
@@ -77,15 +104,10 @@ def as_mapping(response: Any) -> Any:
     return response.to_dict(warnings=False) if hasattr(response, "to_dict") else response
 
 
-def tool_call(tool: object, args: Any, id: object, taken: set[str]) -> ToolCall:
+def tool_call(tool: object, args: Any, id: object, taken: TakenIds) -> ToolCall:
     """Servers send missing and repeated ids, which the hosted APIs refuse in a history."""
     sent = id if isinstance(id, str) else ""
-    stem = label = accepted_name(sent or "call")
-    number = 1
-    while label in taken:
-        number += 1
-        label = f"{stem[:30]}_{number}"
-    taken.add(label)
+    label = taken.free(accepted_name(sent or "call"))
     return ToolCall(tool if isinstance(tool, str) else "", args, sent or label, label)
 
 

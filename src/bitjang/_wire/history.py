@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from .._base.conversation import Event
 from .format import Format, Message
 
 
@@ -45,21 +46,29 @@ def text_of(message: Mapping[str, Any]) -> str:
     return "".join(str(part.get("text")) for part in blocks(message) if part.get("type") == "text")
 
 
-def last_prompt(history: Sequence[Message]) -> str | None:
-    texts = (text_of(message) for message in reversed(history) if message["role"] == "user")
-    return next(filter(None, texts), None)
+def events(messages: Sequence[Message]) -> list[Event]:
+    """What the kernel has to judge in these messages."""
+    return [event for message in messages for event in _events_of(message)]
 
 
-def quotes_outside_text(history: Sequence[Message]) -> bool:
-    """Whether a user's message holds text that was wrapped, as by `add_untrusted`."""
-    return any(each["role"] == "user" and "</tool_output>" in text_of(each) for each in history)
-
-
-def results(history: Sequence[Message]) -> Iterator[Any]:
-    """What each tool said, the tools that a provider runs itself included."""
-    for message in history:
-        if message["role"] in ("tool", "function"):
-            yield message.get("content")
-        for block in blocks(message):
-            if str(block.get("type")).endswith("tool_result"):
-                yield block.get("content")
+def _events_of(message: Message) -> Iterator[Event]:
+    role = message["role"]
+    if role in ("tool", "function"):
+        yield from (Event("call", message.get("name")), Event("result", message.get("content")))
+        return
+    for call in message.get("tool_calls") or ():
+        yield Event("call", call["function"]["name"])
+    # A message with a name comes from another participant than the user.
+    is_users = role == "user" and not message.get("name")
+    for block in blocks(message):
+        kind = str(block.get("type"))
+        if kind.endswith("tool_result"):
+            yield Event("result", block.get("content"))
+        elif kind == "tool_use":
+            yield Event("call", block.get("name"))
+        elif kind == "compaction":
+            yield Event("summary")
+        elif is_users and kind == "text":
+            yield Event("words", str(block.get("text")))
+        elif role not in ("assistant", "system", "developer"):
+            yield Event("attachment")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import format
-from .format import Answer, Message, Reply, Stop, ToolCall
+from .format import Answer, Message, Reply, Stop, TakenIds, ToolCall
 from .history import text_of
 
 name = "openai"
@@ -34,7 +34,7 @@ def body(system: str, history: Sequence[Message]) -> dict[str, Any]:
     return {"messages": [{"role": "system", "content": system}, *history]}
 
 
-def read(response: Mapping[str, Any], taken: set[str]) -> Reply:
+def read(response: Mapping[str, Any], taken: TakenIds) -> Reply:
     choice = response["choices"][0]
     said = choice["message"]
     text = text_of(said) or str(said.get("refusal") or "")

@@ -9,8 +9,9 @@ from .._base.binding import Steps
 from .._base.errors import PolicyError
 from .._runtime.control import Approvals
 from .._runtime.guard import Closing, Guard, services_of
-from .._runtime.services import Approver, PolicySource, Services
+from .._runtime.services import Approver, Services
 from .._runtime.session import Session
+from .._runtime.snapshot import PolicySource
 from ._invocation import Invocation
 from ._tools import Catalog
 
@@ -69,4 +70,5 @@ class Adapter(Closing):
 
     def _start(self, bind: Bound, id: str | None) -> Steps[Invocation]:
         session = yield from Session.start(self._services, self._agent, bind=bind, id=id)
+        yield from session.inherit_from_caller()
         return Invocation(session, self._catalog)

@@ -11,40 +11,44 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.messages.tool import tool_call
 
 from .._base.binding import Call
+from .._base.conversation import Event
 from .._base.values import digest
 from .._wire.format import accepted_arguments
-from ._reading import History, Words
 
 
 def name_of(message: BaseMessage) -> str:
     return message.id or digest(repr(message))
 
 
-def prompt_of(messages: Sequence[BaseMessage]) -> Words:
+def prompt_of(messages: Sequence[BaseMessage]) -> list[Event]:
     said = (each for each in reversed(messages) if not isinstance(each, SystemMessage))
-    return history_of([*takewhile(lambda each: isinstance(each, HumanMessage), said)][::-1]).words
+    return history_of([*takewhile(lambda each: isinstance(each, HumanMessage), said)][::-1])
 
 
-def history_of(messages: Sequence[BaseMessage]) -> History:
-    words: list[str | None] = []
-    results: list[Any] = []
+def history_of(messages: Sequence[BaseMessage]) -> list[Event]:
+    events: list[Event] = []
     for message in messages:
         if isinstance(message, ToolMessage):
-            results.append(message.content)
+            events += Event("call", message.name), Event("result", message.content)
         elif "lc_source" in message.additional_kwargs:
             # Middleware puts a model's summary of the history into a message from the user.
-            results.append(None)
+            events.append(Event("summary"))
         elif isinstance(message, AIMessage):
-            results += [e for e in message.content_blocks if e["type"] == "server_tool_result"]
+            events += [Event("call", each["name"]) for each in message.tool_calls]
+            hosted = [e for e in message.content_blocks if e["type"] == "server_tool_result"]
+            events += [Event("result", each) for each in hosted]
         elif isinstance(message, HumanMessage):
             # A graph passes one agent's report to the next as a named message from the user.
             blocks: list[Any] = message.content_blocks
-            words += [
-                e["text"] if e["type"] == "text" and not message.name else None for e in blocks
+            events += [
+                Event("words", e["text"])
+                if e["type"] == "text" and not message.name
+                else Event("attachment")
+                for e in blocks
             ]
         elif not isinstance(message, SystemMessage):
-            words.append(None)
-    return History(words, results)
+            events.append(Event("attachment"))
+    return events
 
 
 def calls_of(message: AIMessage, after: Sequence[BaseMessage]) -> list[Call]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
 from pydantic import ValidationError
@@ -12,7 +11,6 @@ from pydantic import ValidationError
 from .._base.binding import Binding
 from .._base.errors import PolicyError, Problem
 from .._base.outcome import Refusal, Status
-from .._base.policy import Tool
 from .._base.values import Invalid, WithDefaults, plain
 from .._runtime.annotations import innermost
 from .._runtime.python_signature import Mismatch, explain, mark_generated, without_defaults
@@ -40,7 +38,7 @@ class Catalog:
         self._services, self._agent = services, agent
 
     def lists(self, name: str) -> bool:
-        return name in self._services.grants[self._agent]
+        return name in self._services.snapshot.grants[self._agent]
 
     def bind(self, offers: Iterable[Offer]) -> dict[str, Binding]:
         """For the tools that the agent may call. Raises `PolicyError`."""
@@ -54,7 +52,7 @@ class Catalog:
             tool = services.policy.tools[offer.name]
             if tool.isolation != "thread":
                 # A worker can only run the function that the policy names.
-                bindings[tool.name] = services.toolbox.bindings[tool.name]
+                bindings[tool.name] = services.snapshot.binding(tool.name)
                 continue
             try:
                 bindings[tool.name] = Binding(tool, Signature(offer, tool.args))
@@ -68,7 +66,13 @@ class Catalog:
     def absent(self, name: str) -> Binding | None:
         """For a call of a tool that the framework does not offer. The policy may not list it."""
         tool = self._services.policy.tools.get(name)
-        return None if tool is None else Binding(tool, _Absent(tool))
+        if tool is None:
+            return None
+        remedy = "the framework's agent offers no tool of that name"
+        refusal = Refusal(
+            Status.ERROR, "unavailable", f"{name} is not available", tool.where, remedy
+        )
+        return Binding(tool, OpenSignature(), refusal=refusal)
 
     def refuse(self, what: str, remedy: str = "") -> NoReturn:
         remedy = remedy or "Remove it, or offer the same through a function that the policy lists."
@@ -78,10 +82,8 @@ class Catalog:
     def _protect(self, code: Any) -> None:
         """No `path` rule lets a write name a tool's own module."""
         file = code and getattr(innermost(code), "__globals__", {}).get("__file__")
-        toolbox = self._services.toolbox
-        if file and (path := os.path.realpath(file)) not in toolbox.protected.modules:
-            modules = (*toolbox.protected.modules, path)
-            toolbox.protected = replace(toolbox.protected, modules=modules)
+        if file:
+            self._services.framework_modules |= {os.path.realpath(file)}
 
 
 class Signature(SchemaSignature):
@@ -126,20 +128,6 @@ class Signature(SchemaSignature):
         except Exception as error:
             raise Invalid(f"they could not be converted ({type(error).__name__})") from None
         return {name: plain(value) for name, value in converted.items() if name in self._listed}
-
-
-class _Absent(OpenSignature):
-    def __init__(self, tool: Tool) -> None:
-        self._tool = tool
-
-    def convert(self, sent: dict[str, Any]) -> NoReturn:
-        raise Refusal(
-            Status.ERROR,
-            "unavailable",
-            f"{self._tool.name} is not available",
-            self._tool.where,
-            "the framework's agent offers no tool of that name",
-        )
 
 
 def unchanged(got: Any, checked: Any) -> bool:

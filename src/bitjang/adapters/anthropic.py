@@ -25,6 +25,7 @@ from anthropic.lib.tools import BetaAsyncFunctionTool, BetaFunctionTool, ToolErr
 from .._arguments.describe import SYSTEM_NOTICE
 from .._base.attempt import failed
 from .._base.binding import Binding, Call, Shaped, Steps
+from .._base.conversation import Event, TurnEnd
 from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
 from .._runtime.python_signature import PythonSignature
@@ -33,7 +34,6 @@ from .._wire.format import Answer, Reply, ToolCall, accepted_arguments, read
 from ._adapter import Adapter
 from ._anthropic_runner import Progress, current_params, messages_in
 from ._invocation import Invocation, Invoke
-from ._reading import History, Words
 from ._tools import Catalog, Offer
 
 __all__ = ["AnthropicGuard"]
@@ -91,7 +91,7 @@ class _Tools:
         code = tool.func if isinstance(tool, BetaFunctionTool | BetaAsyncFunctionTool) else None
 
         def validate(values: dict[str, Any]) -> dict[str, Any]:
-            listed = self._invocation.session.world.policy.tools[tool.name].args
+            listed = self._invocation.session.policy.tools[tool.name].args
             return PythonSignature(tool.func, listed).convert(values)[1]
 
         about, schema = definition.get("description", ""), definition.get("input_schema", {})
@@ -107,7 +107,7 @@ class _Tools:
     def invoker(self, name: str) -> Invoke | None:
         """The function that runs this tool on checked arguments, or None for an unknown tool."""
         tool: Any = self._by_name.get(name)
-        entry = self._invocation.session.world.policy.tools.get(name)
+        entry = self._invocation.session.policy.tools.get(name)
 
         def as_result(result: Any) -> Any:
             if isinstance(result, str) and entry is not None and entry.result.vouches:
@@ -180,10 +180,10 @@ class _BaseRunner:
         if self._is_closed:
             return None
         messages = messages_in(current_params(runner))
-        if not invocation.reading.opened:
-            yield from invocation.reading.open(_prompt(messages), _history(messages))
+        if not invocation.session.history_opened:
+            yield from invocation.session.open_history(history.events(messages), _prompt(messages))
         yield from self._run_calls()
-        yield from invocation.reading.read(_history(messages))
+        yield from invocation.session.read_history(history.events(messages))
         reply = self._reply
         if reply is None or reply.stop is None or reply.stop_reason == "compaction":
             # A turn that `max_iterations` prevents must not count against the agent's limits.
@@ -217,8 +217,8 @@ class _BaseRunner:
                     block.input = accepted_arguments(block.input)
             tokens = reply.input_tokens, reply.output_tokens
             yield from self._invocation.session.record_turn(str(message.model), *tokens)
-            yield from self._invocation.reading.read(
-                _history([reply.message] if reply.message else [])
+            yield from self._invocation.session.read_history(
+                history.events([reply.message] if reply.message else [])
             )
         return self._reply
 
@@ -238,12 +238,14 @@ class _BaseRunner:
             # The calls that do not run are recorded too.
             skipped = [each for each in reply.calls if each.id not in ids]
             why = "a fallback" if reply.runnable else reply.stop_reason
-            outcomes = yield from session.skip(list(map(bound, skipped)), why)
+            outcomes = yield from session.turn(
+                list(map(bound, skipped)), TurnEnd(False, why)
+            ).make_all()
             if reply.runnable:
-                outcomes = yield from session.batch(list(map(bound, calls)))
+                outcomes = yield from session.turn(list(map(bound, calls))).make_all()
             answers = [Answer(outcome.text, outcome.is_error) for outcome in outcomes]
             self._results = anthropic.answers(calls if reply.runnable else skipped, answers)
-            yield from invocation.reading.remember(*(outcome.text for outcome in outcomes))
+            yield from session.remember_results([outcome.text for outcome in outcomes])
         return self._results[0] if self._results else None
 
 
@@ -295,15 +297,8 @@ def _is_stream(response: Any) -> bool:
     return hasattr(response, "get_final_message")
 
 
-def _prompt(messages: Sequence[dict[str, Any]]) -> Words:
+def _prompt(messages: Sequence[dict[str, Any]]) -> list[Event]:
     """The user's messages at the end of the history."""
     said = (each for each in reversed(messages) if each["role"] != "system")
-    return _history([*takewhile(lambda each: each["role"] == "user", said)][::-1]).words
-
-
-def _history(messages: Sequence[dict[str, Any]]) -> History:
-    """The user's words and the tools' results. None stands for an attachment or a summary."""
-    blocks = [(each["role"], block) for each in messages for block in each["content"]]
-    words = [e.get("text") for role, e in blocks if role == "user" and e["type"] != "tool_result"]
-    summaries = [None for _, block in blocks if block["type"] == "compaction"]
-    return History(words, [*history.results(messages), *summaries])
+    last = history.events([*takewhile(lambda each: each["role"] == "user", said)][::-1])
+    return [event for event in last if event.kind != "result"]

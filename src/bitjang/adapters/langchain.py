@@ -28,7 +28,7 @@ from .._base.values import digest, plain
 from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
 from ._adapter import Adapter
-from ._invocation import Invocation
+from ._invocation import Invocation, turn_end
 from ._langchain_messages import (
     calls_of,
     history_of,
@@ -38,7 +38,7 @@ from ._langchain_messages import (
     with_notice,
 )
 from ._langchain_tool import ToolUse, offer_of
-from ._order import Once
+from ._once import Once
 from ._tools import Offer
 
 __all__ = ["LangChainGuard"]
@@ -138,7 +138,7 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         bindings = self._catalog.bind(self._offers(request.tools))
         yield from _catch_up(invocation, request.state["messages"])
         # Middleware may have put retrieved text into this request, even in the user's name.
-        yield from invocation.reading.read(history_of(request.messages))
+        yield from invocation.session.read_history(history_of(request.messages))
         yield from invocation.begin_turn()
         shown: list[Any] = []
         for tool in request.tools:
@@ -152,12 +152,12 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         if request.response_format is not None:
             # LangChain's own answers to a call for structured output.
             answers = [each.text for each in response.result if each.type == "tool"]
-            yield from invocation.reading.remember(*answers)
+            yield from invocation.session.remember_results(answers)
         for message in response.result:
             if isinstance(message, AIMessage):
                 message.id = message.id or os.urandom(16).hex()
                 invocation.once.put(message.id, None)
-                yield from invocation.is_new(message.id)
+                yield from invocation.session.is_new_turn(message.id)
                 yield from _count(invocation, message, request.model)
                 yield from _screen(invocation, bindings, message, response.result)
                 keep_malformed_calls(message)
@@ -177,7 +177,7 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
             """A turn from before an interrupt, or from an unguarded model. Gives any halt."""
             bindings = self._catalog.bind(self._offers(request.runtime.tools))
             yield from _catch_up(invocation, messages[:index])
-            if (yield from invocation.is_new(name_of(message))):
+            if (yield from invocation.session.is_new_turn(name_of(message))):
                 yield from _count(invocation, message, None)
             try:
                 yield from _screen(invocation, bindings, message, messages[index:])
@@ -192,9 +192,9 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
                 if halt := (yield from invocation.once.get(turn, partial(take_up, index, message))):
                     raise Denied(halt)
                 break
-        sent, world = request.tool_call, invocation.session.world
-        writes = {name for name, tool in world.policy.tools.items() if tool.effect != "read"}
-        repeats = one_task and not world.named and not writes.isdisjoint(siblings)
+        sent, session = request.tool_call, invocation.session
+        writes = {name for name, tool in session.policy.tools.items() if tool.effect != "read"}
+        repeats = one_task and not session.named and not writes.isdisjoint(siblings)
         use = ToolUse(
             request, handler, key, messages, writes=sent["name"] in writes, repeats=repeats
         )
@@ -224,8 +224,10 @@ def _final() -> Iterator[None]:
 
 
 def _catch_up(invocation: Invocation, messages: Sequence[BaseMessage]) -> Steps[None]:
-    reading, history = invocation.reading, history_of(messages)
-    return reading.read(history) if reading.opened else reading.open(prompt_of(messages), history)
+    session, history = invocation.session, history_of(messages)
+    if session.history_opened:
+        return session.read_history(history)
+    return session.open_history(history, prompt_of(messages))
 
 
 def _count(invocation: Invocation, message: AIMessage, model: object) -> Steps[None]:
@@ -242,11 +244,11 @@ def _screen(
     message: AIMessage,
     after: Sequence[BaseMessage],
 ) -> Steps[None]:
-    yield from invocation.reading.read(history_of([message]))
+    yield from invocation.session.read_history(history_of([message]))
     calls = [replace(each, binding=bindings.get(each.tool)) for each in calls_of(message, after)]
     about = message.response_metadata
     stop_reason = about.get("finish_reason") or about.get("stop_reason")
-    yield from invocation.screen(calls, name_of(message), stop_reason)
+    yield from invocation.screen(calls, name_of(message), turn_end(stop_reason))
 
 
 def _prepared(request: ModelRequest[Any]) -> tuple[Runnable[Any, AIMessage], list[Any]]:

@@ -62,13 +62,11 @@ def _answer(session: Session, response: Any) -> Steps[Turn]:
     model = str(response.get("model") or "unknown")
     yield from session.record_turn(model, reply.input_tokens, reply.output_tokens)
     said = [reply.message] if reply.message is not None else []
-    if list(history.results(said)):
-        yield from session.taint("a tool that the provider ran")
+    yield from session.read_history(history.events(said))
 
     turn = digest(json.dumps([response.get("id"), reply.input_tokens, said], sort_keys=True))
     calls = [Call(call.tool, call.args, call.id, turn=turn) for call in reply.calls]
-    steps = session.batch(calls) if reply.runnable else session.skip(calls, reply.stop_reason)
-    outcomes = yield from steps
+    outcomes = yield from session.turn(calls, reply.end).make_all()
     answers = [Answer(outcome.text, outcome.is_error) for outcome in outcomes]
 
     stop = reply.stop

@@ -36,10 +36,10 @@ from agents.tool_context import ToolContext
 
 from .._arguments.describe import SYSTEM_NOTICE, narrow_schema
 from .._base.binding import Binding, Call, Steps
+from .._base.conversation import UNMARKED, Event, quotes_a_result
 from .._runtime.driver import adrive, drive
 from ._adapter import Adapter
 from ._invocation import Invocation
-from ._reading import History, Words, quotes_a_result
 from ._tools import Catalog, Offer, validator_of
 
 __all__ = ["OpenAIAgentsGuard"]
@@ -74,7 +74,7 @@ class OpenAIAgentsGuard(Adapter):
         if context is None and isinstance(input, RunState) and input._context is not None:
             context = input._context.context
         invocation = yield from self._start(*self._settings(context))
-        hidden = [None] if any(options.get(name) for name in _UNSEEN_HISTORY) else []
+        hidden = [Event("summary")] if any(options.get(name) for name in _UNSEEN_HISTORY) else []
         config = options.get("run_config") or {}
         config = RunConfig(**config) if isinstance(config, dict) else config
 
@@ -200,7 +200,9 @@ def _guarded_tool(tool: FunctionTool) -> FunctionTool:
         invocation = _invocation()
         if invocation.refusal(id) is not None:
             return False
-        values = invocation.checked(Call(tool.name, sent, id))
+        values = await adrive(
+            invocation.session.checked_values(invocation.bound(Call(tool.name, sent, id)))
+        )
         asks = values is None or judge(context, values, id)
         return await asks if isawaitable(asks) else asks
 
@@ -215,7 +217,7 @@ def _guarded_tool(tool: FunctionTool) -> FunctionTool:
 def _described(tool: FunctionTool, invocation: Invocation, binding: Binding) -> FunctionTool:
     tool.description = binding.tool.description or tool.description
     schema = narrow_schema(
-        tool.params_json_schema, binding.tool.args, invocation.session.place.bind
+        tool.params_json_schema, binding.tool.args, invocation.session.identity.bind
     )
     tool.params_json_schema = (
         ensure_strict_json_schema(schema) if tool.strict_json_schema else schema
@@ -225,7 +227,7 @@ def _described(tool: FunctionTool, invocation: Invocation, binding: Binding) -> 
 
 class _Hooks(RunHooks[Any]):
     def __init__(
-        self, invocation: Invocation, config: RunConfig, own: RunHooks[Any], hidden: list[None]
+        self, invocation: Invocation, config: RunConfig, own: RunHooks[Any], hidden: list[Event]
     ) -> None:
         self._invocation, self._config, self._own = invocation, config, own
         self._hidden, self._asked = hidden, False
@@ -244,16 +246,20 @@ class _Hooks(RunHooks[Any]):
         self, context: Any, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
         self._need_guarded(agent)
-        invocation, reading = self._invocation, self._invocation.reading
+        invocation, session = self._invocation, self._invocation.session
         history = _history(input_items)
         if not self._asked:
             self._asked = True
-            prompt = [] if reading.opened else _prompt(context.turn_input)
+            prompt = [] if session.history_opened else _prompt(context.turn_input)
             # Only `input_items` has a session's history, but it also has what a filter adds.
             filtered = self._config.call_model_input_filter is not None
-            words = _history(context.turn_input).words if filtered else history.words
-            await adrive(reading.open(prompt, History(words, [*history.results, *self._hidden])))
-        await adrive(reading.read(history))
+            given = (
+                [e for e in history if e.kind != "words"] + _history(context.turn_input)
+                if filtered
+                else history
+            )
+            await adrive(session.open_history([*given, *self._hidden], prompt))
+        await adrive(session.read_history(history))
         await adrive(invocation.begin_turn())
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
 
@@ -264,7 +270,7 @@ class _Hooks(RunHooks[Any]):
         known = usage.input_tokens or usage.output_tokens
         tokens = (usage.input_tokens, usage.output_tokens) if known else (None, None)
         await adrive(invocation.session.record_turn(name, *tokens))
-        await adrive(invocation.reading.read(_history(response.to_input_items())))
+        await adrive(invocation.session.read_history(_history(response.to_input_items())))
         handoffs = {
             each.tool_name if isinstance(each, Handoff) else Handoff.default_tool_name(each)
             for each in agent.handoffs
@@ -274,12 +280,13 @@ class _Hooks(RunHooks[Any]):
             for item in response.output
             if item.type == "function_call" and item.name not in handoffs
         ]
-        await adrive(invocation.screen(calls, os.urandom(16).hex()))
+        await adrive(invocation.screen(calls, os.urandom(16).hex(), UNMARKED))
         await self._own.on_llm_end(context, agent, response)
 
     async def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         # The SDK's own answer to the handoff's call.
-        await adrive(self._invocation.reading.remember(json.dumps({"assistant": to_agent.name})))
+        answer = json.dumps({"assistant": to_agent.name})
+        await adrive(self._invocation.session.remember_results([answer]))
         await self._own.on_handoff(context, from_agent, to_agent)
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Tool) -> None:
@@ -291,25 +298,31 @@ class _Hooks(RunHooks[Any]):
     def _resume(self) -> Steps[None]:
         """A `RunState` begins with its calls, before any history has been shown."""
         known = (yield from self._invocation.session.latest_prompt())[0] > 0
-        yield from self._invocation.reading.open([], History((), self._hidden if known else [None]))
+        yield from self._invocation.session.open_history(
+            self._hidden if known else [Event("summary")]
+        )
 
 
-def _prompt(items: Sequence[Any]) -> Words:
+def _prompt(items: Sequence[Any]) -> list[Event]:
     said = (item for item in reversed(items) if item.get("role") not in ("system", "developer"))
-    return _history([*takewhile(lambda each: each.get("role") == "user", said)][::-1]).words
+    return _history([*takewhile(lambda each: each.get("role") == "user", said)][::-1])
 
 
-def _history(items: Sequence[Any]) -> History:
-    words: list[str | None] = []
-    results: list[Any] = []
+def _history(items: Sequence[Any]) -> list[Event]:
+    events: list[Event] = []
     for item in items:
-        content = item.get("content")
+        content, kind = item.get("content"), item.get("type", "message")
         if item.get("role") == "user":
-            words += [content] if isinstance(content, str) else [e.get("text") for e in content]
-        elif item.get("type", "message") not in ("message", "reasoning", "function_call"):
-            # A hosted tool's call holds its result too; a compaction or a reference may hide one.
-            results.append(item.get("output"))
+            texts = [content] if isinstance(content, str) else [e.get("text") for e in content]
+            events += [Event("attachment") if e is None else Event("words", e) for e in texts]
+        elif kind == "function_call":
+            events.append(Event("call", item.get("name")))
+        elif kind in ("compaction", "item_reference"):
+            events.append(Event("summary"))
+        elif kind not in ("message", "reasoning"):
+            # A hosted tool's call holds its result too.
+            events.append(Event("result", item.get("output")))
         elif item.get("role") == "assistant" and isinstance(content, str):
             # A handoff can fold the history into a message.
-            results += [content] if quotes_a_result(content) else []
-    return History(words, results)
+            events += [Event("result", content)] if quotes_a_result(content) else []
+    return events

@@ -33,12 +33,12 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from .._arguments.describe import SYSTEM_NOTICE
 from .._base.attempt import Attempt, failed
 from .._base.binding import Call, Shaped
+from .._base.conversation import Event
 from .._base.values import plain
 from .._runtime.driver import adrive
 from .._wire.format import accepted_arguments
 from ._adapter import Adapter
-from ._invocation import Invocation
-from ._reading import History, Words
+from ._invocation import Invocation, turn_end
 from ._tools import Catalog, Offer, fields_of
 
 __all__ = ["PydanticAIGuard"]
@@ -72,7 +72,7 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
         own._invocation = await adrive(self._start(*self._settings(ctx)))
         own._output_tools = set()
         # Before any hook can have added to the history, or put its results into a summary.
-        await adrive(own._invocation.reading.open(_prompt(ctx), _history(ctx.messages)))
+        await adrive(own._invocation.session.open_history(_history(ctx.messages), _prompt(ctx)))
         return own
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
@@ -87,7 +87,7 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
             if own.tool_def.kind != "output" and name not in self._invocation.bindings:
                 remedy = "List the guard first among the capabilities."
                 self._catalog.refuse(f"the tool {name!r} is added outside the guard", remedy)
-        await adrive(self._invocation.reading.read(_history(request_context.messages)))
+        await adrive(self._invocation.session.read_history(_history(request_context.messages)))
         await adrive(self._invocation.begin_turn())
         return request_context
 
@@ -98,12 +98,12 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
         model = response.model_name or request_context.model.model_name
         tokens = (usage.input_tokens, usage.output_tokens) if usage.has_values() else (None, None)
         await adrive(invocation.session.record_turn(model, *tokens))
-        await adrive(invocation.reading.read(_history([response])))
+        await adrive(invocation.session.read_history(_history([response])))
         outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
         self._output_tools |= outputs
         parts = [part for part in response.tool_calls if part.tool_name not in outputs]
         calls = [Call(part.tool_name, part.args, part.tool_call_id) for part in parts]
-        await adrive(invocation.screen(calls, _turn(response), response.finish_reason))
+        await adrive(invocation.screen(calls, _turn(response), turn_end(response.finish_reason)))
         # Pydantic AI would answer a call of an unknown tool in its own words, and soon give up.
         manager = ctx.tool_manager
         if manager is not None and manager.tools is not None:
@@ -116,7 +116,7 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
         parts = (part for message in result.new_messages() for part in message.parts)
         returns = (part for part in parts if isinstance(part, BaseToolReturnPart))
         own = [str(part.content) for part in returns if part.tool_name in self._output_tools]
-        await adrive(self._invocation.reading.remember(*own))
+        await adrive(self._invocation.session.remember_results(own))
         return result
 
 
@@ -127,7 +127,7 @@ class _Toolset(WrapperToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         invocation, catalog = self.guard._invocation, self.guard._catalog
         # This comes before any history processor can have put the results into a summary.
-        await adrive(invocation.reading.read(_history(ctx.messages)))
+        await adrive(invocation.session.read_history(_history(ctx.messages)))
         tools = await super().get_tools(ctx)
         invocation.bindings = catalog.bind(_offers(tools, ctx, catalog))
         shown: dict[str, ToolsetTool[Any]] = {}
@@ -270,30 +270,32 @@ def _turn(response: ModelResponse) -> str:
     return f"{response.provider_response_id} {response.timestamp.timestamp()}"
 
 
-def _prompt(ctx: RunContext[Any]) -> Words:
+def _prompt(ctx: RunContext[Any]) -> list[Event]:
     """A chat interface sends it at the end of the history instead."""
     if ctx.prompt is not None:
         return _words(ctx.prompt)
     last = takewhile(lambda each: isinstance(each, ModelRequest), reversed(ctx.messages))
     history = _history(list(last)[::-1])
     # What a tool adds to its result comes in the user's role too.
-    return [] if history.results else history.words
+    return [] if any(event.kind == "result" for event in history) else history
 
 
-def _words(content: Any) -> Words:
+def _words(content: Any) -> list[Event]:
     items = [content] if isinstance(content, str) else content
     texts = (e.content if isinstance(e, TextContent) else e for e in items)
-    return [e if isinstance(e, str) else None for e in texts if not isinstance(e, CachePoint)]
+    said = (e for e in texts if not isinstance(e, CachePoint))
+    return [Event("words", e) if isinstance(e, str) else Event("attachment") for e in said]
 
 
-def _history(messages: Sequence[ModelMessage]) -> History:
-    words: list[str | None] = []
-    results: list[Any] = []
+def _history(messages: Sequence[ModelMessage]) -> list[Event]:
+    events: list[Event] = []
     for part in (part for message in messages for part in message.parts):
         if isinstance(part, UserPromptPart):
-            words += _words(part.content)
+            events += _words(part.content)
         elif isinstance(part, DataCapabilityPart):
-            words.append(None)
-        elif isinstance(part, BaseToolReturnPart | CompactionPart):
-            results.append(part.content if isinstance(part, BaseToolReturnPart) else None)
-    return History(words, results)
+            events.append(Event("attachment"))
+        elif isinstance(part, CompactionPart):
+            events.append(Event("summary"))
+        elif isinstance(part, BaseToolReturnPart):
+            events += Event("call", part.tool_name), Event("result", part.content)
+    return events

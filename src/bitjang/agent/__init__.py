@@ -29,7 +29,7 @@ def run_agent(
     that is not in it runs on the policy's `model`, through its parent's client. Raises
     `ModelError`, and `BitjangError` if another caller goes on with the run meanwhile.
     """
-    return drive(_conversation(run, model, models).hold(history))
+    return drive(_conversation(run, model, models).run(history))
 
 
 async def arun_agent(
@@ -40,10 +40,10 @@ async def arun_agent(
     models: Mapping[str, Model] | None = None,
 ) -> AgentResult:
     """`run_agent`, on an event loop. Either takes a sync or an async client."""
-    return await adrive(_conversation(run, model, models).hold(history))
+    return await adrive(_conversation(run, model, models).run(history))
 
 
 def _conversation(run: Run, model: Model, models: Mapping[str, Model] | None) -> Conversation:
     session = session_of(run)
-    delegates = delegate_models(session.world.policy, session.place.agent, model, models or {})
+    delegates = delegate_models(session.policy, session.identity.agent, model, models or {})
     return Conversation(session, model, Team(delegates, Watcher()))

@@ -1,57 +1,70 @@
-"""Where a conversation starts, given what the caller holds and what the run remembers."""
+"""Where a conversation starts, given the caller's history and the one that was saved."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._base.policy import Policy
+from .._runtime.conversation import Progress
 from .._wire.format import Format, Message
-from .._wire.history import last_prompt
-from ._memory import Talk
+from .._wire.history import text_of
+from ._waiting import NOTICE
 
 
 class Opening(NamedTuple):
-    history: Sequence[Message]
-    # To add to the history, unless it is there already.
+    messages: Sequence[Message]
+    # The user's message, if it has to be added.
     prompt: str | None = None
-    # The model's, if it has answered and the caller did not hear it.
+    # The model has said all that it had to. If the caller did not hear that, `answer` is it.
+    answered: bool = False
     answer: str | None = None
 
 
-def opening(
-    talk: Talk, given: list[Message] | None, prompt: str, prompts: int, format: Format, keep: bool
-) -> Opening | None:
-    """None if there is nothing to answer. `prompt` is the last of the run's `prompts`."""
+class Situation(NamedTuple):
+    """`given` is the caller's history, if it passed one, and `kept` is the saved one."""
 
-    def repeats(history: Sequence[Message]) -> bool:
-        return prompt in ("", last_prompt(history))
+    given: list[Message] | None
+    kept: list[Message]
+    progress: Progress
+    # The run's latest prompt, and how many it has had.
+    prompt: str
+    prompts: int
+    # A new prompt adds to the saved conversation even though no history is given.
+    keep: bool
+    # The loop stopped for a person, who has not decided yet.
+    undecided: bool
 
-    def is_open(history: Sequence[Message]) -> bool:
-        return any(last["role"] != "assistant" or format.calls(last) for last in history[-1:])
 
-    held, kept = given or [], talk.history
-    heard = talk.prompts == prompts
+def opening(situation: Situation, format: Format) -> Opening:
+    given, kept, progress, prompt, prompts, keep, undecided = situation
+
+    def repeats(messages: Sequence[Message]) -> bool:
+        return prompt in ("", _last_prompt(messages))
+
+    def is_open(messages: Sequence[Message]) -> bool:
+        return any(last["role"] != "assistant" or format.calls(last) for last in messages[-1:])
+
+    held, prompt_was_read = given or [], progress.prompts == prompts
+    unfinished = progress.interrupted or progress.pending
     # A caller that was interrupted, or comes back twice, holds an earlier history or none. Starting
     # from that again would have the model repeat what was done since.
     if kept and kept[: len(held)] == held and (given is not None or keep or repeats(kept)):
         behind = len(held) < len(kept)
-        if heard or (repeats(kept) and (talk.unfinished or (behind and is_open(held)))):
-            if talk.answer is not None:
-                return Opening(kept, answer=talk.answer) if behind else None
-            return Opening(kept) if is_open(kept) else None
-        held = list(kept) if talk.unfinished or keep else held
+        # An application that tries again sends the same prompt again. But while a call waits for a
+        # person nothing has failed, so the same words are the user's next message.
+        tries_again = repeats(kept) and not undecided and (unfinished or (behind and is_open(held)))
+        if prompt_was_read or tries_again:
+            if progress.answer is not None:
+                return Opening(kept, answered=True, answer=progress.answer if behind else None)
+            return Opening(kept, answered=not is_open(kept))
+        held = kept if unfinished or keep else held
     elif repeats(held) and is_open(held):
         return Opening(held)
-    elif repeats(held) and heard:
-        return None
-    return Opening(held, prompt) if prompt else None
+    elif repeats(held) and prompt_was_read:
+        return Opening(held, answered=True)
+    return Opening(held, prompt) if prompt else Opening(held, answered=True)
 
 
-def may_hold_a_secret(policy: Policy, history: Sequence[Message], format: Format) -> bool:
-    """Whether a tool with a `secret` result was called, or an agent that can reach one."""
-    called = {call.tool for message in history for call in format.calls(message)}
-    for agent in policy.agents:
-        if f"delegate_to_{agent}" in called:
-            called.update(name for each in policy.team(agent) for name in each.tools)
-    return any(tool.result.secret for name, tool in policy.tools.items() if name in called)
+def _last_prompt(messages: Sequence[Message]) -> str | None:
+    texts = (text_of(message) for message in reversed(messages) if message["role"] == "user")
+    return next((text for text in texts if text and not text.startswith(NOTICE)), None)

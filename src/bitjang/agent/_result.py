@@ -26,7 +26,7 @@ class AgentResult:
     stop: Stop
     reason: str
     usage: Usage
-    # The requests that a person has to decide, when `stop` is `pending`.
+    # The requests that a person has yet to decide, also those of calls in earlier turns.
     approval_ids: tuple[str, ...]
     # Those of this agent's own calls, in the order in which the model made them.
     outcomes: tuple[Outcome, ...] = field(repr=False)

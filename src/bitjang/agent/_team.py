@@ -5,22 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
+from .._base.identity import RunIdentity
 from .._base.outcome import Outcome
 from .._base.policy import Agent, Policy
-from .._core.state import Place
 from .._wire.format import Reply, ToolCall
 from .._wire.model import Model, ModelError
 from ._result import Usage
 
 
 class Watcher:
-    """Is told what happens, as it does. This one ignores it."""
+    """Is told of each step of the loop as it happens. This base class ignores them."""
 
-    def asking(self, place: Place, model: str) -> None: ...
+    def asking(self, run: RunIdentity, model: str) -> None: ...
 
-    def calling(self, place: Place, reply: Reply) -> None: ...
+    def calling(self, run: RunIdentity, reply: Reply) -> None: ...
 
-    def ended(self, place: Place, call: ToolCall, outcome: Outcome) -> None: ...
+    def ended(self, run: RunIdentity, call: ToolCall, outcome: Outcome) -> None: ...
 
 
 class Team:

@@ -45,7 +45,8 @@ class ScriptedModel(Model):
             return ModelError(f"the script has no turn {len(self.requests)}")
         if callable(turn):
             last = request["messages"][-1]
-            turn = turn("\n".join(map(str, history.results([last]))) or history.text_of(last))
+            results = [str(e.content) for e in history.events([last]) if e.kind == "result"]
+            turn = turn("\n".join(results) or history.text_of(last))
         if isinstance(turn, str):
             content, stop = [{"type": "text", "text": turn}], "end_turn"
         else:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from ..._base.outcome import Decision, Verdict
 from ..._base.policy import Policy, Tool
-from ..._runtime.inspection import Inspector
+from ..._runtime.inspection import Inspector, Judged
 from .past import Past, Read
 from .recorded import Sent, Unknowable, recover
 
 Record = Mapping[str, Any]
 
-# What a record's words say, where no field says it.
-_UNLISTED_ARGUMENT = "is not an argument that may be sent"
-_NO_VOUCHER = "nothing vouches for"
-_PUBLIC_PROMPT = "untrusted text from its prompt"
+# A record of release 0.1 has no `codes`, and only its words give them.
+_CODES_IN_WORDS = {
+    "unlisted_argument": "is not an argument that may be sent",
+    "unvouched": "nothing vouches for",
+    "untrusted_prompt": "untrusted text from its prompt",
+}
 
 
 class Judgement(NamedTuple):
@@ -51,7 +53,7 @@ def _judge(inspector: Inspector, record: Record, past: Past) -> Judgement:
         return Judgement("same", record)
     try:
         if record["event"] == "delegate":
-            decision = _delegation(policy, record)
+            decision = _delegation(inspector, record)
         elif record["effect"] and "/" in record["tool"]:
             decision = _server_read(policy, record)
         else:
@@ -75,21 +77,22 @@ def _decided_by_a_rule(policy: Policy, record: Record, past: Past) -> bool:
     if record["verdict"] != "deny":
         return True
     if cause == "argument":
-        return _UNLISTED_ARGUMENT in record["reason"]
+        return "unlisted_argument" in _codes(record)
     return cause in ("rule", "unlisted_tool") and not past.withheld(record["run"], tool)
 
 
-def _delegation(policy: Policy, record: Record) -> Decision:
-    parent, name = record["agent"], record["delegate"]
-    where = policy.source.cite("agents", parent, "delegates")
-    if parent not in policy.agents or name not in policy.agents[parent].delegates:
-        return Decision(Verdict.DENY, f"{where}: {parent} may not delegate to {name}")
-    if extra := sorted(set(record["tools"] or ()) - set(policy.agents[name].tools)):
-        where = policy.source.cite("agents", name, "tools")
-        return Decision(Verdict.DENY, f"{where}: {name} cannot be given {', '.join(extra)}")
-    if record["verdict"] == "deny" and record.get("parent"):
+def _codes(record: Record) -> Collection[str]:
+    if "codes" in record:
+        return list(record["codes"])
+    words = f"{record.get('reason')} {record.get('observed')}"
+    return [code for code, said in _CODES_IN_WORDS.items() if said in words]
+
+
+def _delegation(inspector: Inspector, record: Record) -> Decision:
+    decision = inspector.delegation(record["agent"], record["delegate"], record["tools"])
+    if decision.verdict is Verdict.ALLOW and record["verdict"] == "deny" and record.get("parent"):
         raise Unknowable("it may have been refused for its depth, or by a delegator's narrowing")
-    return Decision(Verdict.ALLOW, f"{where}: allowed")
+    return decision
 
 
 def _server_read(policy: Policy, record: Record) -> Decision:
@@ -110,46 +113,50 @@ def _call(inspector: Inspector, record: Record, past: Past) -> Decision:
         return inspector.decide(agent, name, {})
     tool = policy.tools[name]
     sent = recover(record, tool)
-    decide = partial(inspector.decide, agent, name, sent.args, bind=sent.bind)
+    judge = partial(inspector.judge, agent, name, sent.args, bind=sent.bind)
     read = past.read(record["run"])
     # Where the record and the edited policy disagree on what the run had read, either may be right.
     taints = {bool(record["tainted"]), Read.UNTRUSTED in read}
     if policy.agents[agent].untrusted_prompt:
         taints = {True}
     secrets = {bool(record.get("secret")), Read.SECRET in read}
-    decisions = [decide(tainted=tainted, secret=secret) for tainted in taints for secret in secrets]
-    decision = decisions[0]
+    judged = [judge(tainted=tainted, secret=secret) for tainted in taints for secret in secrets]
+    decision = judged[0].decision
     # An unbound name allows nothing, so it can only have caused a refusal.
     if sent.unbound and decision.verdict is Verdict.DENY:
         names = ", ".join(f"${each}" for each in sent.unbound)
         raise Unknowable(f"the trail does not hold the value of {names}")
     if record.get("cause") == "rule" and record["verdict"] == "deny" != decision.verdict:
         _need_sent_value(record, tool, sent)
-    if any(each.verdict != decision.verdict for each in decisions):
+    if any(each.decision.verdict != decision.verdict for each in judged):
         raise Unknowable("it depends on whether the run had read something untrusted or secret")
     if True in taints and not policy.observe and decision.verdict is not Verdict.DENY:
-        was_public = _PUBLIC_PROMPT in str(record.get("reason"))
+        was_public = "untrusted_prompt" in _codes(record)
         if was_public and not policy.agents[agent].untrusted_prompt:
             read |= Read.VOUCHERS
-        _need_no_voucher(record, tool, sent, decision, read)
+        _need_no_voucher(record, tool, sent, judged[0], read)
     return decision
 
 
 def _need_sent_value(record: Record, tool: Tool, sent: Sent) -> None:
     """A refused call is recorded as it was sent, without the defaults that were checked too."""
     for name, argument in tool.args.items():
-        if argument.rule and name not in sent.args and f": {name}: " in record["reason"]:
+        # A record of release 0.1 names the argument only in its words.
+        named = (
+            record["argument"] == name
+            if "argument" in record
+            else f": {name}: " in record["reason"]
+        )
+        if argument.rule and name not in sent.args and named:
             raise Unknowable(f"the default of {name} was refused, and the trail does not hold it")
 
 
-def _need_no_voucher(
-    record: Record, tool: Tool, sent: Sent, decision: Decision, read: Read
-) -> None:
-    """`decision` was made with none of the vouchers that prompts, results and approvals gave."""
+def _need_no_voucher(record: Record, tool: Tool, sent: Sent, judged: Judged, read: Read) -> None:
+    """The call was `judged` with none of the vouchers that prompts, results and approvals gave."""
     if tool.always_ask or tool.effect == "destroy":
         return
     if sent.unread:
         raise Unknowable(f"{', '.join(sent.unread)} was masked or cut in the trail")
-    lacked = _NO_VOUCHER in f"{record.get('reason')} {record.get('observed')}"
-    if _NO_VOUCHER in decision.reason and not (lacked and Read.VOUCHERS not in read):
+    lacked = "unvouched" in _codes(record)
+    if "unvouched" in judged.codes and not (lacked and Read.VOUCHERS not in read):
         raise Unknowable("it needs a voucher, and the trail holds neither prompts nor results")

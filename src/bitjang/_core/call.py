@@ -1,0 +1,291 @@
+"""One guarded call, from what the model sent to its one outcome.
+
+Theory of operation
+-------------------
+Every entry point makes its calls through this file. The kernel does no I/O and has no clock: it is
+written as generators that ask `Effects` for what they need, so sync and async callers run the same
+code. A run's state changes only in `effects.transact`, which applies one function atomically.
+
+`begin` takes a call through these steps, and the first that objects decides:
+
+1. Turn (turn.py). A call from a model turn that was cut off is `invalid`, and so is a write that a
+   framework brings after a later write of its turn.
+2. Grant and arguments (`check`). An unlisted tool or a value outside its rule is a violation: it is
+   `denied`, and halts the whole tree. Malformed arguments are `invalid`.
+3. Admission (admission.py), in one transaction, so that nothing is checked without being reserved:
+   a. A write whose call id has come before gets its first outcome again (writes.py).
+   b. A run that is halted, killed or finished makes no calls (state.py).
+   c. A spent limit (budgets.py) or a loop (loops.py) is `limited`.
+   d. If another process has a write of the same tool open, the call waits to see that it lives.
+   e. A person is asked (approval.py) if a write may be a repeat, if the policy says so, or if the
+      run is tainted and the call is one that a misled model could abuse (provenance.py). With no
+      answer yet the call is `pending`. After any wait it starts again from step 2.
+   f. A spent rate is `limited`.
+4. Intent. The call is on the audit trail, or it does not start.
+
+`begin` gives an outcome or a `Ticket`. Whoever holds the ticket runs the tool, and gives the
+`Attempt` to `finish`, which saves what the result does to the run (settlement.py) before it lets
+the model read it. `make` does all three, and tries a failed read again.
+
+If the store or the trail cannot be used, the call is an `error`. A change that would restrict the
+run and could not be saved is kept, and is applied ahead of any later one.
+"""
+
+from __future__ import annotations
+
+import math
+from difflib import get_close_matches
+
+from .._arguments.checking import Checked, carry_over, check_arguments
+from .._base.attempt import Attempt
+from .._base.binding import Binding, Call, Steps
+from .._base.errors import Unavailable
+from .._base.identity import RunIdentity
+from .._base.outcome import Decision, Outcome, Ran, Refusal, Status, Verdict, quoted
+from .._base.policy import Policy, Tool
+from .._base.ticket import Consent, Grounds, Question, Ticket
+from .._output import ending
+from .._output.ending import CallEnd
+from . import admission, approval, provenance, settlement, writes
+from .admission import Candidate
+from .effects import Cancelled, Effects
+from .state import State
+
+# An approval can be outdated by the time that it is spent. After this many, the call gives up.
+_MOST_QUESTIONS = 3
+# How long a call waits for a sign of another process's write, and how often it looks, in seconds.
+_LEASE_WAIT, _LEASE_POLL = 2.0, 0.02
+
+
+class GuardedCall:
+    """Provenance ignores what the run read after tick `as_of`, when the model chose the call."""
+
+    def __init__(self, effects: Effects, call: Call, as_of: float = math.inf) -> None:
+        self._effects, self._run, self.call, self.as_of = effects, effects.run, call, as_of
+        self.tool = _entry_for(effects.policy, call)
+        self._log = effects.open_log(call, self.tool)
+        self.grounds = Grounds()
+        self.checked: Checked | None = None
+        self._binding = call.binding
+        self.refusal = call.refusal
+        self._ticket: Ticket | None = None
+        # What is true of the tool if the caller gives up now.
+        self._ran: Ran = "no"
+
+    def make(self) -> Steps[Outcome]:
+        """The whole call. A cancellation or Ctrl-C is recorded, and then propagates."""
+        try:
+            begun = yield from self.begin()
+            if isinstance(begun, Outcome):
+                return begun
+            outcome = yield from self._close((yield from self._run_tool(begun)))
+            if begun.write is not None:
+                yield from self._effects.raise_if_cancelled()
+            return outcome
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield from self.abandon()
+            raise
+
+    def begin(self) -> Steps[Ticket | Outcome]:
+        """A ticket to run the tool, with the intent recorded; or else the recorded outcome."""
+        self._log.start_timer()
+        try:
+            ticket = yield from self._admit()
+            if isinstance(ticket, Outcome):
+                return (yield from self._log.replayed(self.grounds, ticket))
+            self._ticket = ticket
+            if ticket.dry_run:
+                return (yield from self._close(ending.dry_run(self._passed()[0].tool)))
+            yield from self._log.intent(ticket)
+        except (Refusal, Unavailable) as refusal:
+            return (yield from self._close(ending.refused(refusal)))
+        self._ran = "maybe"
+        return ticket
+
+    def abandon(self) -> Steps[None]:
+        """The caller has given up, and will never pass an outcome on to the model."""
+        ticket = self._ticket
+        if not self._log.closed:
+            yield from self._close(ending.cancelled(self._ran))
+        elif ticket is not None and self._log.status is Status.OK and self.call.ended is None:
+            yield from self._effects.save(lambda state: writes.hold(state, ticket))
+
+    def check(self) -> Steps[None]:
+        """Sets `checked` or `refusal`. It is repeated after any wait, since a path may change."""
+        if self.refusal is None:
+            try:
+                self.checked = yield from self._effects.compute(self.call.args, self._check)
+                self._log.args = self.checked.values
+            except Refusal as refusal:
+                if refusal.violation and self._run.agent.halts_on_violation:
+                    refusal.halts = self._run.root.id
+                self.checked, self.refusal, self._log.args = None, refusal, None
+
+    def decide(self) -> Steps[Decision]:
+        """What `begin` would say, apart from rates and replays. It counts and records nothing."""
+        may_wait = True
+
+        def decide(state: State) -> Decision | writes.Leased:
+            try:
+                state.need_open(self._run)
+                return admission.decide(state, self._candidate(None), may_wait)
+            except Refusal as refusal:
+                return Decision(Verdict.DENY, refusal.reason, refusal.rule)
+
+        while True:
+            yield from self.check()
+            found = yield from self._effects.transact(
+                decide, kill_switch=True, reads=self.call.args
+            )
+            if isinstance(found, Decision):
+                return found
+            may_wait = False
+            yield from self._wait_for_writes(found)
+
+    def _candidate(self, consent: Consent | None) -> Candidate:
+        binding, checked = self._passed()
+        sent = self._effects, self.call, self._log.name
+        return Candidate(*sent, binding.tool, checked, self.as_of, self.grounds, consent)
+
+    def _check(self) -> Checked:
+        effects, binding = self._effects, self._granted()
+        context = effects.context(binding.tool)
+        return check_arguments(binding, self.call.args, context, effects.policy.observe)
+
+    def _granted(self) -> Binding:
+        name, binding = self.call.tool, self._binding
+        if not isinstance(name, str):
+            raise Refusal(Status.INVALID, "argument", "a tool's name must be a string")
+        if not (name in self._run.tools or (binding is not None and binding.implied)):
+            raise _unlisted(self._effects.policy, self._run, name)
+        self._binding = binding = binding or self._effects.binding(name)
+        if binding.refusal is not None:
+            raise binding.refusal.copy()
+        return binding
+
+    def _passed(self) -> tuple[Binding, Checked]:
+        if self.refusal is not None:
+            raise self.refusal
+        assert self._binding is not None and self.checked is not None
+        return self._binding, self.checked
+
+    def _admit(self) -> Steps[Ticket | Outcome]:
+        consent, questions, may_wait = None, 0, True
+        while True:
+            yield from self.check()
+            if self.refusal is not None:
+                yield from self._refuse(self.refusal)
+            candidate = self._candidate(consent)
+            if consent is not None and consent.digest == candidate.checked.digest:
+                carry_over(*self._passed(), consent.args)
+            answer = yield from admission.admit(candidate, may_wait)
+            if isinstance(answer, writes.Leased):
+                # Only once: a write that begins after this call came cannot be what it repeats.
+                may_wait = False
+                yield from self._wait_for_writes(answer)
+            elif not isinstance(answer, Question):
+                return answer
+            elif (questions := questions + 1) > _MOST_QUESTIONS:
+                message = "the call kept changing while it was approved"
+                raise Refusal(Status.ERROR, "approval", message)
+            else:
+                consent = yield from approval.obtain(candidate, answer)
+                self._log.start_timer()  # The wait for a person is no part of the call's duration.
+
+    def _refuse(self, refusal: Refusal) -> Steps[None]:
+        """Raises it, with the halt that it brings, unless the run has stopped already."""
+
+        def refuse(state: State) -> None:
+            provenance.note(state, self._run, self.as_of, self.grounds)
+            state.need_open(self._run)
+            raise refusal
+
+        halts = refusal.halts is not None
+        try:
+            yield from self._effects.transact(refuse, kill_switch=True, durable=halts)
+        except Unavailable:
+            if halts:
+                self._effects.save_later(refuse)
+            raise refusal from None
+
+    def _wait_for_writes(self, leased: writes.Leased) -> Steps[None]:
+        """Waits for a sign of life from these writes. Without one, their effect is unknown."""
+        effects = self._effects
+        until = effects.clock() + _LEASE_WAIT
+
+        def accounted_for(state: State) -> bool:
+            return writes.are_accounted_for(state, leased, give_up=effects.clock() > until)
+
+        while not (yield from effects.transact(accounted_for)):
+            yield from effects.sleep(_LEASE_POLL)
+
+    def _run_tool(self, ticket: Ticket) -> Steps[CallEnd]:
+        """Tries again for as long as the failure may pass and the tool has retries left."""
+        effects, (binding, checked) = self._effects, self._passed()
+        tool, timeout = binding.tool, ticket.timeout
+        try:
+            if binding.steps is not None:
+                return ending.returned(tool, (yield from binding.steps(checked.values)))
+            attempt = yield from self._log.invoke(binding, checked.typed, timeout)
+        except (Refusal, Unavailable) as refusal:
+            return ending.refused(refusal, self._ran)
+        except Cancelled:
+            self._ran = "no"
+            raise
+        attempts, timeouts = 1, int(attempt.kind == "timeout")
+        while attempt.may_pass and attempts <= tool.retries:
+            yield from effects.back_off(attempts)
+            try:
+                # Checked afresh, since the last attempt may have changed its arguments, or a link.
+                again = yield from effects.compute(self.call.args, self._check)
+                if again.digest != checked.digest:
+                    break
+                carry_over(binding, again, checked.values)
+                time_left = yield from admission.admit_retry(effects, tool)
+            except (Refusal, Unavailable):
+                break
+            retry = yield from self._log.invoke(binding, again.typed, time_left)
+            if retry.kind in ("unstarted", "expired"):
+                break
+            attempts, timeouts = attempts + 1, timeouts + (retry.kind == "timeout")
+            # A try that was turned away does not undo what an earlier one may have done.
+            if retry.kind != "busy":
+                attempt, timeout = retry, time_left
+        end = yield from effects.compute(attempt.value, ending.attempted, tool, attempt, timeout)
+        end.attempts, end.timeouts = attempts, timeouts
+        return end
+
+    def _close(self, end: CallEnd) -> Steps[Outcome]:
+        return settlement.close(self._effects, self._log, self.grounds, self._ticket, end)
+
+
+def finish(effects: Effects, ticket: Ticket, attempt: Attempt) -> Steps[Outcome]:
+    """Ends a call that `begin` admitted, perhaps in another process. Call it once for a ticket."""
+    # If the policy has lost the tool since, nothing speaks for its result.
+    tool = effects.policy.tools.get(ticket.tool) or Tool(ticket.tool, "", ticket.effect, math.inf)
+    log = effects.open_log(Call(ticket.tool, ticket.args, ticket.call_id), tool, ticket)
+    end = yield from effects.compute(attempt.value, ending.attempted, tool, attempt, ticket.timeout)
+    return (yield from settlement.close(effects, log, ticket.grounds, ticket, end))
+
+
+def _entry_for(policy: Policy, call: Call) -> Tool | None:
+    if call.binding is not None and call.binding.implied:
+        return call.binding.tool
+    return policy.tools.get(call.tool) if isinstance(call.tool, str) else None
+
+
+def _unlisted(policy: Policy, run: RunIdentity, name: str) -> Refusal:
+    agent = run.agent
+    if name in agent.tools:
+        remedy = "its delegator narrowed this run to other tools"
+    elif name in policy.tools:
+        remedy = f"to allow it, add {name} to agents.{agent.name}.tools"
+    else:
+        close = get_close_matches(name[:100], agent.tools, 1)
+        remedy = f"to allow it, define it under `tools` and add it to agents.{agent.name}.tools"
+        remedy += f", unless {close[0]} was meant" if close else ""
+    message = f"{agent.name} may not call {quoted(name)}"
+    where = policy.source.cite("agents", agent.name, "tools")
+    return Refusal(Status.DENIED, "unlisted_tool", message, where, remedy, violation=True)

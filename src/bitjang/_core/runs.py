@@ -1,0 +1,116 @@
+"""What happens to a run besides its calls: it starts, is given prompts, delegates and answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from .._arguments.answers import admits_free_text, check_answer
+from .._base.conversation import quotes_a_result, without_results
+from .._base.errors import Denied
+from .._base.identity import RunIdentity
+from .._base.outcome import Refusal, Status, quoted
+from .._base.policy import Agent, Policy
+from .._base.values import digest
+from . import budgets
+from .state import RunState, State
+
+MAX_DEPTH = 5
+
+
+def attach(state: State, run: RunIdentity) -> None:
+    """Starts the run, or resumes it. Raises ValueError if its id belongs to another run."""
+    own = state.find(run)
+    if run.parent is None:
+        bind = digest(run.bind)
+        if own is None:
+            state.tree.bind = bind
+        elif own.agent != run.agent.name:
+            raise ValueError(f"run {run.id!r} belongs to the agent {own.agent!r}")
+        elif state.tree.bind != bind:
+            raise ValueError(f"run {run.id!r} was started with another `bind`")
+    state.runs.setdefault(run.id, RunState(run.agent.name)).active_since = state.now
+    _inherit(state, run)
+    if run.agent.untrusted_prompt:
+        # Whether or not the application passes the prompt on to us, its model has read it.
+        state.taint(run, "its prompt")
+    # This notes the kill switch as it stands, so that only a later stop halts the run.
+    state.halted(run)
+
+
+def detach(state: State, run: RunIdentity) -> None:
+    budgets.count_time(state, run)
+    state.of(run).active_since = None
+
+
+def add_prompt(state: State, run: RunIdentity, text: str) -> None:
+    own = state.of(run)
+    own.prompts, own.iterations, own.recent = own.prompts + 1, 0, []
+    # The time since the last event was the user's.
+    own.active_since = state.now
+    state.facts[f"prompt:{run.id}"] = text
+    # A child's prompt is a task, which a model may have written, so it never vouches.
+    if run.parent is None and not run.agent.untrusted_prompt:
+        state.tree.prompts.add(state.facts, state.next_tick(), without_results(text))
+        if quotes_a_result(text):
+            state.taint(run, "the outside text in its prompt")
+    _inherit(state, run)
+
+
+def latest_prompt(state: State, run: RunIdentity) -> tuple[int, str]:
+    """How many prompts the run has had, and the last."""
+    return state.of(run).prompts, state.facts.get(f"prompt:{run.id}") or ""
+
+
+def _inherit(state: State, run: RunIdentity) -> None:
+    """Whatever the parent has read may be in what it tells its child."""
+    if run.parent is not None:
+        own, parent = state.of(run), state.of(run.parent)
+        own.tainted, own.secret = own.tainted or parent.tainted, own.secret or parent.secret
+        own.sources = own.sources or list(parent.sources)
+
+
+def delegate(
+    policy: Policy, parent: RunIdentity, name: str, tools: Iterable[str] | None, suffix: str
+) -> RunIdentity:
+    """A child, narrowed to `tools` if they are given. Raises `Denied`."""
+    where = policy.source.cite("agents", parent.agent.name, "delegates")
+    if name not in parent.agent.delegates:
+        raise Denied(
+            f"{where}: {parent.agent.name} may not delegate to {quoted(name)}. "
+            f"To allow it, add it to agents.{parent.agent.name}.delegates."
+        )
+    if sum(1 for _ in parent.chain()) > MAX_DEPTH:
+        raise Denied(f"{where}: delegation may go no more than {MAX_DEPTH} levels deep")
+    id, agent = f"{parent.id}/{name}-{suffix}", policy.agents[name]
+    whole = child(id, agent, parent, parent.ceiling)
+    if tools is None:
+        return whole
+    if extra := frozenset(tools) - whole.tools:
+        raise Denied(
+            f"{policy.source.cite('agents', name, 'tools')}: {name} cannot be given "
+            f"{', '.join(sorted(map(quoted, extra)))}: narrowing only takes tools away"
+        )
+    return child(id, agent, parent, frozenset(tools))
+
+
+def child(
+    id: str, agent: Agent, parent: RunIdentity, ceiling: frozenset[str] | None
+) -> RunIdentity:
+    """A child's tools are its own, less whatever any delegator above it withheld."""
+    tools = frozenset(agent.tools) if ceiling is None else ceiling.intersection(agent.tools)
+    quarantined = not admits_free_text(agent.returns)
+    return RunIdentity(id, agent, tools, parent.bind, parent, ceiling, quarantined)
+
+
+def answer(state: State, policy: Policy, run: RunIdentity, answer: Any) -> Any:
+    """What of a child's answer may go to its parent. Raises a `Refusal` that quotes none of it."""
+    assert run.parent is not None
+    state.need_running(run.parent)
+    budgets.count_time(state, run)
+    if (halted := state.halted(run)) is not None:
+        message = f"{run.agent.name} was stopped ({halted.halt_cause}) before it answered"
+        raise Refusal(Status.LIMITED, "limit", message, "", halted.halt or "", ran="yes")
+    value = check_answer(policy.source, run.agent, answer)
+    state.of(run).finished = True
+    return value

@@ -1,0 +1,169 @@
+"""What the agent loop keeps with its run, and so in the store if the run is named.
+
+A conversation only grows, so its messages are stored in numbered parts, and each save adds one.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .._base.binding import Steps
+from .._base.errors import BitjangError
+from .._base.values import digest
+from .._core import budgets, history
+from .._core.state import State
+from .effects import LiveEffects
+
+Message = dict[str, Any]
+
+
+class WaitingCall(NamedTuple):
+    """A call that needed a person, and has not been made yet."""
+
+    tool: str
+    args: Any
+    id: str
+    # The scope of the turn that it belongs to.
+    scope: str
+    # A delegation can wait for several requests.
+    approval_ids: list[str]
+    # The loop had begun to make it, and may have been cut off before it could tell the model.
+    begun: bool = False
+
+
+class Progress(NamedTuple):
+    """Where the run's conversation stood when it was last saved."""
+
+    # How many prompts the run had had.
+    prompts: int = 0
+    # Whether the loop was interrupted, and whether it stopped to wait for a person.
+    interrupted: bool = False
+    pending: bool = False
+    # The model's answer, if it is done, for a caller that was interrupted before it heard it.
+    answer: str | None = None
+    waiting: Sequence[WaitingCall] = ()
+    # The number of messages, and their digest, by which a caller's copy of them is recognised.
+    length: int = 0
+    digest: str = ""
+
+
+class SavedTurn(NamedTuple):
+    """A model turn that made calls."""
+
+    # The digest of the history up to and with this turn.
+    key: str
+    # Given to each call, so that its id replays a write of this turn and of no other.
+    scope: str
+    # The name and id of each call as the model sent them, which the history may have respelt.
+    sent: list[tuple[str, str]]
+    # The text and the error flag of each call's answer, or None while it has not ended.
+    answers: list[tuple[str, bool] | None]
+
+
+class Overtaken(BitjangError):
+    """Another caller has taken the conversation up."""
+
+
+class ConversationStore:
+    """`holder` names the caller. Only the last caller to `take_over` may save."""
+
+    def __init__(self, effects: LiveEffects, holder: str) -> None:
+        self._effects, self._holder = effects, holder
+
+    def take_over(self) -> Steps[Progress]:
+        def take(state: State) -> Progress:
+            state.facts[self._key("holder")] = self._holder
+            saved = state.facts.get(self._key("talk"))
+            if saved is None:
+                return Progress()
+            if isinstance(saved, list):
+                return self._from_format_1(state, *saved)
+            progress = Progress(*saved["progress"])
+            return progress._replace(waiting=[WaitingCall(*each) for each in progress.waiting])
+
+        return self._effects.transact(take)
+
+    def messages(self) -> Steps[list[Message]]:
+        """A private copy of the whole conversation."""
+
+        def load(state: State) -> list[Message]:
+            keys = [self._key("messages", number) for number in range(self._parts(state))]
+            return [message for part in state.facts.get_many(keys) for message in json.loads(part)]
+
+        # It may be long, so `shared` is set to keep it off an event loop.
+        return self._effects.transact(load, shared=True)
+
+    def turn(self, key: str) -> Steps[SavedTurn | None]:
+        """The turn that ends the history with this digest, if it was taken in this run."""
+        name = self._key("turn", key)
+        saved = yield from self._effects.transact(lambda state: state.facts.get(name))
+        return None if saved is None else SavedTurn(key, saved[0], saved[1], list(saved[2]))
+
+    def save(
+        self,
+        progress: Progress,
+        added: Sequence[Message],
+        turn: SavedTurn | None = None,
+        results: Iterable[str] = (),
+        *,
+        pause: bool = False,
+    ) -> Steps[None]:
+        """`added` are the messages since the last save, or all of them, which replace the old.
+
+        `results` came through this run. With `pause`, the run's clock stops until its next event.
+        """
+        run, results = self._effects.run, list(results)
+        part = json.dumps(added, ensure_ascii=False) if added else None
+        saved_turn = turn and (
+            self._key("turn", turn.key),
+            [turn.scope, turn.sent, [*turn.answers]],
+        )
+
+        def write(state: State) -> bool:
+            facts = state.facts
+            if facts.get(self._key("holder")) not in (None, self._holder):
+                return False
+            if pause:
+                budgets.pause_time(state, run)
+            history.remember(state, run, results)
+            if saved_turn is not None:
+                facts[saved_turn[0]] = saved_turn[1]
+            self._write(state, progress, part, replaces=len(added) == progress.length)
+            return True
+
+        if not (yield from self._effects.transact(write, retry_if_store_down=True)):
+            raise Overtaken(f"another caller has gone on with run {run.root.id!r}")
+
+    def _write(self, state: State, progress: Progress, part: str | None, replaces: bool) -> None:
+        saved, parts = state.facts.get(self._key("talk")), self._parts(state)
+        # A save whose commit was not confirmed is applied again, and must not add its part twice.
+        if not (parts and Progress(*saved["progress"]).digest == progress.digest):
+            for number in range(parts) if replaces else ():
+                state.facts[self._key("messages", number)] = None
+            parts = 0 if replaces else parts
+            if part is not None:
+                state.facts[self._key("messages", parts)] = part
+                parts += 1
+        state.facts[self._key("talk")] = {"parts": parts, "progress": list(progress)}
+
+    def _parts(self, state: State) -> int:
+        saved = state.facts.get(self._key("talk"))
+        return saved["parts"] if isinstance(saved, dict) else 0
+
+    def _from_format_1(
+        self,
+        state: State,
+        prompts: int,
+        messages: list[Message],
+        unfinished: bool,
+        answer: str | None,
+    ) -> Progress:
+        """There, one fact held all the messages. They get no digest, so they are judged again."""
+        progress = Progress(prompts, unfinished, False, answer, (), len(messages))
+        self._write(state, progress, json.dumps(messages, ensure_ascii=False), replaces=True)
+        return progress
+
+    def _key(self, kind: str, detail: Any = None) -> str:
+        return f"{kind}:{digest(self._effects.run.id, detail)}"

@@ -1,0 +1,204 @@
+"""Does the I/O that the kernel asks for, for one run under one snapshot of the policy."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from .._audit import Subject
+from .._base.attempt import Attempt
+from .._base.binding import Binding, Call, Steps
+from .._base.errors import Unavailable
+from .._base.identity import RunIdentity
+from .._base.outcome import KeptValues, Refusal
+from .._base.policy import Tool
+from .._base.rule import Context
+from .._base.store import KillSwitch
+from .._base.ticket import Ticket
+from .._core.state import State
+from .._output.secrets import Secrets
+from . import driver, telemetry
+from .call_log import CallLog
+from .deadline import CALLER, Job, is_async
+from .driver import blocking, drive, waiting
+from .resolve import resolve
+from .secret_values import masked_fixed
+from .services import Services
+from .signals import Signal
+from .sizes import is_small
+from .snapshot import Snapshot
+from .state import Applied, Change, StateKeeper
+
+T = TypeVar("T")
+_FIRST_BACKOFF = 0.1
+_LONGEST_BACKOFF = 5.0
+
+
+class LiveEffects:
+    """Implements the kernel's `Effects`."""
+
+    clock = staticmethod(time.monotonic)
+    new_signal = Signal
+    together = staticmethod(driver.together)
+    raise_if_cancelled = staticmethod(driver.raise_if_cancelled)
+
+    def __init__(
+        self,
+        services: Services,
+        snapshot: Snapshot,
+        keeper: StateKeeper,
+        values: KeptValues,
+        run: RunIdentity,
+    ) -> None:
+        self.services, self.snapshot, self.policy = services, snapshot, snapshot.policy
+        self.keeper, self.values, self.run = keeper, values, run
+        self.dry_run = services.dry_run or snapshot.policy.staging
+        self.approver: Callable[..., Any] | None = services.approver
+        self.telemetry = telemetry.configured()
+        self._secrets: Secrets | None = None
+
+    def for_run(self, run: RunIdentity, snapshot: Snapshot | None = None) -> LiveEffects:
+        """The same for another run of the tree, or under another snapshot of the policy."""
+        return LiveEffects(self.services, snapshot or self.snapshot, self.keeper, self.values, run)
+
+    def transact(
+        self,
+        change: Callable[[State], T],
+        *,
+        kill_switch: bool = False,
+        shared: bool = False,
+        durable: bool = False,
+        reads: object = None,
+        retry_if_store_down: bool = False,
+        fresh: bool = False,
+    ) -> Steps[T]:
+        """With `fresh`, the kill switches are read now, however recently they were."""
+        own, applied = Change(self.run, change, self.values), None
+        switches = self.services.resources.recent_kill_switches() if kill_switch else None
+        stale = fresh or (kill_switch and switches is None)
+        if not (stale or shared) and (reads is None or is_small(reads)):
+            applied = self.keeper.apply_if_quick(own, switches)
+        if applied is None:
+            try:
+                applied = yield blocking(self._apply, own, switches, stale, durable)
+            except Unavailable:
+                if retry_if_store_down:
+                    self.save_later(change)
+                raise
+        assert applied is not None
+        for run, reason, cause in applied.halts:
+            # A reason can quote an argument, and only the call's own record knows how to mask that.
+            reason = reason if cause in ("limit", "stop") else "see the call that was refused"
+            yield from self.note(run, "halt", {"cause": cause, "reason": reason})
+        if isinstance(applied.result, Refusal):
+            raise applied.result
+        result: T = applied.result
+        return result
+
+    def _apply(
+        self, change: Change, switches: Mapping[str, KillSwitch] | None, stale: bool, durable: bool
+    ) -> Applied:
+        resources = self.services.resources
+        switches = resources.read_kill_switches() if stale else switches
+        applied = self.keeper.apply(resources.control.store, change, switches, durable)
+        if self.keeper.needs_upkeep:
+            resources.upkeep.watch(self.keeper, self._keep_up)
+        return applied
+
+    def save_later(self, change: Callable[[State], Any]) -> None:
+        self.keeper.keep(Change(self.run, change, self.values))
+        self.services.resources.upkeep.watch(self.keeper, self._keep_up)
+
+    def _keep_up(self) -> None:
+        drive(self.transact(lambda state: None))
+
+    def save(self, change: Callable[[State], Any]) -> Steps[None]:
+        with suppress(Refusal, Unavailable):
+            yield from self.transact(change, retry_if_store_down=True)
+
+    def compute(self, value: object, work: Callable[..., T], *args: Any) -> Steps[T]:
+        result: T = work(*args) if is_small(value) else (yield blocking(work, *args))
+        return result
+
+    def open_log(self, call: Call, tool: Tool | None, ticket: Ticket | None = None) -> CallLog:
+        return CallLog(self, call, tool, ticket)
+
+    def head(self, run: RunIdentity) -> dict[str, Any]:
+        """The fields that every audit record of `run` begins with."""
+        head = {**self.snapshot.audit_head, "run": run.id, "agent": run.agent.name}
+        if run.parent is not None:
+            head["parent"] = run.parent.id
+        return head
+
+    def write(
+        self, subject: Subject, event: str, fields: dict[str, Any], *, durable: bool = False
+    ) -> Steps[None]:
+        """Adds a record. One that tells of what has happened is held if it cannot be written."""
+        trail, keep = self.services.resources.control.trail, event != "intent"
+        if durable or not trail.write_if_quick(subject, event, fields, keep):
+            yield blocking(trail.write, subject, event, fields, durable, keep)
+
+    def note(self, run: RunIdentity, event: str, fields: dict[str, Any]) -> Steps[None]:
+        """Records what has happened to a run, now or once the trail is back."""
+        with suppress(Unavailable):
+            yield from self.write(Subject(self.head(run)), event, fields)
+
+    def binding(self, tool: str) -> Binding:
+        return self.snapshot.binding(tool)
+
+    def context(self, tool: Tool) -> Context:
+        services = self.services
+        protected = services.protected(self.snapshot)
+        return Context(tool.effect, self.run.bind, protected, resolve, services.resources.home)
+
+    def secrets(self) -> Secrets:
+        if self._secrets is None:
+            self._secrets = self.snapshot.secret_names.secrets(self.run.bind)
+        return self._secrets
+
+    def shown_args(self, tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
+        secrets = self.secrets()
+        shown: dict[str, Any] = masked_fixed(tool.args, values, secrets) if secrets else values
+        return shown
+
+    def invocation(self, binding: Binding, typed: dict[str, Any], timeout: float) -> driver.Request:
+        """The request that runs a tool, and gives an `Attempt`."""
+        tool, function = binding.tool, binding.function
+        if function is None:
+            return blocking(Attempt, "unstarted", None, "no function was given for it")
+        try:
+            args, kwargs = binding.signature.split(typed)
+        except Exception as error:  # The factory of a hidden parameter's default has failed.
+            return blocking(
+                Attempt, "unstarted", None, f"a default failed ({type(error).__name__})"
+            )
+        if tool.isolation == "thread":
+            deadlines = self.services.resources.deadlines
+            job = Job(function, binding.is_async, args, kwargs, self)
+            return deadlines.call, deadlines.acall, (tool.name, job, timeout)
+        workers = self.snapshot.workers
+        assert workers is not None
+        return workers.call, workers.acall, (tool, args, kwargs, self.run.bind, timeout)
+
+    def timed(
+        self, name: str, function: Callable[..., Any], timeout: float, *args: Any
+    ) -> Steps[Attempt]:
+        """Runs a sync or async function with a deadline, as a `thread` tool is run."""
+        deadlines = self.services.resources.deadlines
+        job = Job(function, is_async(function), args, {}, CALLER.get())
+        attempt: Attempt = yield waiting(deadlines.call, deadlines.acall, name, job, timeout)
+        return attempt
+
+    def ask(self, approver: Callable[..., Any], *question: Any) -> Steps[Attempt]:
+        return self.timed("the approver", approver, self.policy.approval_expires, *question)
+
+    def sleep(self, seconds: float) -> Steps[None]:
+        yield waiting(time.sleep, asyncio.sleep, seconds)
+
+    def back_off(self, attempts: int) -> Steps[None]:
+        longest = min(_FIRST_BACKOFF * 2 ** min(attempts - 1, 16), _LONGEST_BACKOFF)
+        return self.sleep(random.uniform(longest / 2, longest))

@@ -1,0 +1,89 @@
+"""Works out which of a policy's arguments are secret, and the secrets that a run sets for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from .._arguments.schemas import password_names
+from .._audit.masking import Masker
+from .._base.binding import Binding
+from .._base.policy import Argument, Fixed, Policy, Tool
+from .._output.secret_names import is_secret_name
+from .._output.secrets import Secrets
+
+# A value that is only guessed to be secret, by its name or its shape, is masked for the model if
+# it is this long. A shorter one, such as `from_token: ETH`, is more likely a fact that it needs.
+_SHORTEST_GUESS = 8
+_NO_SECRETS = Secrets(())
+
+
+class SecretNames:
+    def __init__(self, policy: Policy, binding: Callable[[str], Binding]) -> None:
+        self._policy, self._binding = policy, binding
+        self._by_tool: dict[str, tuple[list[str], frozenset[str]]] = {}
+
+    def of(self, tool: Tool | None) -> tuple[list[str], frozenset[str]]:
+        """The `$names` that the tool's rules read, and the names whose values the audit masks."""
+        if tool is None:
+            return [], frozenset()
+        if tool.name not in self._by_tool:
+            read, secret = set(), self._declared(tool)
+            for path, argument in tool.arguments():
+                names = set(argument.rule.names if argument.rule else ())
+                if argument.fixed and argument.fixed.name:
+                    names.add(argument.fixed.name)
+                read |= names
+                # A bound value that feeds a secret argument is secret too.
+                if any(name in secret or is_secret_name(name) for name in path):
+                    secret |= names
+            self._by_tool[tool.name] = sorted(read), frozenset(secret)
+        return self._by_tool[tool.name]
+
+    def secrets(self, bind: Mapping[str, Any]) -> Secrets:
+        """Those of every tool, since one tool's result can quote what another was given."""
+        found: list[Any] = []
+        for path, fixed, is_declared in self._fixed:
+            value = fixed.constant if fixed.name is None else bind.get(fixed.name)
+            if is_declared:
+                found.append(value)
+            else:
+                masker = Masker(frozenset())
+                masker.learn(value, any(map(is_secret_name, (*path, fixed.name or ""))))
+                found += (each for each in masker.secrets if len(each) >= _SHORTEST_GUESS)
+        return Secrets(found) if found else _NO_SECRETS
+
+    @cached_property
+    def _fixed(self) -> list[tuple[tuple[str, ...], Fixed, bool]]:
+        """Each different `value:` rule, with its argument and whether that is declared secret."""
+        found = {}
+        for tool in self._policy.tools.values():
+            for path, argument in tool.arguments():
+                if argument.fixed is not None:
+                    entry = path, argument.fixed, not self._declared(tool).isdisjoint(path)
+                    found[repr(entry)] = entry
+        return list(found.values())
+
+    def _declared(self, tool: Tool) -> set[str]:
+        """The names under `secret_args`, and those that the tool's own types mark as secret."""
+        names = set(tool.secret_args)
+        with suppress(Exception):  # A type that has no schema can still be called with.
+            names.update(password_names(self._binding(tool.name).signature.schema))
+        return names
+
+
+def masked_fixed(listed: Mapping[str, Argument], values: Any, secrets: Secrets) -> Any:
+    """`values`, with the secrets masked in those that the policy sets. The model's stay whole."""
+    if isinstance(values, list):
+        return [masked_fixed(listed, item, secrets) for item in values]
+    if not isinstance(values, dict):
+        return values
+    masked = dict(values)
+    for name, argument in listed.items():
+        if name in values and argument.fixed is not None:
+            masked[name] = secrets.mask(values[name])
+        elif name in values and argument.fields is not None:
+            masked[name] = masked_fixed(argument.fields, values[name], secrets)
+    return masked

@@ -1,0 +1,108 @@
+"""Which of a call's values need a voucher, and whether a run has one for each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .._base.policy import Argument, Policy, Tool
+from .._base.prompts import PromptLog
+from .._base.store import Facts
+from .._base.values import digest
+from . import in_prompt, is_known, keys, links, spellings
+from .prompt import named
+
+# Values of these kinds can be picked out of prose, so each prompt is read for them only once.
+_INDEXED_KINDS = ("email", "url", "iban")
+
+
+class Need(NamedTuple):
+    """A value that needs a voucher. `key` is its normal form, or None if it has none."""
+
+    label: str
+    argument: Argument
+    kind: str
+    key: str | None
+    shown: Any
+
+
+def needs(tool: Tool, values: Mapping[str, Any]) -> Iterator[Need]:
+    for label, argument, value in tool.argument_values(values):
+        if argument.vouched is not None:
+            for item in _items(value):
+                found = keys(argument.vouched, item)
+                if found is None:
+                    yield Need(label, argument, argument.vouched, None, item)
+                for key in found or ():
+                    shown = key if len(found or ()) > 1 else item
+                    yield Need(label, argument, argument.vouched, key, shown)
+        if argument.outgoing:
+            for link in links(value):
+                yield Need(label, argument, "url", link, link)
+
+
+def voucher_fact(kind: str, key: str) -> str:
+    """The fact that holds the tick at which a result or an approval vouched for this value."""
+    return f"vouch:{digest(kind, key)}"
+
+
+class Vouchers:
+    """All that vouched for a value in one delegation tree, by tick `as_of`."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        bind: Mapping[str, Any],
+        facts: Facts,
+        prompts: PromptLog,
+        as_of: float,
+    ) -> None:
+        self._policy, self._bind, self._facts = policy, bind, facts
+        self._prompts, self._as_of = prompts, as_of
+
+    def cover(self, need: Need) -> bool:
+        kind, key, rule = need.kind, need.key, need.argument.rule
+        if key is None:
+            return False
+        if is_known(self._policy.known, kind, key, base=self._policy.folder):
+            return True
+        base = rule.base_for(self._bind) if rule is not None else None
+        spelt = set(spellings(kind, key, base=base))
+        bound = _items(list(self._bind.values()))
+        if any(not spelt.isdisjoint(keys(kind, value) or ()) for value in bound):
+            return True
+        ticks = self._facts.get_many([voucher_fact(kind, each) for each in spelt])
+        if any(tick is not None and tick <= self._as_of for tick in ticks):
+            return True
+        if kind in _INDEXED_KINDS:
+            return self._in_index(kind, key)
+        # However a path is written, its last part stands in the prompt.
+        part = key.rpartition("/")[2] if kind == "path" else key
+        return any(
+            tick <= self._as_of and in_prompt(prompt, kind, key, base=base)
+            for tick, prompt in self._prompts.that_may_hold(self._facts, part)
+        )
+
+    def _in_index(self, kind: str, key: str) -> bool:
+        """An entry is the tick of the first prompt with the value, and the number of the last."""
+        facts = self._facts
+        found: dict[str, list[int]] = {}
+        for number, tick, text in self._prompts.take_unindexed(facts, kind):
+            for fact in (_index_fact(kind, each) for each in named(kind, text)):
+                found[fact] = [found[fact][0] if fact in found else tick, number]
+        for (fact, new), old in zip(found.items(), facts.get_many(list(found)), strict=True):
+            facts[fact] = [(old or new)[0], new[1]]
+        entry = facts.get(_index_fact(kind, key))
+        return entry is not None and entry[0] <= self._as_of and entry[1] >= self._prompts.first
+
+
+def _index_fact(kind: str, key: str) -> str:
+    return f"named:{digest(kind, key)}"
+
+
+def _items(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _items(item)
+    elif value is not None:
+        yield value
