@@ -45,7 +45,7 @@ def _parser_for(kind: Any) -> Callable[[str], Any]:
 @click.option("--timeout", type=_parser_for(Duration), metavar="TIME", help="Such as 30s.")
 @click.option("--memory", type=_parser_for(Size), metavar="SIZE", help="For each process.")
 @click.option("--processes", type=click.IntRange(1), metavar="N", help="Threads count too.")
-@click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(
     read: tuple[str, ...],
     write: tuple[str, ...],
@@ -54,7 +54,7 @@ def command(
     timeout: float | None,
     memory: int | None,
     processes: int | None,
-    argv: tuple[str, ...],
+    words: tuple[str, ...],
 ) -> None:
     """Run one command in the sandbox, passing its streams and exit code through.
 
@@ -64,7 +64,7 @@ def command(
     sandbox = Sandbox(read, write, host, env, memory, processes)
     terminal = {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
     running = launch(
-        argv, sandbox, Protected(), env=terminal, cwd=None, stdin=None, stdout=None, stderr=None
+        words, sandbox, Protected(), env=terminal, cwd=None, stdin=None, stdout=None, stderr=None
     )
     for number in _FORWARDED_SIGNALS:
         signal.signal(number, lambda number, _: running.send_signal(number))
