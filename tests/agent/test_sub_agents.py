@@ -6,6 +6,7 @@ import threading
 import time
 
 import pytest
+from support.clock import Clock
 from support.project import inside, read, statuses, write
 from support.providers import KINDS, Provider, Raw, Turn, results, system_of, tools_of
 
@@ -224,12 +225,13 @@ def test_a_pending_call_in_a_sub_agent_goes_on_in_another_guard(team, ran, kind)
     assert [text.splitlines()[1] for _, text, _ in results(last.history)] == ['"Read."', '"Paid."']
 
 
-def test_waiting_for_a_person_does_not_spend_a_childs_duration(team, ran):
+def test_waiting_for_a_person_does_not_spend_a_childs_duration(team, ran, monkeypatch):
+    clock = Clock(monkeypatch)
     guard = team(writer={"limits": {"duration": "1500ms"}})
     run, lead = guard.start("lead", prompt="Go."), ScriptedModel([WRITE, "Done."])
     models = {"reader": ScriptedModel([]), "writer": ScriptedModel([("pay", {}), "Paid."])}
     first = run_agent(run, lead, models=models)
-    time.sleep(1.6)
+    clock.advance(1.6)
     guard.approvals.approve(*first.approval_ids, by="kim")
     assert statuses(run_agent(run, lead, models=models).outcomes) == ["ok"] and ran == ["pay"]
 

@@ -3,6 +3,8 @@ import threading
 import time
 
 import pytest
+from support.clock import Clock
+from support.processes import eventually
 from support.project import read, statuses, write
 
 from bitjang import ApprovalError
@@ -56,9 +58,12 @@ def test_an_approver_that_fails_approves_nothing(project, mailer):
         project.guard({mailer.send: ALWAYS}, approver=lambda request: True)
 
 
-def test_waiting_counts_against_neither_timeout_nor_duration(project, mailer):
+def test_waiting_counts_against_neither_timeout_nor_duration(project, mailer, monkeypatch):
+    clock = Clock(monkeypatch)
+
     def slow(*question):
-        time.sleep(1.2)
+        clock.advance(1.2)
+        time.sleep(1.2)  # A tool's timeout goes by the real clock.
         return True
 
     tools = {mailer.send: ALWAYS | {"timeout": "1s"}}
@@ -66,7 +71,8 @@ def test_waiting_counts_against_neither_timeout_nor_duration(project, mailer):
     assert run.call("send", {"to": "a"}).status == "ok"
 
 
-def test_no_answer_expires_and_is_no_refusal(project, mailer):
+def test_no_answer_expires_and_is_no_refusal(project, mailer, monkeypatch):
+    clock = Clock(monkeypatch)
     answered = threading.Event()
     guard = project.guard(
         {mailer.send: ALWAYS},
@@ -76,7 +82,7 @@ def test_no_answer_expires_and_is_no_refusal(project, mailer):
     outcome = guard.start("main").call("send", {"to": "a"})
     answered.set()
     assert outcome.status == "pending" and "expired" in outcome.reason
-    time.sleep(0.3)
+    clock.advance(0.3)
     with pytest.raises(ApprovalError, match="expired"):
         guard.approvals.approve(outcome.approval_id, by="late")
     assert mailer.sent == [] and guard.approvals.list() == []
@@ -143,16 +149,15 @@ def test_a_path_is_checked_again_after_the_wait(project):
     )
 
 
-def test_an_approval_is_kept_when_the_rate_refuses(project, mailer):
+def test_an_approval_is_kept_when_the_rate_refuses(project, mailer, monkeypatch):
+    clock = Clock(monkeypatch)
     guard = project.guard({mailer.send: ALWAYS | {"rate": "1/second"}})
     run = guard.start("main")
     for to in "ab":
         guard.approvals.approve(run.call("send", {"to": to}).approval_id, by="ops")
-    seen = [run.call("send", {"to": "a"}).status]
-    while seen[-1] == "limited" or len(seen) == 1:
-        seen.append(run.call("send", {"to": "b"}).status)
-        time.sleep(0.1)
-    assert seen[-1] == "ok" and mailer.sent == ["a", "b"]
+    assert statuses(run.call("send", {"to": to}) for to in "ab") == ["ok", "limited"]
+    clock.advance(1.1)
+    assert run.call("send", {"to": "b"}).status == "ok" and mailer.sent == ["a", "b"]
 
 
 def test_a_cancelled_wait_is_recorded_as_not_run(project, mailer):
@@ -165,12 +170,18 @@ def test_a_cancelled_wait_is_recorded_as_not_run(project, mailer):
     assert [(r["cause"], r["ran"]) for r in project.records()] == [("cancelled", "no")]
 
 
-def test_other_calls_of_the_batch_do_not_make_the_wait_count(project, mailer):
+def test_other_calls_of_the_batch_do_not_make_the_wait_count(project, mailer, monkeypatch):
+    clock = Clock(monkeypatch)
+    asked = threading.Event()
+
     def look():
-        time.sleep(0.1)
+        assert asked.wait(20)
+        clock.advance(0.1)
 
     def slow(*question):
-        time.sleep(1.5)
+        asked.set()
+        eventually(project.records)  # The other call has ended.
+        clock.advance(1.5)
         return True
 
     tools = {mailer.send: read("to", approval="always"), look: read()}

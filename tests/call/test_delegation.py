@@ -2,6 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.clock import Clock
 from support.project import inside, read, statuses, write
 
 from bitjang import Denied, Guard
@@ -111,7 +112,8 @@ def test_an_unknown_write_is_held_in_the_whole_tree(project):
     assert run.call("send", EVE).status == "pending"
 
 
-def test_a_call_cut_off_by_the_deadline_is_on_the_trail_under_its_parent(project):
+def test_a_call_cut_off_by_the_deadline_is_on_the_trail_under_its_parent(project, monkeypatch):
+    Clock(monkeypatch)
     over = threading.Event()
 
     def page(n=0):

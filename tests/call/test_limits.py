@@ -1,8 +1,8 @@
 import itertools
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.clock import Clock
 from support.project import read, statuses, write
 
 from bitjang import Denied, Guard
@@ -91,14 +91,15 @@ def test_a_negative_count_cannot_refund_tokens(project):
         project.start({echo: read("n")}).record_turn("m", -5, 0)
 
 
-def test_duration_counts_only_active_time(project):
+def test_duration_counts_only_active_time(project, monkeypatch):
+    clock = Clock(monkeypatch)
     guard = project.guard({echo: read("n")}, agent={"limits": {"duration": "1s"}})
     with guard.start("main", id="r") as run:
         assert run.call("echo", {"n": 1}).status == "ok"
-    time.sleep(1.1)
+    clock.advance(1.1)
     with guard.start("main", id="r") as run:
         assert run.call("echo", {"n": 2}).status == "ok"
-        time.sleep(1.1)
+        clock.advance(1.1)
         assert run.call("echo", {"n": 3}).status == "limited"
         assert "duration" in run.halt_reason
 
@@ -144,7 +145,9 @@ def test_paging_and_changing_results_are_no_loop(project):
     assert set(statuses(calls(run, [1] * 10, "tick") + calls(run, range(30), "page"))) == {"ok"}
 
 
-def test_polling_is_no_loop_while_it_is_declared(project):
+def test_polling_is_no_loop_while_it_is_declared(project, monkeypatch):
+    clock = Clock(monkeypatch)
+
     def status(n):
         return "running"
 
@@ -152,7 +155,7 @@ def test_polling_is_no_loop_while_it_is_declared(project):
     assert set(statuses(outcomes)) == {"ok"} and "fourth round" not in outcomes[-1].text
     run = project.start({status: read("n", poll="50ms")})
     calls(run, [1] * 3, "status")
-    time.sleep(0.1)
+    clock.advance(0.1)
     assert run.call("status", {"n": 1}).status == "limited"
 
 
