@@ -31,6 +31,10 @@ def describe_tool(binding: Binding, bind: Mapping[str, Any]) -> dict[str, Any]:
 def narrow_schema(
     schema: Mapping[str, Any], listed: Mapping[str, Argument], bind: Mapping[str, Any]
 ) -> dict[str, Any]:
+    """A copy of `schema` with only the arguments that the model may set, and their rules in words.
+
+    `listed` is the tool's `args` in the policy, and `bind` holds the run's values for `$names`.
+    """
     root = deepcopy(dict(schema))
     narrowed = _narrow({"type": "object", **root}, listed, bind, root, 0)
     _drop_unused_definitions(narrowed)
@@ -56,9 +60,10 @@ def _narrow(
         if choices or "type" in narrowed:
             return narrowed
     declared = narrowed.get("properties", {})
+    # An argument that the policy fixes with `value:` is hidden from the model.
     offered = {name: each for name, each in listed.items() if each.fixed is None}
     narrowed["properties"] = {
-        name: _describe(declared.get(name, {}), offered[name], bind, root)
+        name: _describe_argument(declared.get(name, {}), offered[name], bind, root)
         for name in {**declared, **offered}
         if name in offered
     }
@@ -67,21 +72,21 @@ def _narrow(
     return narrowed
 
 
-def _describe(
+def _describe_argument(
     schema: Any, argument: Argument, bind: Mapping[str, Any], root: Mapping[str, Any]
 ) -> dict[str, Any]:
     if argument.fields is not None:
         return _narrow(schema, argument.fields, bind, root, 0)
     described = dict(schema) if isinstance(schema, Mapping) else {}
-    words = [described.get("description")]
+    sentences = [described.get("description")]
     if argument.rule is not None:
-        words.append(argument.rule.describe(bind))
+        sentences.append(argument.rule.describe(bind))
     if argument.vouched is not None:
-        words.append("A value that the user did not name may need a person's approval.")
+        sentences.append("A value that the user did not name may need a person's approval.")
     if argument.outgoing:
-        words.append("A link that the user did not name may need a person's approval.")
-    if any(words):
-        described["description"] = " ".join(str(each) for each in words if each)
+        sentences.append("A link that the user did not name may need a person's approval.")
+    if any(sentences):
+        described["description"] = " ".join(str(each) for each in sentences if each)
     return described
 
 

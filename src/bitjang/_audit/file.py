@@ -1,4 +1,4 @@
-"""One chain in one file, shared by every thread and process that writes to it.
+"""The audit trail as a file: one hash chain, shared by every thread and process that writes to it.
 
 A writer remembers where the chain ended, and relies on that only while the path still names the
 same file with the same size. Otherwise it reads the end of the file again. That one check covers
@@ -26,8 +26,8 @@ LOCK_WAIT = 5.0
 # Once a wait has failed, the callers queued behind it do not each wait as long again.
 _BRIEF_WAIT = 0.02
 _TRY_LOCK = LOCK_EX | LOCK_NB
-# A file must have room for more than the record that opens it.
-_SMALLEST_FILE = 1_000
+# The lowest size to rotate at. A new file must have room for more than its "continued" notice.
+_MIN_ROTATE_AT = 1_000
 
 
 class _File:
@@ -41,9 +41,11 @@ class _File:
         if not stat.S_ISREG(status.st_mode):
             raise OSError("it is not a regular file")
         self.inode, self.device = status.st_ino, status.st_dev
-        # The size, last seq and last hash that were seen. A tuple, so Ctrl-C cannot half update it.
+        # The file's size (-1 if unknown), and its last record's seq and hash, as last seen.
+        # They are one tuple, so that Ctrl-C cannot leave them half updated.
         self.end = (-1, 0, ORIGIN)
-        self.name_synced = False
+        # Whether the folder has been synced, so that the file's name survives a power cut.
+        self.folder_synced = False
 
     def close(self) -> None:
         fd, self.fd = self.fd, -1
@@ -60,12 +62,13 @@ class FileTrail(Trail):
 
     def __init__(self, path: str, rotate_at: int | None) -> None:
         self._path = os.path.abspath(path)
-        self._rotate_at = max(rotate_at, _SMALLEST_FILE) if rotate_at else float("inf")
+        self._rotate_at = max(rotate_at, _MIN_ROTATE_AT) if rotate_at else float("inf")
         super().__init__()
 
     def _reset(self) -> None:
         super()._reset()
-        # An inherited descriptor shares its flock with the parent, and would outlive it.
+        # This also runs in a forked child. A descriptor that it inherited shares the parent's
+        # flock, and would keep the file locked if the parent died while writing.
         for file in filter(None, (self._file, self._moved_file)):
             file.close()
         self._file = self._moved_file = None
@@ -81,10 +84,10 @@ class FileTrail(Trail):
     def write_if_quick(
         self, subject: Subject, event: str, fields: dict[str, Any], keep: bool = False
     ) -> bool:
-        if not (subject.masks_quickly(fields) and self._lock.acquire(False)):
+        if not (subject.masks_quickly(fields) and self._lock.acquire(blocking=False)):
             return False
         try:
-            self.write(subject, event, fields, False, keep, wait=False)
+            self.write(subject, event, fields, durable=False, keep=keep, wait=False)
         except WouldWait:
             return False
         finally:
@@ -92,6 +95,7 @@ class FileTrail(Trail):
         return True
 
     def _append(self, unwritten: list[bytes], durable: bool, wait: bool) -> None:
+        """`unwritten` holds one record, and is emptied as soon as that is in the file."""
         try:
             with self._lock:
                 if self._writing:
@@ -143,6 +147,7 @@ class FileTrail(Trail):
             raise
 
     def _write_line(self, file: _File, unwritten: list[bytes], prefix: bytes = b"") -> None:
+        """Appends the record as the chain's next. `prefix` ends an unfinished line before it."""
         size, seq, prev = file.end
         line, digest = seal(unwritten[0], self._writer, seq + 1, prev)
         line = prefix + line
@@ -196,6 +201,7 @@ class FileTrail(Trail):
                 for path in earlier:
                     if not segments.size_of(path):
                         with suppress(FileNotFoundError, PermissionError):
+                            # This is called only to wait for the file's lock.
                             self._last_seal_under_lock(_File(path, os.O_RDONLY))
                 return True
         return False
@@ -217,7 +223,7 @@ class FileTrail(Trail):
             with suppress(PermissionError):
                 if os.fstat(file.fd).st_mode & stat.S_IRWXO:
                     os.fchmod(file.fd, 0o600)
-            seq, prev, name = self._end_of_earlier_files(Seal(seq, b"", prev))
+            seq, prev, name = self._end_of_earlier_files(Seal(seq=seq, prev=b"", hash=prev))
             if seq:
                 notices.append(notice("continued", previous=name))
         self._moved_file = None
@@ -233,7 +239,7 @@ class FileTrail(Trail):
             raise
 
     def _end_of_earlier_files(self, remembered: Seal) -> tuple[int, bytes, str | None]:
-        """The chain's end before this file, and the name of the file beside it that has it."""
+        """The last seq and hash before this file, and the name of the rotated file with them."""
         ends: list[tuple[Seal | None, str | None]] = []
         live = os.path.realpath(self._path)
         earlier = [path for path in segments.files_of(live) if path != live]
@@ -252,8 +258,9 @@ class FileTrail(Trail):
         if self._moved_file:
             ends.append((self._last_seal_under_lock(self._moved_file), None))
         ends.append((remembered, None))
-        best, home = max(((end, home) for end, home in ends if end), key=lambda pair: pair[0].seq)
-        return best.seq, best.hash, home
+        found = [(end, file_name) for end, file_name in ends if end]
+        latest, file_name = max(found, key=lambda pair: pair[0].seq)
+        return latest.seq, latest.hash, file_name
 
     def _last_seal_under_lock(self, file: _File) -> Seal | None:
         """The lock waits for a writer that checked the path just before the file was moved."""
@@ -274,9 +281,9 @@ class FileTrail(Trail):
 
     def _sync(self, file: _File) -> None:
         os.fsync(file.fd)
-        if not file.name_synced:
+        if not file.folder_synced:
             _sync_folder(os.path.dirname(os.path.realpath(self._path)))
-            file.name_synced = True
+            file.folder_synced = True
 
 
 def _make_folder(folder: str) -> None:

@@ -28,6 +28,7 @@ from ._control import by_option, need_agent
 from ._transcript import TerminalApprover, Transcript
 from .explain import bind_option
 
+# For each provider: the name of the client class in its SDK, and the model class that wraps it.
 _PROVIDERS = {"anthropic": ("Anthropic", AnthropicModel), "openai": ("OpenAI", OpenAIModel)}
 
 
@@ -65,26 +66,27 @@ def command(
     transcript = Transcript(Console(stderr=True, highlight=False))
     at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
     approver = TerminalApprover(transcript, by) if at_terminal else None
-    # Always named, since any run may have to wait for a person.
+    # Only a named run is saved, and any run may have to be resumed after a person's approval.
     name = os.urandom(8).hex() if run_id is None else run_id
-    again = ["bitjang", "run", policy, agent, "--run", name, *["--dry-run"] * dry_run]
-    go_on = shlex.join([*again, *(["--model", model] if model else [])])
-    go_on += "  (and the same --bind)" if bind else ""
+    resume_words = ["bitjang", "run", policy, agent, "--run", name, *["--dry-run"] * dry_run]
+    resume_command = shlex.join([*resume_words, *(["--model", model] if model else [])])
+    resume_command += "  (and the same --bind)" if bind else ""
 
     with ExitStack() as stack:
         # What a tool prints is no part of the answer.
         stack.enter_context(redirect_stdout(sys.stderr))
         guard = stack.enter_context(Guard(policy, dry_run=dry_run, approver=approver))
         need_agent(services_of(guard).control, agent)
-        own, delegates = _models(services_of(guard).policy, agent, model)
+        agent_model, delegate_models = _models(services_of(guard).policy, agent, model)
         try:
             run = stack.enter_context(guard.start(agent, prompt=prompt, bind=bind, id=name))
         except ValueError as error:
             raise click.UsageError(printable(str(error))) from None
         transcript.tools = services_of(guard).policy.tools
-        team = Team(delegates, transcript)
-        conversation = Conversation(session_of(run), own, team, keep=run_id is not None)
-        with _explained(name, go_on), closing(transcript):
+        team = Team(delegate_models, transcript)
+        # With `keep`, PROMPT adds to the saved conversation. Without --run there is none yet.
+        conversation = Conversation(session_of(run), agent_model, team, keep=run_id is not None)
+        with _errors_with_advice(name, resume_command), closing(transcript):
             result = drive(conversation.run())
 
     if result.text:
@@ -94,12 +96,13 @@ def command(
     if result.stop == "pending":
         for id in result.approval_ids:
             _say(f"Decide with: {shlex.join(['bitjang', 'approvals', 'approve', policy, id])}")
-        _say(f"Then go on with: {go_on}")
+        _say(f"Then go on with: {resume_command}")
     sys.exit(0 if result.stop == "done" else 1)
 
 
 @contextmanager
-def _explained(name: str, go_on: str) -> Iterator[None]:
+def _errors_with_advice(name: str, resume_command: str) -> Iterator[None]:
+    """Rewords the loop's errors, and Ctrl-C, to tell the user what to do next."""
     try:
         yield
     except NothingToAnswer:
@@ -109,15 +112,17 @@ def _explained(name: str, go_on: str) -> Iterator[None]:
     except BadHistory as error:
         raise click.UsageError(printable(f"run {name}: {error}; use the same provider")) from None
     except ModelError as error:
-        if error.history[1:]:  # Work was done, which a fresh run would repeat.
-            raise ModelError(f"{error}\nGo on with: {go_on}") from None
+        # Anything after the prompt is work that was done, which a fresh run would repeat.
+        if error.history[1:]:
+            raise ModelError(f"{error}\nGo on with: {resume_command}") from None
         raise
     except KeyboardInterrupt:
-        _say(f"Interrupted. Go on with: {go_on}")
+        _say(f"Interrupted. Go on with: {resume_command}")
         sys.exit(1)
 
 
 def _models(policy: Policy, agent: str, override: str | None) -> tuple[Model, dict[str, Model]]:
+    """The model of `agent`, and by name that of each agent that it can reach by delegation."""
     clients: dict[str, Any] = {}
 
     def build(label: str, where: str) -> Model:

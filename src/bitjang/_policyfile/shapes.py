@@ -1,4 +1,8 @@
-"""The keys of each part of a policy. The JSON Schema for editors is made from these."""
+"""The keys of each part of a policy. The JSON Schema for editors is made from these.
+
+`key` takes the text that an editor shows, then the default: None if left out, and `...` for a
+required key. `Shape`, in _base/shape.py, explains `required` and `may_be_blank`.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +15,12 @@ from .._base import settings as v
 from .._base.shape import Shape, key
 
 
-def _part(shape: str) -> WithJsonSchema:
-    """Marks a key that holds another shape. That is read apart, so its mistakes hide no others."""
+def _nested(shape: str) -> WithJsonSchema:
+    """Marks a key whose value has the shape of this name. schema.py turns the mark into a `$ref`.
+
+    The key's type is `Any` because the loader checks the value separately, so that a mistake in it
+    does not hide those around it.
+    """
     return WithJsonSchema({"part": shape})
 
 
@@ -20,7 +28,7 @@ class Argument(Shape):
     """The keys of an argument's entry, apart from the rules, which `argument_shape` adds."""
 
     value: Any = key("A constant or a $name. The model cannot set it.")
-    fields: dict[str, Annotated[Any, _part("Argument")]] = key("A rule for each field.")
+    fields: dict[str, Annotated[Any, _nested("Argument")]] = key("A rule for each field.")
     vouched: v.Kind = key("In a tainted run, a value of this kind needs a voucher or approval.")
     outgoing: v.Flag = key("The text leaves the system, so its links need vouching.", False)
 
@@ -28,7 +36,7 @@ class Argument(Shape):
 @cache
 def argument_shape(*kinds: str) -> type[Argument]:
     """`Argument` with a key for each kind of rule. No rule's module is imported for it."""
-    rules: dict[str, Any] = {kind: (Annotated[Any, _part(kind.title())], None) for kind in kinds}
+    rules: dict[str, Any] = {kind: (Annotated[Any, _nested(kind.title())], None) for kind in kinds}
     return create_model("Argument", __base__=Argument, **rules)
 
 
@@ -42,6 +50,7 @@ class Sandbox(Shape):
 
 
 class Voucher(Shape):
+    # An entry under `vouches`: a field of a result whose values count as named by a trusted source.
     required: ClassVar = {"kind": ("Add the kind of value, such as kind: email.", "email")}
     kind: v.Kind = key("email, url, path, iban, or a word of your own.", ...)
     when: dict[str, Any] = key("Fields of the same object, and the values they must have.", {})
@@ -50,7 +59,7 @@ class Voucher(Shape):
 class Result(Shape):
     trusted: v.Flag = key("No outsider can write any of it, so it does not taint.", False)
     secret: v.Flag = key("It must not leave without approval.", False)
-    vouches: dict[str, Annotated[Any, _part("Voucher")]] = key("The fields that vouch.", {})
+    vouches: dict[str, Annotated[Any, _nested("Voucher")]] = key("The fields that vouch.", {})
     html: v.Flag = key("Reduce a page to its visible text.", False)
     error_key: v.NonEmpty | None = key("The field that marks a failure, or null.", "error")
 
@@ -65,7 +74,7 @@ class Tool(Shape):
         key("What a call does to the world.", ...)
     )
     timeout: v.Duration = key("For each attempt.", ...)
-    args: dict[str, Annotated[Any, _part("Argument")]] = key("The allowed parameters.", {})
+    args: dict[str, Annotated[Any, _nested("Argument")]] = key("The allowed parameters.", {})
     function: v.NonEmpty = key("module:name, importable from the policy's folder.")
     description: v.Text = key("For the model. Default: the function's docstring.")
     isolation: Annotated[
@@ -82,8 +91,8 @@ class Tool(Shape):
     dry_run_result: Any = key("What a dry run returns.")
     approval: Annotated[str, v.one_of("always", "none")] = key("Ask a person.", "none")
     secret_args: list[v.NonEmpty] = key("Arguments to mask in the audit.", [])
-    sandbox: Annotated[Any, _part("Sandbox")] = key("Grants beyond those from the rules.", {})
-    result: Annotated[Any, _part("Result")] = key("How far the result is trusted.", {})
+    sandbox: Annotated[Any, _nested("Sandbox")] = key("Grants beyond those from the rules.", {})
+    result: Annotated[Any, _nested("Result")] = key("How far the result is trusted.", {})
     server: v.NonEmpty = key("The MCP server, under `servers`, that has the tool.")
     name: v.NonEmpty = key("The tool's name on its server.")
     pin: v.NonEmpty = key("The digest of the tool's description and schema on its server.")
@@ -109,7 +118,7 @@ class Agent(Shape):
     prompt: Annotated[str, v.one_of("trusted", "untrusted")] = key(
         "untrusted: the prompt comes from the public.", "trusted"
     )
-    limits: Annotated[Any, _part("Limits")] = key("Each may be none.", {})
+    limits: Annotated[Any, _nested("Limits")] = key("Each may be none.", {})
     resources: list[v.NonEmpty] = key("The MCP servers whose resources it may read.", [])
     prompts: list[v.NonEmpty] = key("The MCP servers whose prompts it may read.", [])
 
@@ -119,7 +128,7 @@ class Server(Shape):
     url: v.NonEmpty = key("A Streamable HTTP endpoint.")
     env: v.Environment = key("Variables for the command, or the names of those to pass on.", {})
     headers: dict[str, v.Text] = key("HTTP headers; a value may hold ${VARIABLES}.", {})
-    sandbox: Annotated[Any, _part("Sandbox")] = key("Confine the command to these grants.")
+    sandbox: Annotated[Any, _nested("Sandbox")] = key("Confine the command to these grants.")
 
 
 class Price(Shape):
@@ -166,10 +175,10 @@ class Policy(Shape):
     )
     retention: v.Duration = key("How long a named run is kept. Default: 30d.", 30 * 86_400)
     approval_expires: v.Duration = key("How long a request lasts. Default: 1h.", 3_600)
-    tools: dict[str, Annotated[Any, _part("Tool")]] = key("Every tool that may run.", {})
-    agents: dict[str, Annotated[Any, _part("Agent")]] = key("Who may call what.", {})
-    servers: dict[str, Annotated[Any, _part("Server")]] = key("MCP servers.", {})
+    tools: dict[str, Annotated[Any, _nested("Tool")]] = key("Every tool that may run.", {})
+    agents: dict[str, Annotated[Any, _nested("Agent")]] = key("Who may call what.", {})
+    servers: dict[str, Annotated[Any, _nested("Server")]] = key("MCP servers.", {})
     rates: dict[str, v.SharedRate] = key("Rates that tools share, by name.", {})
     known: dict[str, list[v.NonEmpty]] = key("For each kind, values that are always vouched.", {})
-    prices: dict[str, Annotated[Any, _part("Price")]] = key("By model.", {})
-    examples: list[Annotated[Any, _part("Example")]] = key("Run by `bitjang check`.", [])
+    prices: dict[str, Annotated[Any, _nested("Price")]] = key("By model.", {})
+    examples: list[Annotated[Any, _nested("Example")]] = key("Run by `bitjang check`.", [])

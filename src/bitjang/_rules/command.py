@@ -25,7 +25,8 @@ _KEYWORDS = {
     *("!", "case", "coproc", "do", "done", "elif", "else", "esac", "fi", "for", "function", "if"),
     *("in", "select", "then", "time", "until", "while"),
 }
-_NOT_PLAIN = re.compile(r"[\n;&|<>()`$*?\[\]{}]|(?:^|\s)[~#]")
+# Operators, expansions, wildcards and comments, none of which a prefix may hold.
+_SHELL_SYNTAX = re.compile(r"[\n;&|<>()`$*?\[\]{}]|(?:^|\s)[~#]")
 
 
 class CommandKeys(Shape):
@@ -44,7 +45,7 @@ class CommandRule(Rule):
     def __init__(self, *, allow: Iterable[str] = ()) -> None:
         self._grammar = load_grammar()
         self.allow = tuple(allow)
-        self._prefixes = Allowlist(self.allow, _prefix, _prefix)
+        self._prefixes = Allowlist(self.allow, written=_normalised_prefix, bound=_normalised_prefix)
 
     @property
     def names(self) -> frozenset[str]:
@@ -82,18 +83,20 @@ class CommandRule(Rule):
 def _remedy(command: Command, prefixes: list[list[str]]) -> str:
     """Suggests a prefix as long as those that the policy has for the same program."""
     length = max((len(prefix) for prefix in prefixes if prefix[:1] == command.words[:1]), default=1)
+    # A word is None if the shell would expand it, so that its text is not known.
     words = [word for word in command.words[:length] if word is not None]
     if words != command.words[:length]:
         return "a prefix matches only words that are spelt out, with no expansion in them"
     return f"add {shown(shlex.join(words))} to `allow`"
 
 
-def _prefix(entry: str) -> str:
+def _normalised_prefix(entry: str) -> str:
+    """An entry of `allow` with standard quoting. Raises ValueError if it is not plain words."""
     try:
         words = shlex.split(entry)
     except ValueError:
         words = []
-    if not words or "=" in words[0] or _NOT_PLAIN.search(entry):
+    if not words or "=" in words[0] or _SHELL_SYNTAX.search(entry):
         raise ValueError(
             f"{shown(entry)} must be a command's first words, such as `git status`, "
             "with no wildcard or operator; whatever follows them is allowed"

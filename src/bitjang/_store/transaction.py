@@ -1,4 +1,7 @@
-"""One transaction of the store: the kernel's `Shared`, and the facts of a named run."""
+"""One transaction of the store, over rates, approvals and the saved state of a named run.
+
+The methods implement the `Shared` protocol in _base/store.py, which says what each returns.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,10 @@ from .runs import RunFacts
 
 
 class Transaction:
-    """Locks are held until the commit: the run's first, then each that a method takes.
+    """Holds every lock that it takes until the commit.
 
-    So that two transactions never wait for each other, one that needs both deals with its approval
-    before its rate, and takes one rate at most.
+    To avoid deadlock, locks are taken in one order: the run, then an approval, then at most one
+    rate. The run is locked already if `facts` is given; the caller must keep the rest in order.
     """
 
     def __init__(self, sql: SqlTransaction, facts: RunFacts | None) -> None:
@@ -25,6 +28,7 @@ class Transaction:
 
     @property
     def facts(self) -> RunFacts:
+        """The run's saved state, as keyed values. A run without a name keeps it in memory."""
         if self._facts is None:
             raise RuntimeError("only a named run has facts in the store")
         return self._facts
@@ -44,8 +48,9 @@ class Transaction:
         reason: str,
         lasts: float,
     ) -> Approval | None:
-        call = {"run": run, "agent": agent, "tool": tool, "args": dict(args), "reason": reason}
-        return approvals.request(self._sql, fingerprint, call, lasts)
+        """A new request expires in `lasts` seconds. None if the run has too many pending."""
+        details = {"run": run, "agent": agent, "tool": tool, "args": dict(args), "reason": reason}
+        return approvals.request(self._sql, fingerprint, details, lasts)
 
     def find_approval(self, fingerprint: str, /) -> Approval | None:
         return approvals.find(self._sql, fingerprint)
@@ -53,8 +58,9 @@ class Transaction:
     def get_approval(self, id: str, /) -> Approval | None:
         return approvals.get(self._sql, id)
 
-    def use_approval(self, id: str, call: str, /) -> bool:
-        return approvals.use(self._sql, id, call)
+    def use_approval(self, id: str, call_name: str, /) -> bool:
+        """`call_name` is the audit trail's name for the call, not the id that the model gave."""
+        return approvals.use(self._sql, id, call_name)
 
-    def restore_approval(self, id: str, call: str, /) -> None:
-        approvals.restore(self._sql, id, call)
+    def restore_approval(self, id: str, call_name: str, /) -> None:
+        approvals.restore(self._sql, id, call_name)

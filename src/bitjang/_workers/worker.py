@@ -19,17 +19,21 @@ from .waiting import poller
 # Turns an exception that a tool raised into the call's result.
 OnError = Callable[[BaseException], Attempt]
 
-_REHEARSAL = pickle.dumps(("", (), {"text": "", "numbers": [1, 0.5]}, ""))
+_DUMMY_CALL = pickle.dumps(("", (), {"text": "", "numbers": [1, 0.5]}, ""))
+# The `asyncio.Runner`, made at the first call of an async tool.
 _runner: Any = None
 
 
 def serve(
     channel: int, module: ModuleType, idle: float | None, on_error: OnError, *, once: bool
 ) -> None:
-    """Answers calls until the application hangs up, or sends none for `idle` seconds."""
+    """Answers calls until the application hangs up, or sends none for `idle` seconds.
+
+    `channel` is the descriptor that leads to the application. With `once`, it answers one call.
+    """
     pid = os.getpid()
-    calls = poller([channel])
-    while calls.poll(None if idle is None else idle * 1000):
+    incoming = poller([channel])
+    while incoming.poll(None if idle is None else idle * 1000):
         qualname, args, kwargs, cwd = pickle.loads(protocol.read(channel))
         function = undecorated(lookup(vars(module), qualname))
         with suppress(OSError):
@@ -47,8 +51,8 @@ def serve(
 
 
 def rehearse(on_error: OnError) -> None:
-    """Makes a dummy call, so that a fresh fork copies the pages it needs before a real one."""
-    _, args, kwargs, _ = pickle.loads(_REHEARSAL)
+    """Makes a dummy call, so that a fresh fork's copy-on-write faults do not slow the real one."""
+    _, args, kwargs, _ = pickle.loads(_DUMMY_CALL)
     protocol.encode(_attempt(dict, args, kwargs, on_error))
 
 

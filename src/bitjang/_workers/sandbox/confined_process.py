@@ -1,4 +1,8 @@
-"""Applies a plan to each worker that the fork server forks, in either of the two tiers."""
+"""Confines each worker that the fork server forks, to the files, hosts and limits in a `Plan`.
+
+There are two tiers, and both use Landlock and seccomp. The namespace tier also gives a worker its
+own mounts and process ids. The Landlock tier is for machines that do not allow that.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +48,8 @@ def set_up_tier(
     settings = _ServerSettings(plan, cwd, Filter(plan), kept_fds)
     if plan.host.tier == "landlock":
         linux.adopt_orphans()
-        # The server changes files for the tool, so it may have no more rights than its user.
+        # The server changes a file's mode, owner or time on the tool's behalf (syscall_handler.py),
+        # so it must not have more rights than an ordinary process of its user.
         linux.drop_capabilities()
         return partial(_InProcessGroup, settings, landlock.landlock_tier_rules(plan))
     namespaces.isolate_server(control)
@@ -55,9 +60,9 @@ def set_up_tier(
         os.environ.update(dict.fromkeys(_PROXY_VARIABLES, proxy))
     granted = (*plan.layout.runtime, *plan.grants.read, *plan.grants.write)
     # Each worker gets an empty /dev/shm of its own, unless that would hide a granted path.
-    covers_a_grant = any(within_any(path, [SHARED_MEMORY]) for path in granted)
-    temporary = (mounts.TEMP_FOLDER,) if covers_a_grant else (mounts.TEMP_FOLDER, SHARED_MEMORY)
-    _use_temporary(mounts.TEMP_FOLDER)
+    would_hide_a_grant = any(within_any(path, [SHARED_MEMORY]) for path in granted)
+    temporary = (mounts.TEMP_FOLDER,) if would_hide_a_grant else (mounts.TEMP_FOLDER, SHARED_MEMORY)
+    _set_temp_folder(mounts.TEMP_FOLDER)
     return partial(
         _InNamespaces, settings, landlock.namespace_tier_rules(plan, temporary).build(), temporary
     )
@@ -69,7 +74,8 @@ class _ConfinedProcess(ProcessTree):
     def __init__(self, settings: _ServerSettings, temporary: tuple[str, ...]) -> None:
         self._settings = settings
         self._temporary = temporary
-        self._importable = module_shadowing.importable(settings.plan)
+        # The modules that exist before the call, so that `release` can tell which the tool added.
+        self._modules_before = module_shadowing.importable(settings.plan)
         self._handler: SyscallHandler | None = None
         # Over this pair, the worker sends the server its seccomp filter's notification descriptor.
         self._server_end, self._worker_end = socket.socketpair()
@@ -129,11 +135,12 @@ class _ConfinedProcess(ProcessTree):
             self._handler.answer()
 
     def release(self) -> list[str]:
+        """Cleans up. Returns a note on each module that the tool wrote to shadow another."""
         self._server_end.close()
         self._worker_end.close()
         if self._handler:
             os.close(self._handler.listener)
-        return module_shadowing.rename_new_shadowing(self._settings.plan, self._importable)
+        return module_shadowing.rename_new_shadowing(self._settings.plan, self._modules_before)
 
 
 class _InNamespaces(_ConfinedProcess):
@@ -144,6 +151,7 @@ class _InNamespaces(_ConfinedProcess):
         self._ruleset = ruleset
 
     def _fork(self) -> int:
+        # Process 1 of the worker's PID namespace. Killing it kills every process there.
         self._init = namespaces.Init()
         try:
             return self._init.fork()
@@ -156,7 +164,8 @@ class _InNamespaces(_ConfinedProcess):
         os.setsid()
         namespaces.isolate_worker(self._settings.plan, self._temporary)
         self._confine(self._ruleset, channel)
-        # No group is reported: its id is valid only in the namespace, which dies with the server.
+        # 0 gives the application no process group to kill. The group's id is valid only inside the
+        # namespace, and the namespace dies with the server anyway.
         return 0
 
     def kill(self) -> None:
@@ -164,7 +173,8 @@ class _InNamespaces(_ConfinedProcess):
             os.kill(self._init.pid, signal.SIGKILL)
 
     def has_ended(self) -> bool:
-        # SIGCHLD is ignored while an `Init` is made, so a worker that ends then leaves no status.
+        # SIGCHLD is ignored while another worker's `Init` is made. If this worker ends just then,
+        # it leaves no exit status to wait for.
         return super().has_ended() or not exists(self.pid)
 
     def is_dead(self) -> bool:
@@ -181,7 +191,7 @@ class _InProcessGroup(_ConfinedProcess):
 
     def enter(self, channel: int) -> int:
         group = super().enter(channel)
-        _use_temporary(self._temp_folder.path)
+        _set_temp_folder(self._temp_folder.path)
         self._confine(self._rules.build(self._temp_folder.fd), channel)
         return group
 
@@ -190,7 +200,7 @@ class _InProcessGroup(_ConfinedProcess):
         return super().release()
 
 
-def _use_temporary(folder: str) -> None:
+def _set_temp_folder(folder: str) -> None:
     os.environ["TMPDIR"] = folder
     # `tempfile` caches its folder, and the tool's module may have used it on import.
     if tempfile := sys.modules.get("tempfile"):
