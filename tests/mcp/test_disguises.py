@@ -4,7 +4,7 @@ import json
 
 from support.mcp_wire import entry, listed, status, text
 
-from bitjang._upstream.catalog import pin_of
+from bitjang._upstream.tool_list import pin_of
 
 SAMPLING = {"q": {"method": "sampling/createMessage"}}
 

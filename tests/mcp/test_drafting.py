@@ -11,7 +11,7 @@ from bitjang._base.policy import Server
 from bitjang._cli import main
 from bitjang._policyfile import load
 from bitjang._review.draft_servers import Listing, draft_servers
-from bitjang._upstream.catalog import pin_of
+from bitjang._upstream.tool_list import pin_of
 
 
 def test_a_clients_configuration_becomes_a_policy_with_no_secret_in_it(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from support.mcp_wire import PUPPET, entry, eventually, is_running, listed, rece
 from support.project import inside
 
 from bitjang import Guard, PolicyError
-from bitjang._upstream.catalog import pin_of
+from bitjang._upstream.tool_list import pin_of
 
 
 def test_a_servers_tool_is_described_checked_and_called(tmp_path):

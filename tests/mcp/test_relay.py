@@ -4,7 +4,7 @@ import json
 
 from support.mcp_wire import HELLO, PUPPET, echoed, entry, eventually, listed, status, text
 
-from bitjang._upstream.catalog import pin_of
+from bitjang._upstream.tool_list import pin_of
 
 
 def notice(method, **params):

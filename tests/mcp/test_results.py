@@ -14,7 +14,7 @@ from bitjang._base.policy import Result, Tool
 from bitjang._mcp.content import MAX_MEDIA_BYTES
 from bitjang._mcp.replies import own_result, tool_result
 from bitjang._output import ending
-from bitjang._upstream.results import shaped
+from bitjang._upstream.results import read_tool_result
 
 
 def obj(**properties):
@@ -36,7 +36,7 @@ def size(value):
 
 def relayed(result, schema=None, /, limit=2_000, **keys):
     tool = Tool("t", "", "read", 1, max_output=limit, **keys)
-    end = ending.attempted(tool, Attempt("returned", shaped(tool, deepcopy(result))), 1)
+    end = ending.attempted(tool, Attempt("returned", read_tool_result(tool, deepcopy(result))), 1)
     sent = tool_result(end.outcome(tool)[0], tool, schema)
     CallToolResult.model_validate(sent)
     if schema is not None and not sent.get("isError"):

@@ -22,14 +22,14 @@ from .._policyfile.agents import NAME, NAME_HINT
 from .._review.draft_servers import AGENT, Listing
 from .._runtime.remote import NEEDS_SDK, connect
 from .._upstream.connection import START_TIMEOUT
-from .._upstream.link import unset_variables
-from .._upstream.messages import Lost, member
+from .._upstream.messages import NoAnswer, member
+from .._upstream.transport import unset_variables
 
 URL = re.compile(r"https?://", re.IGNORECASE)
 
 
-class Found(NamedTuple):
-    """A server as it is reached now, and as the policy will say it: with no secret in it."""
+class FoundServer(NamedTuple):
+    """`live` is used to contact the server now. `written` goes in the policy, so has no secret."""
 
     live: Server
     written: Server
@@ -37,7 +37,8 @@ class Found(NamedTuple):
 
 def named(
     name: str, words: Sequence[str], env: Sequence[str], headers: Sequence[str]
-) -> list[Found]:
+) -> list[FoundServer]:
+    """The one server that the command line describes."""
     if not NAME.fullmatch(name):
         raise click.UsageError(printable(f"{name!r} cannot be a server's name. {NAME_HINT}"))
     is_url = len(words) == 1 and URL.match(words[0])
@@ -55,10 +56,11 @@ def named(
         {each: f"${{{each}}}" for each in env},
         {key.strip(): value.strip() for key, value in pairs},
     )
-    return [Found(server, _without_secrets(server))]
+    return [FoundServer(server, _without_secrets(server))]
 
 
-def configured(file: str, only: str | None) -> list[Found]:
+def configured(file: str, only: str | None) -> list[FoundServer]:
+    """The servers in an MCP client's configuration file, or the one called `only`."""
     try:
         data = json.loads(Path(file).read_bytes())
     except OSError as error:
@@ -70,14 +72,14 @@ def configured(file: str, only: str | None) -> list[Found]:
     if not isinstance(entries, dict) or (only is not None and only not in entries):
         which = "no server" if only is None else f"no server called {only}"
         raise click.UsageError(printable(f"{file} has {which} under `mcpServers` or `servers`"))
-    found: dict[str, Found] = {}
+    found: dict[str, FoundServer] = {}
     for key in entries if only is None else [only]:
         name = re.sub(r"^\W|[^\w.-]", "_", key)[:64] or "server"
         try:
             if name in found:
                 raise ValueError(f"another server is called {name}")
             server = _server(name, entries[key])
-            found[name] = Found(server, _without_secrets(server))
+            found[name] = FoundServer(server, _without_secrets(server))
         except ValueError as why:
             _leave_out(key, str(why))
     return list(found.values())
@@ -114,8 +116,8 @@ def _without_secrets(server: Server) -> Server:
     return replace(server, env={key: f"${{{key}}}" for key in server.env}, headers=headers)
 
 
-def listings(found: Sequence[Found], folder: str) -> list[Listing]:
-    """Starts or contacts each server. It calls no tool."""
+def listings(found: Sequence[FoundServer], folder: str) -> list[Listing]:
+    """Starts or contacts each server, and asks for its list of tools. It calls no tool."""
     if find_spec("mcp") is None:
         raise BitjangError(". ".join(NEEDS_SDK))
 
@@ -128,21 +130,21 @@ def listings(found: Sequence[Found], folder: str) -> list[Listing]:
     return listed
 
 
-async def _listing(found: Found, folder: str) -> Listing | None:
+async def _listing(found: FoundServer, folder: str) -> Listing | None:
     from .._upstream.sdk import SdkClient
 
     server = found.live
-    connection, catalog = connect(server, folder, None)
+    connection, tool_list = connect(server, folder, None)
     client = SdkClient(connection)
     try:
         if unset := unset_variables({**server.env, **server.headers}):
-            raise Lost(f"the environment does not set {', '.join(unset)}")
+            raise NoAnswer(f"the environment does not set {', '.join(unset)}")
         await client.start()
-        await catalog.read(START_TIMEOUT)
-        if not catalog.tools:
-            raise Lost("it has no tools")
-        return Listing(found.written, list(catalog.tools.values()))
-    except Lost as why:
+        await tool_list.read(START_TIMEOUT)
+        if not tool_list.tools:
+            raise NoAnswer("it has no tools")
+        return Listing(found.written, list(tool_list.tools.values()))
+    except NoAnswer as why:
         _leave_out(server.name, str(why))
         return None
     finally:
@@ -154,7 +156,10 @@ def _leave_out(name: str, why: str) -> None:
 
 
 def client_entries(listed: Sequence[Listing], policy: str) -> str:
-    """What takes the servers' place in a client's configuration, which has its own PATH."""
+    """The entries that put the proxy in each server's place in a client's configuration.
+
+    They name this interpreter by its full path, because a client has its own PATH.
+    """
     entries = {}
     for server, _ in listed:
         args = ["-m", "bitjang", "mcp", os.path.abspath(policy), AGENT, server.name]

@@ -12,13 +12,13 @@ from .._base.attempt import Attempt
 from .._base.errors import ApprovalError
 from .._base.printable import printable
 from .._runtime.control import Approvals
-from .._upstream.messages import Lost, Message, call, member
+from .._upstream.messages import Message, NoAnswer, member, new_message
 from .._upstream.peer import Peer
 
 # Nobody approves what they were not shown, so a longer call is left `pending`.
 _MAX_SHOWN = 20_000
 _KEY = "bitjang_approval"
-# A box to tick, since some clients accept an empty form without showing it.
+# The form has a box to tick, since some clients accept an empty form without showing it.
 _FORM = {
     "type": "object",
     "properties": {"approve": {"type": "boolean", "title": "Run this call", "default": False}},
@@ -27,6 +27,7 @@ _FORM = {
 
 
 def user_of(client: Any) -> str:
+    """Who the audit trail says decided, given the client's description of itself."""
     name = member(client, "name")
     return f"the user of {printable(name[:100]) if isinstance(name, str) else 'an MCP client'}"
 
@@ -42,14 +43,14 @@ def _question(agent: str, tool: str, args: Mapping[str, Any], reason: str) -> Me
 
 
 def _decision(answer: Any) -> bool | None:
-    """None if the person did not decide, as when they closed the dialog."""
+    """Whether the person approved, or None if they did not decide, as by closing the dialog."""
     action = member(answer, "action")
     if action not in ("accept", "decline"):
         return None
     return action == "accept" and member(answer, "content", "approve") is True
 
 
-class Elicitor:
+class ElicitationApprover:
     """An approver, for revisions in which a server may send requests to its client."""
 
     def __init__(self, client: Peer, by: str) -> None:
@@ -60,15 +61,15 @@ class Elicitor:
     ) -> bool | Attempt:
         decision = None
         if question := _question(agent, tool, args, reason):
-            with suppress(Lost):
-                reply = await self._client.request(call("elicitation/create", question))
+            with suppress(NoAnswer):
+                reply = await self._client.request(new_message("elicitation/create", question))
                 decision = _decision(reply.get("result"))
-        # As when an approver does not answer in time: the call becomes `pending`.
+        # The guard makes a call `pending` when its approver times out, which is what we want here.
         return Attempt("timeout") if decision is None else decision
 
 
 async def input_required(approvals: Approvals, id: str) -> Message | None:
-    """For later revisions: the result that asks about a stored request."""
+    """For revisions with no handshake: the result that asks the user about a stored request."""
     for each in await asyncio.to_thread(approvals.list):
         if each.id == id and (asked := _question(each.agent, each.tool, each.args, each.reason)):
             request = {"method": "elicitation/create", "params": {"mode": "form", **asked}}
@@ -76,7 +77,8 @@ async def input_required(approvals: Approvals, id: str) -> Message | None:
     return None
 
 
-async def settle(approvals: Approvals, id: str, responses: Any, by: str) -> None:
+async def record_decision(approvals: Approvals, id: str, responses: Any, by: str) -> None:
+    """Stores the user's answer to the question that `input_required` asked."""
     decision = _decision(member(responses, _KEY))
     if decision is not None:
         # If it has expired, or was decided elsewhere, the repeated call finds that out.

@@ -15,24 +15,24 @@ from .._runtime.remote import Remote, Withheld
 from .._runtime.schema_signature import OpenSignature
 from .._runtime.session import Session
 from .._upstream.messages import (
-    CAPABILITIES,
-    CLIENT,
-    CONTINUATION,
+    CAPABILITIES_KEY,
+    CLIENT_KEY,
+    CONTINUATION_KEYS,
     INVALID_PARAMS,
-    Garbled,
+    BadAnswer,
     Message,
-    failure,
+    error_reply,
     has_lookalike,
     is_stateless,
     log,
     member,
 )
 from .._upstream.peer import Peer
-from .._upstream.results import need_final, shaped
+from .._upstream.results import read_tool_result, require_final
 from . import approvals, replies
 from .capabilities import shows_forms
 from .forwarding import Forwarding
-from .rounds import Exchange, Rounds
+from .questions import MultiRoundCall, OpenQuestions
 
 # For each method: the parameters that say what is read, and where the result holds it.
 READS = {
@@ -40,7 +40,7 @@ READS = {
     "prompts/get": (("name", "arguments"), "messages"),
     "completion/complete": (("ref", "argument", "context"), "completion"),
 }
-_PARAMETERS = frozenset({"name", "arguments", "uri", "ref", "task", "_meta", *CONTINUATION})
+_PARAMETERS = frozenset({"name", "arguments", "uri", "ref", "task", "_meta", *CONTINUATION_KEYS})
 _READ_TIMEOUT = 30.0
 _READ_BYTES = 200_000
 _A_YEAR = 365 * 86_400
@@ -55,13 +55,13 @@ class Calls:
         self._session, self._remote, self._granted = session, remote, granted
         self._client, self._policy = client, session.policy
         self._approvals = session.services.control.approvals
-        self._rounds = Rounds(self._policy.approval_expires)
-        self.approver: approvals.Elicitor | None = None
+        self._rounds = OpenQuestions(self._policy.approval_expires)
+        self.approver: approvals.ElicitationApprover | None = None
 
     async def answer(self, request: Message) -> Message:
         params = request.get("params")
         if not params or has_lookalike(params, _PARAMETERS):
-            return failure(INVALID_PARAMS, "the parameters are missing or ambiguous")
+            return error_reply(INVALID_PARAMS, "the parameters are missing or ambiguous")
         if params.get("requestState") is not None:
             return await self._rounds.resume(request)
         self._remote.connection.note_revision(request)
@@ -69,7 +69,7 @@ class Calls:
 
     async def _begin(self, request: Message, *, may_ask: bool) -> Message:
         work = self._call_tool if request["method"] == "tools/call" else self._read
-        exchange = Exchange(self._rounds, self._client, request)
+        exchange = MultiRoundCall(self._rounds, self._client, request)
         return await exchange.run(partial(work, may_ask=may_ask))
 
     async def _guard(self, call: Call) -> Outcome:
@@ -78,7 +78,7 @@ class Calls:
             log(f"bitjang: {outcome.status}: {outcome.reason}")
         return outcome
 
-    async def _call_tool(self, exchange: Exchange, may_ask: bool) -> Message:
+    async def _call_tool(self, exchange: MultiRoundCall, may_ask: bool) -> Message:
         request, stateless = exchange.request, is_stateless(exchange.request)
         name, args = request["params"].get("name"), request["params"].get("arguments")
         forwarding = Forwarding(self._remote.connection, exchange)
@@ -92,7 +92,7 @@ class Calls:
                 unsent = Withheld(Status.ERROR, "cancelled", "the call was cancelled", tool.where)
                 await self._guard(Call(name, args, binding=Binding(tool, unsent)))
                 raise
-            schema = member(self._remote.catalog.tools, tool.remote_name or "", "outputSchema")
+            schema = member(self._remote.tool_list.tools, tool.remote_name or "", "outputSchema")
         approver = None if stateless else self.approver
         outcome = await self._guard(Call(name, args, binding=binding, approver=approver))
         if tool is not None and text_parts(outcome).shows_output:
@@ -100,7 +100,7 @@ class Calls:
                 return {"result": replies.tool_result(outcome, tool, schema)}
             if forwarding.error is not None:
                 return {"error": replies.server_error(forwarding.error, tool.max_output)}
-            if isinstance(forwarding.lost, Garbled):
+            if isinstance(forwarding.lost, BadAnswer):
                 return {"error": replies.own_error(outcome, str(forwarding.lost))}
         if may_ask and (reply := await self._ask(request, outcome)):
             return reply
@@ -115,7 +115,7 @@ class Calls:
         if tool.server != remote.connection.name:
             message = f"{tool.name} is not a tool of the server {remote.connection.name}"
             return Binding(tool, Withheld(Status.DENIED, "unlisted_tool", message, tool.where))
-        signature, read = await remote.current(tool), partial(shaped, tool)
+        signature, read = await remote.current(tool), partial(read_tool_result, tool)
 
         async def function(**arguments: Any) -> Any:
             checked = {"name": tool.remote_name, "arguments": arguments}
@@ -126,18 +126,20 @@ class Calls:
     async def _ask(self, request: Message, outcome: Outcome) -> Message | None:
         """The reply that puts a pending call to the user, if the client can show it."""
         meta, approval = request["params"].get("_meta"), outcome.approval_id or ""
-        if outcome.status is not Status.PENDING or not shows_forms(member(meta, CAPABILITIES)):
+        if outcome.status is not Status.PENDING or not shows_forms(member(meta, CAPABILITIES_KEY)):
             return None
 
         async def resume(again: Message) -> Message:
-            responses, by = again["params"].get("inputResponses"), member(meta, CLIENT)
-            await approvals.settle(self._approvals, approval, responses, approvals.user_of(by))
+            responses, by = again["params"].get("inputResponses"), member(meta, CLIENT_KEY)
+            await approvals.record_decision(
+                self._approvals, approval, responses, approvals.user_of(by)
+            )
             return await self._begin(again, may_ask=False)
 
         result = await approvals.input_required(self._approvals, approval)
         return None if result is None else self._rounds.ask(request, result, resume)
 
-    async def _read(self, exchange: Exchange, may_ask: bool) -> Message:
+    async def _read(self, exchange: MultiRoundCall, may_ask: bool) -> Message:
         method, params = exchange.request["method"], exchange.request["params"]
         names, key = READS[method]
         forwarding = Forwarding(self._remote.connection, exchange)
@@ -146,9 +148,9 @@ class Calls:
             return await self._remote.attempt(tool, None, lambda: forwarding.send(checked, read))
 
         def read(result: Message) -> Shaped:
-            need_final(result)
+            require_final(result)
             if not isinstance(result.get(key), dict if key == "completion" else list):
-                raise Garbled(f"the server sent a result whose `{key}` is malformed")
+                raise BadAnswer(f"the server sent a result whose `{key}` is malformed")
             return Shaped(result, result[key])
 
         tool, signature = self._reading(method, params)

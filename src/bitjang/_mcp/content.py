@@ -12,10 +12,10 @@ from .._output.sanitise import sanitise
 from .._upstream.messages import Message, member
 from .._upstream.results import container_in
 
-# The images, sounds and blobs of one result, as base64. Each is whole, or left out.
+# This caps the base64 of all the images, sounds and blobs of one result. None is ever cut short.
 MAX_MEDIA_BYTES = 7_000_000
 _BASE64 = re.compile(r"[A-Za-z0-9+/=_\r\n-]*")
-# What describes a block, such as its annotations or its URI.
+# This caps the rest of a block beside its text, such as its annotations and its URI.
 _LABEL_BYTES = 4_000
 _LEAST_TEXT = 100
 
@@ -40,7 +40,7 @@ def _sanitised(value: Any) -> Any:
     return sanitise(value) if isinstance(value, str) else value
 
 
-def needs_nothing(value: Any, limit: int) -> bool:
+def passes_unchanged(value: Any, limit: int) -> bool:
     """Whether all of it fits, with nothing to sanitise. Most results do."""
     return _is_plain(value, limit) or (size_of(value) <= limit and _sanitised(value) == value)
 
@@ -59,11 +59,11 @@ def size_of(value: Any) -> int:
 
 
 def fit_items(items: list[Any], limit: int, *, html: bool = False) -> tuple[list[Any], bool]:
-    """Content blocks, a resource's contents or a prompt's messages; and whether any was cut."""
+    """Caps content blocks, a resource's contents or a prompt's messages. Says if it cut any."""
     media, cut = _take_media(items)
     whole, too_long = fit(encode(items), limit)
     if too_long or html:
-        whole, too_long = _share(items, limit, html)
+        whole, too_long = _divide_room(items, limit, html)
     for index, item in enumerate(whole):
         if index in media and item is not None:
             key, data = media[index]
@@ -80,7 +80,10 @@ def _body(item: Any) -> Any:
 
 
 def _take_media(items: list[Any]) -> tuple[dict[int, tuple[str, str]], bool]:
-    """Takes out the bytes that are kept, and puts a note in place of each item that is not."""
+    """Sets media aside, by the item's index, so that it is not counted or cut as text.
+
+    Media that is too large, or is not base64, is replaced by a note. The second result says so.
+    """
     kept, room, cut = {}, MAX_MEDIA_BYTES, False
     for index, item in enumerate(items):
         body = _body(item)
@@ -100,8 +103,12 @@ def _take_media(items: list[Any]) -> tuple[dict[int, tuple[str, str]], bool]:
     return kept, cut
 
 
-def _share(items: list[Any], limit: int, html: bool) -> tuple[list[Any], bool]:
-    """Items from both ends while each can have a share. One that is left out becomes None."""
+def _divide_room(items: list[Any], limit: int, html: bool) -> tuple[list[Any], bool]:
+    """Divides `limit` among items that do not all fit, and says whether anything was cut.
+
+    Items are taken from the two ends in turn, for as long as each can keep some of its text. An
+    item that is left out becomes None, so that the others keep their indexes.
+    """
     fitted: list[Any] = [None] * len(items)
     texts: list[tuple[int, str, Message]] = []
     room, reserved, cut = limit - 2, 0, False
@@ -110,13 +117,13 @@ def _share(items: list[Any], limit: int, html: bool) -> tuple[list[Any], bool]:
         text = member(_body(items[index]), "text")
         if type(text) is str:
             _body(items[index])["text"] = ""
-        label, spoilt = fit(encode(items[index]), _LABEL_BYTES)
-        if spoilt and member(items[index], "type") == "text":
-            label, spoilt, cut = text_block(""), False, True
+        label, label_was_cut = fit(encode(items[index]), _LABEL_BYTES)
+        if label_was_cut and member(items[index], "type") == "text":
+            label, label_was_cut, cut = text_block(""), False, True
         size = 0 if type(text) is not str else size_of(text)
         needs = size_of(label) + 1
         least = min(size, max(_LEAST_TEXT, limit // 8))
-        if spoilt:
+        if label_was_cut:
             cut = True
         elif needs + reserved + least > room:
             cut = True
@@ -126,7 +133,7 @@ def _share(items: list[Any], limit: int, html: bool) -> tuple[list[Any], bool]:
             room, reserved = room - needs, reserved + least
             if type(text) is str:
                 texts.append((size, text, _body(label)))
-    # The short ones first: what they do not need goes to the long ones.
+    # Short texts are fitted first, so that the room they do not need goes to the long ones.
     texts.sort(key=lambda each: each[0])
     for done, (_, text, body) in enumerate(texts):
         body["text"], shortened = _fit_text(text, room // (len(texts) - done), html)
@@ -136,7 +143,7 @@ def _share(items: list[Any], limit: int, html: bool) -> tuple[list[Any], bool]:
 
 
 def _fit_text(text: str, limit: int, html: bool) -> tuple[str, bool]:
-    """Text that spells JSON still does, after it is cut."""
+    """Caps a text, and says whether it was cut. If it was JSON, it is still JSON afterwards."""
     container = container_in(text)
     if container is None or not html:
         fitted, cut = fit(encode(text, html=html), limit)

@@ -8,18 +8,18 @@ from contextlib import suppress
 from .._arguments.describe import narrow_schema
 from .._runtime.remote import Remote, Withheld
 from .._runtime.session import Session
-from .._upstream.catalog import tools_in
 from .._upstream.connection import START_TIMEOUT
 from .._upstream.messages import (
     MAX_MESSAGE_BYTES,
     METHOD_NOT_FOUND,
     Message,
-    failure,
+    error_reply,
     log,
     member,
 )
 from .._upstream.peer import Peer
-from .._upstream.results import need_final
+from .._upstream.results import require_final
+from .._upstream.tool_list import tools_in
 from . import approvals, capabilities, replies
 from .calls import READS, Calls
 from .content import clean
@@ -65,20 +65,21 @@ class Relay:
         tools = (session.policy.tools[each] for each in agent.tools)
         self._tools = [tool for tool in tools if tool.server == name]
         self._told: set[str] = set()
-        self.client = Peer(send, self._answer_client, self._hear_client)
+        self.client = Peer(send, self._on_client_request, self._on_client_notification)
         self._calls = Calls(session, self.client, remote, self._granted)
-        self._server.answer, self._server.hear = self._answer_server, self._hear_server
+        self._server.on_request = self._on_server_request
+        self._server.on_notification = self._on_server_notification
 
     def _allows(self, methods: dict[str, str | None], method: str) -> bool:
         return method in methods and methods[method] in (None, *self._granted)
 
-    async def _answer_client(self, request: Message) -> Message:
+    async def _on_client_request(self, request: Message) -> Message:
         method = request["method"]
         capabilities.narrow_request(request)
         if method == "tools/call" or method in READS:
             return await self._calls.answer(request)
         if not self._allows(_REQUESTS, method):
-            return failure(METHOD_NOT_FOUND, f"Method not found: {method[:100]} is not relayed")
+            return error_reply(METHOD_NOT_FOUND, f"Method not found: {method[:100]} is not relayed")
         if method == "initialize":
             self._meet(request.get("params"))
         if method == LISTEN:
@@ -90,7 +91,7 @@ class Relay:
         if "error" in reply:
             return {"error": replies.server_error(reply["error"], _MAX_NOTICE_BYTES)}
         result = reply["result"]
-        need_final(result)
+        require_final(result)
         if method == "tools/list":
             result["tools"] = [shown for each in tools_in(result) for shown in self._offered(each)]
         elif method in ("initialize", "server/discover"):
@@ -100,14 +101,14 @@ class Relay:
     def _meet(self, params: Message | None) -> None:
         if capabilities.shows_forms(member(params, "capabilities")):
             user = approvals.user_of(member(params, "clientInfo"))
-            self._calls.approver = approvals.Elicitor(self.client, user)
+            self._calls.approver = approvals.ElicitationApprover(self.client, user)
 
     def _offered(self, listed: Message) -> Iterator[Message]:
         """A server's tool as the policy grants it, if it does."""
         for tool in self._tools:
             if tool.remote_name != listed["name"]:
                 continue
-            self._remote.catalog.tools[listed["name"]] = listed
+            self._remote.tool_list.tools[listed["name"]] = listed
             signature = self._remote.signature(tool, listed)
             if isinstance(signature, Withheld):
                 self._tell(f"{tool.name} is hidden: {signature.reason}")
@@ -130,16 +131,16 @@ class Relay:
             self._told.add(text)
             log(f"bitjang: {text}")
 
-    def _hear_client(self, notification: Message) -> None:
+    def _on_client_notification(self, notification: Message) -> None:
         if notification["method"] in _CLIENT_NOTIFICATIONS:
             self._server.notify(notification)
 
-    async def _answer_server(self, request: Message) -> Message:
+    async def _on_server_request(self, request: Message) -> Message:
         if request["method"] not in ("ping", *SERVER_QUESTIONS):
-            return failure(METHOD_NOT_FOUND, "Method not found")
+            return error_reply(METHOD_NOT_FOUND, "Method not found")
         return await self.client.request(_with_clean_params(request, MAX_QUESTION_BYTES))
 
-    def _hear_server(self, notification: Message) -> None:
+    def _on_server_notification(self, notification: Message) -> None:
         method = notification["method"]
         if method == "notifications/cancelled":
             # How a server ends a subscription.

@@ -8,11 +8,11 @@ from .._base.outcome import Outcome, Status, text_parts
 from .._base.policy import Tool
 from .._output.ending import LOOP_WARNING
 from .._upstream.messages import INTERNAL_ERROR, INVALID_PARAMS, Message
-from .content import as_text, clean, fit_items, needs_nothing, size_of, text_block
-from .structured import NONE, fit_structured, rehearsal
+from .content import as_text, clean, fit_items, passes_unchanged, size_of, text_block
+from .structured import NO_VALID_VALUE, dry_run_value, fit_structured
 
 # In the `_meta` of a result that Bitjang wrote itself. A server's own is removed.
-OUTCOME = "bitjang/outcome"
+OUTCOME_KEY = "bitjang/outcome"
 _NOTE_BYTES = 4_000
 _PARTIAL = "Partial result: it was cut to fit the policy's max_output."
 _NOTE_BLOCK = size_of([text_block(f" {_PARTIAL}")])
@@ -28,16 +28,16 @@ def tool_result(outcome: Outcome, tool: Tool, schema: Any) -> Message:
     if (
         not (text_parts(outcome).note or html)
         and "content" in result
-        and needs_nothing(result, limit)
+        and passes_unchanged(result, limit)
     ):
         return result
-    content, structured = result.pop("content", []), result.pop("structuredContent", NONE)
+    content, structured = result.pop("content", []), result.pop("structuredContent", NO_VALID_VALUE)
     sent = _extras(result, limit)
     notes = [LOOP_WARNING] if LOOP_WARNING in text_parts(outcome).note else []
     cut = False
-    if structured is not NONE:
+    if structured is not NO_VALID_VALUE:
         structured, cut = fit_structured(structured, schema, limit, html=html)
-        if structured is not NONE:
+        if structured is not NO_VALID_VALUE:
             sent["structuredContent"] = structured
         elif not outcome.is_error:
             # Only an error may lack the structured result that its schema promises.
@@ -56,13 +56,17 @@ def own_result(outcome: Outcome, tool: Tool | None, schema: Any, said: str | Non
     """Where the server gave no result. `said` is what went wrong with it, if anything did."""
     note = _note(outcome)
     texts = [note] if said is None else [clean(said, _NOTE_BYTES), note]
-    result: Message = {"isError": outcome.is_error, "_meta": {OUTCOME: _summary(outcome)}}
+    result: Message = {"isError": outcome.is_error, "_meta": {OUTCOME_KEY: _summary(outcome)}}
     if outcome.status is Status.DRY_RUN and tool is not None:
         if tool.dry_run_result is not None:
             texts.insert(0, as_text(tool.dry_run_result))
         if schema is not None:
-            structured = rehearsal(tool.dry_run_result, schema, note)
-            result |= {"isError": True} if structured is NONE else {"structuredContent": structured}
+            structured = dry_run_value(tool.dry_run_result, schema, note)
+            result |= (
+                {"isError": True}
+                if structured is NO_VALID_VALUE
+                else {"structuredContent": structured}
+            )
     return {"content": list(map(text_block, texts)), **result}
 
 
@@ -80,7 +84,7 @@ def own_error(outcome: Outcome, said: str | None = None) -> Message:
     return {
         "code": INVALID_PARAMS if refused else INTERNAL_ERROR,
         "message": f"{clean(said, _NOTE_BYTES)}. {_note(outcome)}" if said else _note(outcome),
-        "data": {OUTCOME: _summary(outcome)},
+        "data": {OUTCOME_KEY: _summary(outcome)},
     }
 
 

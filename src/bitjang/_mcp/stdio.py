@@ -18,11 +18,11 @@ from .._runtime.services import Services
 from .._runtime.session import Session
 from .._upstream.messages import (
     MAX_MESSAGE_BYTES,
-    Garbled,
-    Lost,
-    Malformed,
+    BadAnswer,
+    MalformedMessage,
     Message,
-    Unreachable,
+    NoAnswer,
+    NotRun,
     log,
     parse,
     serialise,
@@ -86,7 +86,7 @@ async def _serve(session: Session, name: str, stdin: int, stdout: int) -> None:
     )
     try:
         remote.connection.open()
-    except Unreachable as error:
+    except NotRun as error:
         raise PolicyError([services.policy.source.problem(("servers", name), str(error))]) from None
     said_all, gone = loop.create_future(), asyncio.Event()
     writer = Writer(stdout, gone.set)
@@ -101,15 +101,15 @@ async def _serve(session: Session, name: str, stdin: int, stdout: int) -> None:
     def on_line(line: bytes) -> None:
         try:
             client.receive(parse(line))
-        except Malformed as error:
+        except MalformedMessage as error:
             if error.id not in client.sent:
                 client.refuse(error.id, error.code, f"a malformed message: {error}")
-            if error.id in client.sent or (error.id is None and error.may_answer):
-                client.fail(Garbled(f"the client sent a malformed reply: {error}"), error.id)
+            if error.id in client.sent or (error.id is None and error.may_be_reply):
+                client.fail(BadAnswer(f"the client sent a malformed reply: {error}"), error.id)
 
     async def finish() -> None:
         await said_all
-        client.fail(Lost("the client has gone"))
+        client.fail(NoAnswer("the client has gone"))
         if tasks := [task for method, task in client.received.values() if method != LISTEN]:
             await asyncio.wait(tasks, timeout=_LAST_REPLIES)
         deadline = loop.time() + _LAST_REPLIES

@@ -8,18 +8,18 @@ from jsonschema_rs import validator_for
 
 from .._arguments.schemas import follow
 from .._output.render import encode, fit
-from .content import needs_nothing
+from .content import passes_unchanged
 
-# There is no value that the client would accept.
-NONE = object()
+# This is returned when no value can be made that the client would accept.
+NO_VALID_VALUE = object()
 _MAX_DEPTH = 8
 _MAX_REPAIRS = 8
 _EMPTY: dict[str, Any] = {"array": [], "boolean": False, "integer": 0, "number": 0, "null": None}
 
 
 def fit_structured(value: Any, schema: Any, limit: int, *, html: bool) -> tuple[Any, bool]:
-    """The value sanitised and capped, or `NONE`; and whether it was cut."""
-    if not html and needs_nothing(value, limit):
+    """Gives the value sanitised and capped, or `NO_VALID_VALUE`, and whether it was cut."""
+    if not html and passes_unchanged(value, limit):
         return value, False
     fitted, cut = fit(encode(value, html=html), limit)
     if schema is None or (not cut and fitted == value):
@@ -28,11 +28,11 @@ def fit_structured(value: Any, schema: Any, limit: int, *, html: bool) -> tuple[
         validator = validator_for(schema, offline=True)
         return (fitted, cut) if validator.is_valid(fitted) else (_repaired(fitted, validator), True)
     except ValueError:
-        return NONE, cut
+        return NO_VALID_VALUE, cut
 
 
 def _repaired(value: Any, validator: Any) -> Any:
-    """Takes out the notes of what was omitted, and the cut rows, that the schema does not allow."""
+    """Cutting leaves notes of omission and shortened rows. This removes those that are invalid."""
     _drop_notes(value)
     for _ in range(_MAX_REPAIRS):
         paths = [error.instance_path for error in validator.iter_errors(value)]
@@ -44,7 +44,7 @@ def _repaired(value: Any, validator: Any) -> Any:
         unique = {(id(items), index): (items, index) for items, index in rows}
         for items, index in sorted(unique.values(), key=lambda row: -row[1]):
             del items[index]
-    return NONE
+    return NO_VALID_VALUE
 
 
 def _drop_notes(value: Any) -> None:
@@ -71,15 +71,15 @@ def _innermost_row(value: Any, path: list[Any]) -> tuple[list[Any], int] | None:
     return row
 
 
-def rehearsal(stated: Any, schema: Any, note: str) -> Any:
-    """For a dry run: the policy's `dry_run_result` if it fits, or a stand-in, or `NONE`."""
+def dry_run_value(stated: Any, schema: Any, note: str) -> Any:
+    """The `stated` result of a dry run if it fits, else a stand-in, else `NO_VALID_VALUE`."""
     try:
         validator = validator_for(schema, offline=True)
         choices = [] if stated is None else [stated, {"result": stated}]
         choices.append(_stand_in(schema, schema, note, 0))
     except (ValueError, TypeError, LookupError, AttributeError):
-        return NONE
-    return next((choice for choice in choices if validator.is_valid(choice)), NONE)
+        return NO_VALID_VALUE
+    return next((choice for choice in choices if validator.is_valid(choice)), NO_VALID_VALUE)
 
 
 def _stand_in(schema: Any, root: Any, note: str, depth: int) -> Any:

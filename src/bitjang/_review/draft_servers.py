@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from .._base.policy import Server
 from .._base.rule import Effect
-from .._upstream.catalog import pin_of
 from .._upstream.messages import member
+from .._upstream.tool_list import pin_of
 from .draft import DESTROYS, Candidate, draft_policy, scalar
 from .lint import words_of
 

@@ -16,10 +16,10 @@ from .._base.policy import Policy, Server, Tool
 from .._base.rule import Protected
 from .._output.sanitise import sanitise
 from .._upstream import command
-from .._upstream.catalog import Catalog, pin_of
 from .._upstream.connection import Connection
-from .._upstream.link import Link, Listener, unset_variables
-from .._upstream.messages import Lost, Message, Unreachable
+from .._upstream.messages import Message, NoAnswer, NotRun
+from .._upstream.tool_list import ToolList, pin_of
+from .._upstream.transport import Transport, TransportListener, unset_variables
 from .python_signature import Mismatch
 from .schema_signature import OpenSignature, SchemaSignature
 
@@ -54,27 +54,29 @@ def setup_problems(policy: Policy, server: Server, *, sdk: bool) -> list[Problem
     return problems
 
 
-def connect(server: Server, folder: str, protected: Protected | None) -> tuple[Connection, Catalog]:
+def connect(
+    server: Server, folder: str, protected: Protected | None
+) -> tuple[Connection, ToolList]:
     """Nothing is started yet. `protected` is for a server that has a sandbox."""
     tools: dict[str, Message] = {}
 
     def start(words: Sequence[str], **settings: Any) -> Any:
         if server.sandbox is None:
-            return command.Group(words, **settings)
+            return command.ProcessGroup(words, **settings)
         from .._workers import launch
 
         assert protected is not None
         return launch(words, server.sandbox, protected, **settings)
 
-    def open_link(listener: Listener) -> Link:
+    def open_transport(listener: TransportListener) -> Transport:
         if server.url is None:
-            return command.CommandLink(server, folder, start, listener)
-        from .._upstream.http import HttpLink
+            return command.CommandTransport(server, folder, start, listener)
+        from .._upstream.http import HttpTransport
 
-        return HttpLink(server, tools, listener)
+        return HttpTransport(server, tools, listener)
 
-    connection = Connection(server.name, open_link)
-    return connection, Catalog(connection, tools)
+    connection = Connection(server.name, open_transport)
+    return connection, ToolList(connection, tools)
 
 
 class Remote:
@@ -82,14 +84,14 @@ class Remote:
 
     def __init__(self, policy: Policy, server: Server, protected: Protected) -> None:
         self._source = policy.source
-        self.connection, self.catalog = connect(server, policy.folder, protected)
+        self.connection, self.tool_list = connect(server, policy.folder, protected)
         self._known: dict[str, tuple[Message | None, Signature]] = {}
 
     async def current(self, tool: Tool) -> Signature:
         try:
             seconds = max(tool.timeout, _LIST_TIMEOUT)
-            return self.signature(tool, await self.catalog.find(tool.remote_name or "", seconds))
-        except Lost as error:
+            return self.signature(tool, await self.tool_list.find(tool.remote_name or "", seconds))
+        except NoAnswer as error:
             message = f"the server that has {tool.name} is unavailable"
             return Withheld(Status.ERROR, "unavailable", message, tool.where, str(error))
 
@@ -143,14 +145,14 @@ class Remote:
                 if now.schema != checked_by.schema:
                     return Attempt("unstarted", detail="the server has just changed its schema")
             return await send()
-        except Unreachable as error:
+        except NotRun as error:
             # Only a `passing` attempt is retried. No write is held for a tool that has retries.
             retried = error.may_pass and tool.retries > 0
             return Attempt("passing" if retried else "unstarted", detail=str(error))
-        except Lost as error:
+        except NoAnswer as error:
             return Attempt("passing", detail=str(error))
         except asyncio.CancelledError:
             # An earlier cancellation is the caller's own, and says nothing about the server.
             if monotonic() - started > tool.timeout / 2:
-                self.connection.check()
+                self.connection.check_alive()
             raise

@@ -15,8 +15,8 @@ from .._base.errors import PolicyError, Problem
 from .._base.outcome import Status
 from .._base.policy import Policy, Tool
 from .._upstream.connection import START_TIMEOUT
-from .._upstream.messages import Lost
-from .._upstream.results import failed_attempt, shaped
+from .._upstream.messages import NoAnswer
+from .._upstream.results import failed_attempt, read_tool_result
 from .remote import Remote, Withheld, setup_problems
 from .toolbox import Toolbox
 
@@ -77,12 +77,12 @@ class Servers:
         source = self._policy.source
         try:
             remote, _ = await self._connected(name)
-            await remote.catalog.read(START_TIMEOUT)
-        except Lost as error:
+            await remote.tool_list.read(START_TIMEOUT)
+        except NoAnswer as error:
             return [source.problem(("servers", name), str(error))]
         problems = []
         for tool in (tool for tool in tools if tool.server == name):
-            signature = remote.signature(tool, remote.catalog.tools.get(tool.remote_name or ""))
+            signature = remote.signature(tool, remote.tool_list.tools.get(tool.remote_name or ""))
             if isinstance(signature, Withheld) and signature.status is Status.ERROR:
                 problems.append(source.problem(("tools", tool.name), *signature.advice))
             self._bind(tool, signature)
@@ -101,11 +101,11 @@ class Servers:
             reply = await client.call(tool.remote_name or "", arguments)
             if "error" in reply:
                 return failed_attempt(reply["error"])
-            return shaped(tool, reply["result"])
+            return read_tool_result(tool, reply["result"])
 
         ended = await remote.attempt(tool, checked_by, send)
         # Later calls are checked against the tool as it is now.
-        now = remote.signature(tool, remote.catalog.tools.get(tool.remote_name or ""))
+        now = remote.signature(tool, remote.tool_list.tools.get(tool.remote_name or ""))
         if now is not checked_by and not (isinstance(now, Withheld) and now.status is Status.ERROR):
             self._bind(tool, now)
         return ended

@@ -11,17 +11,18 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from .._base.policy import Server
-from .link import Listener, expanded
-from .messages import Malformed, Message, log, parse, serialise
+from .messages import MalformedMessage, Message, log, parse, serialise
 from .pipes import LineReader, Writer
+from .transport import TransportListener, expand_variables
 
 # A server gets these, and what its entry names: the rest of our environment may hold secrets.
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
-_PATIENCE = 0.7
+# A server gets this many seconds to exit, at each step of being closed.
+_EXIT_TIMEOUT = 0.7
 
 
 class Process(Protocol):
-    """Its signals reach whatever it has started, too."""
+    """A running server. A signal to it also reaches every process that it has started."""
 
     def poll(self) -> int | None: ...
 
@@ -30,8 +31,8 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
-class Group:
-    """An unconfined process, and its group."""
+class ProcessGroup:
+    """A server with no sandbox. It leads a process group, so that its children end with it."""
 
     def __init__(self, command: Sequence[str], *, env: Mapping[str, str], **settings: Any) -> None:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -50,18 +51,22 @@ class Group:
         self.send_signal(signal.SIGKILL)
 
 
-class CommandLink:
-    """Raises whatever `start` does."""
+class CommandTransport:
+    """Starts the server with `start`, which takes the arguments of `Popen` and may raise."""
 
     def __init__(
-        self, server: Server, folder: str, start: Callable[..., Process], listener: Listener
+        self,
+        server: Server,
+        folder: str,
+        start: Callable[..., Process],
+        listener: TransportListener,
     ) -> None:
         self._name, self._listener = server.name, listener
         (stdin, requests), (replies, stdout), (logs, stderr) = os.pipe(), os.pipe(), os.pipe()
         try:
             self._process = start(
                 server.command,
-                env=expanded(server.env),
+                env=expand_variables(server.env),
                 cwd=folder,
                 stdin=stdin,
                 stdout=stdout,
@@ -84,8 +89,8 @@ class CommandLink:
     def _on_line(self, line: bytes) -> None:
         try:
             message = parse(line)
-        except Malformed as error:
-            if not error.attempted:  # Many servers print a banner, or a stray line.
+        except MalformedMessage as error:
+            if not error.meant_as_message:  # Many servers print a banner, or a stray line.
                 self._on_log(line)
             self._listener.malformed(error)
         else:
@@ -102,14 +107,14 @@ class CommandLink:
                 self._process.send_signal(signal.SIGTERM)
                 await self._exits()
         finally:
-            # Even after a clean exit, for whatever it left running.
+            # Even a server that exited cleanly may have left children running.
             self._process.kill()
         await self._exits()
-        await asyncio.sleep(0.01)  # For its last words.
+        await asyncio.sleep(0.01)  # This lets its last lines of standard error be logged.
         self._logs.close()
 
     async def _exits(self) -> bool:
-        for _ in range(int(_PATIENCE * 100)):
+        for _ in range(int(_EXIT_TIMEOUT * 100)):
             if self._process.poll() is not None:
                 return True
             await asyncio.sleep(0.01)

@@ -15,47 +15,50 @@ from mcp_types import jsonrpc_message_adapter
 
 from .._base.policy import Server
 from .http_responses import UnusableResponse, check_response
-from .link import Listener, expanded
 from .messages import (
     MAX_MESSAGE_BYTES,
     PARSE_ERROR,
-    VERSION,
-    Lost,
-    Malformed,
+    VERSION_KEY,
+    MalformedMessage,
     Message,
-    Unreachable,
+    NoAnswer,
+    NotRun,
     member,
 )
+from .transport import TransportListener, expand_variables
 
 _CONNECT_TIMEOUT = 30.0
 _CLOSE_TIMEOUT = 1.0
 _NO_CONNECTION = httpx2.ConnectError, httpx2.ConnectTimeout
 
 
-class HttpLink:
-    """`tools` is the server's list as last seen: a schema can ask for arguments as headers."""
+class HttpTransport:
+    """`tools` is the server's latest list. A tool's schema can ask for arguments as headers."""
 
-    def __init__(self, server: Server, tools: Mapping[str, Message], listener: Listener) -> None:
+    def __init__(
+        self, server: Server, tools: Mapping[str, Message], listener: TransportListener
+    ) -> None:
         self._server, self._tools, self._listener = server, tools, listener
         self._outbox: asyncio.Queue[SessionMessage] = asyncio.Queue()
-        self._handshake: Any = None
-        self._version: Any = None
+        self._handshake_id: Any = None
+        self._agreed_revision: Any = None
         self._closing = asyncio.Event()
         self._task = asyncio.get_running_loop().create_task(self._run())
 
     def send(self, message: Message) -> None:
         if message.get("method") == "initialize":
-            self._handshake = message["id"]
+            self._handshake_id = message["id"]
         metadata = ClientMessageMetadata(headers=self._headers(message))
         self._outbox.put_nowait(
             SessionMessage(jsonrpc_message_adapter.validate_python(message), metadata)
         )
 
     def _headers(self, message: Message) -> dict[str, str]:
-        version = member(message, "params", "_meta", VERSION)
+        """MCP repeats parts of a message in its headers, so that a gateway can route it."""
+        version = member(message, "params", "_meta", VERSION_KEY)
         if not isinstance(version, str):
-            agreed = isinstance(self._version, str)
-            return {inbound.MCP_PROTOCOL_VERSION_HEADER: self._version} if agreed else {}
+            agreed = isinstance(self._agreed_revision, str)
+            return {inbound.MCP_PROTOCOL_VERSION_HEADER: self._agreed_revision} if agreed else {}
         method, params = message["method"], message["params"]
         headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version, inbound.MCP_METHOD_HEADER: method}
         name = params.get(inbound.NAME_BEARING_METHODS.get(method))
@@ -68,7 +71,9 @@ class HttpLink:
 
     async def _run(self) -> None:
         why = "the connection was closed"
-        headers = {key: value.strip() for key, value in expanded(self._server.headers).items()}
+        headers = {
+            key: value.strip() for key, value in expand_variables(self._server.headers).items()
+        }
         try:
             async with (
                 httpx2.AsyncClient(
@@ -104,27 +109,27 @@ class HttpLink:
     async def _read(self, incoming: Any) -> None:
         async for item in incoming:
             if isinstance(item, Exception):
-                self._listener.malformed(Malformed(PARSE_ERROR, "it is not JSON-RPC"))
+                self._listener.malformed(MalformedMessage(PARSE_ERROR, "it is not JSON-RPC"))
                 continue
             message = item.message.model_dump(by_alias=True, mode="json", exclude_unset=True)
             # The SDK sets this on an error that it made up for a request which got no reply.
             if (cause := getattr(item.metadata, "cause", None)) is not None:
                 self._listener.failed(message["id"], self._failure(cause))
                 continue
-            if "result" in message and message["id"] == self._handshake:
-                self._version = member(message, "result", "protocolVersion")
+            if "result" in message and message["id"] == self._handshake_id:
+                self._agreed_revision = member(message, "result", "protocolVersion")
             self._listener.received(message)
         self._closing.set()
 
-    def _failure(self, cause: Exception) -> Lost:
+    def _failure(self, cause: Exception) -> NoAnswer:
         if isinstance(cause, UnusableResponse):
             return cause.failure
         self._listener.disconnected()
         server = f"the server {self._server.name}"
         # A GET that cannot connect was resuming the answer to a request that had been sent.
         if isinstance(cause, _NO_CONNECTION) and cause.request.method == "POST":
-            return Unreachable(f"cannot reach {server}: {_describe(cause)}", may_pass=True)
-        return Lost(f"lost the connection to {server}: {_describe(cause)}")
+            return NotRun(f"cannot reach {server}: {_describe(cause)}", may_pass=True)
+        return NoAnswer(f"lost the connection to {server}: {_describe(cause)}")
 
     async def close(self, *, gently: bool) -> None:
         self._closing.set()

@@ -18,11 +18,11 @@ from .messages import (
     INVALID_REQUEST,
     MAX_MESSAGE_BYTES,
     PARSE_ERROR,
-    Lost,
-    Malformed,
+    MalformedMessage,
     Message,
+    NoAnswer,
+    NotRun,
     SessionExpired,
-    Unreachable,
     parse,
 )
 
@@ -39,7 +39,7 @@ _REDIRECTS_THAT_THE_SDK_FOLLOWS = (307, 308)
 class UnusableResponse(httpx2.RequestError):
     """The SDK takes this for a network error, so it fails only the request that met it."""
 
-    def __init__(self, failure: Lost) -> None:
+    def __init__(self, failure: NoAnswer) -> None:
         super().__init__(str(failure))
         self.failure = failure
 
@@ -58,7 +58,7 @@ async def check_response(name: str, response: httpx2.Response) -> None:
     if sent["method"] in HANDSHAKES and (response.is_redirect or status in _MAY_CARRY_AN_ERROR):
         return  # A client needs the error itself, to choose a revision or to correct the URL.
     if status not in _REFUSALS:
-        raise UnusableResponse(Lost(f"{server} gave no usable answer, but HTTP {status}"))
+        raise UnusableResponse(NoAnswer(f"{server} gave no usable answer, but HTTP {status}"))
     in_session = "mcp-session-id" in response.request.headers
     may_be_an_answer = status == 400 or (status == 404 and not in_session)
     if may_be_an_answer and kind.startswith(_JSON) and await _answers(sent, response):
@@ -69,14 +69,14 @@ async def check_response(name: str, response: httpx2.Response) -> None:
         raise UnusableResponse(SessionExpired(why, may_pass=True))
     if status in (401, 403):
         why += "; check its `headers`"
-    raise UnusableResponse(Unreachable(why, may_pass=status in _REFUSALS_THAT_MAY_PASS))
+    raise UnusableResponse(NotRun(why, may_pass=status in _REFUSALS_THAT_MAY_PASS))
 
 
 async def _answers(request: Message, response: httpx2.Response) -> bool:
     """Whether the body is an error which shows that the server understood this very request."""
     try:
         reply = parse(await response.aread())
-    except Malformed:
+    except MalformedMessage:
         return False
     if "error" not in reply or reply.get("id") != request["id"]:
         return False
@@ -94,13 +94,13 @@ class _BoundedBody(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         if self._encoding != "identity":
             why = f"{self._server} compressed its reply, so its size cannot be bounded"
-            raise UnusableResponse(Lost(why))
+            raise UnusableResponse(NoAnswer(why))
         size = 0
         async for chunk in self._stream:
             size += len(chunk)
             if size > MAX_MESSAGE_BYTES:
                 why = f"{self._server} sent a reply of over {MAX_MESSAGE_BYTES:,} bytes"
-                raise UnusableResponse(Lost(why))
+                raise UnusableResponse(NoAnswer(why))
             yield chunk
 
     async def aclose(self) -> None:

@@ -23,16 +23,16 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 
 # From revision 2026-07-28 there is no handshake, and each request has these in its `_meta`.
-VERSION = "io.modelcontextprotocol/protocolVersion"
-CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
-CLIENT = "io.modelcontextprotocol/clientInfo"
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_KEY = "io.modelcontextprotocol/clientInfo"
 
 HANDSHAKES = ("initialize", "server/discover")
 # A request with one of these parameters answers a question that the server asked about it.
-CONTINUATION = ("inputResponses", "requestState")
+CONTINUATION_KEYS = ("inputResponses", "requestState")
 
 _MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
-# An `id` that is among a message's first members, or its last.
+# These find an `id` among a message's first or last members, without parsing the message.
 _ID = rb'"id"\s*:\s*(0|-?[1-9]\d{0,19}|"[ !#-\[\]-~]*")\s*'
 _LABEL = rb'"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*'
 _ID_AT_AN_END = re.compile(
@@ -40,41 +40,42 @@ _ID_AT_AN_END = re.compile(
 )
 
 
-class Overlong(bytes):
+class OverlongLine(bytes):
     """The two ends of a line that was too long to keep."""
 
 
-class Malformed(Exception):
-    """`id` is the message's, if it has a usable one, and `names` are the members it seems to have.
+class MalformedMessage(Exception):
+    """A line that is not valid JSON-RPC.
 
-    `attempted`: it was meant as JSON-RPC. `may_answer`: it may have been meant as a reply.
+    `id` is the message's id, if one could be read. `names` are the members that it seems to have,
+    from which we guess whether it is only a stray line, and whether a request was waiting for it.
     """
 
     def __init__(self, code: int, why: str, id: Any = None, names: Set[str] = _MEMBERS) -> None:
         super().__init__(why)
-        self.code, self.id, self.attempted = code, id, "jsonrpc" in names
-        asks = names & {"method", "result", "error"} == {"method"}
-        self.may_answer = self.attempted and not asks
+        self.code, self.id, self.meant_as_message = code, id, "jsonrpc" in names
+        is_request = names & {"method", "result", "error"} == {"method"}
+        self.may_be_reply = self.meant_as_message and not is_request
 
 
-class Lost(Exception):
-    """A request was sent, and its answer will not come."""
+class NoAnswer(Exception):
+    """A request will get no usable answer. Unless this is a `NotRun`, it may have been run."""
 
 
-class Garbled(Lost):
-    """The other side broke the protocol."""
+class BadAnswer(NoAnswer):
+    """The other side answered, but broke the protocol."""
 
 
-class Unreachable(Lost):
+class NotRun(NoAnswer):
     """It is certain that the request was not run: it was never sent, or the server refused it."""
 
     def __init__(self, why: str, *, may_pass: bool = False) -> None:
         super().__init__(why)
-        # Whether the same request might succeed a moment later.
+        # This is true if the same request might succeed a moment later.
         self.may_pass = may_pass
 
 
-class SessionExpired(Unreachable):
+class SessionExpired(NotRun):
     """An HTTP server refused a request because it no longer knows the session."""
 
 
@@ -85,7 +86,7 @@ def _finite(text: str) -> float:
     return number
 
 
-# Not orjson, which would round an integer past 64 bits.
+# This is the standard decoder, because orjson would round an integer past 64 bits.
 from_json = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -95,24 +96,24 @@ def serialise(message: Message) -> bytes:
 
 
 def parse(line: bytes) -> Message:
-    """Raises `Malformed`."""
-    if isinstance(line, Overlong):
+    """The JSON-RPC message in one line. Raises `MalformedMessage`."""
+    if isinstance(line, OverlongLine):
         # Without its id, the sender of a request would wait for ever.
         found = _ID_AT_AN_END.search(line)
         id = json.loads(found[1] or found[2]) if found else None
         why = f"it is over {MAX_MESSAGE_BYTES:,} bytes"
-        raise Malformed(INVALID_REQUEST, why, id, _names_in(line) | {"jsonrpc"})
+        raise MalformedMessage(INVALID_REQUEST, why, id, _names_in(line) | {"jsonrpc"})
     try:
         message = from_json(line.removeprefix(BOM_UTF8).decode())
     except (ValueError, RecursionError) as error:
         why = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]
-        raise Malformed(PARSE_ERROR, f"not JSON: {why}", None, _names_in(line)) from None
+        raise MalformedMessage(PARSE_ERROR, f"not JSON: {why}", None, _names_in(line)) from None
     if type(message) is not dict:
         why = "a message must be one JSON object; batches are not supported"
-        raise Malformed(INVALID_REQUEST, why, None, _names_in(line))
+        raise MalformedMessage(INVALID_REQUEST, why, None, _names_in(line))
     if fault := _fault(message):
         id = message["id"] if is_id(message.get("id")) else None
-        raise Malformed(INVALID_REQUEST, fault, id, message.keys())
+        raise MalformedMessage(INVALID_REQUEST, fault, id, message.keys())
     return message
 
 
@@ -149,7 +150,10 @@ def is_id(value: object) -> bool:
 
 
 def has_lookalike(members: Message, known: Set[str]) -> bool:
-    """Some decoders ignore case, and would read `Method` in place of the `method` we checked."""
+    """Whether a member's name differs from a known one only in letter case.
+
+    Some decoders ignore case, and would read `Method` in place of the `method` that we checked.
+    """
     unknown = members.keys() - known
     return bool(unknown) and any(name.casefold() in map(str.lower, known) for name in unknown)
 
@@ -162,17 +166,19 @@ def member(value: Any, *path: str) -> Any:
 
 
 def is_stateless(request: Message) -> bool:
-    return member(request, "params", "_meta", VERSION) is not None
+    """Whether the request is in revision 2026-07-28 or later, which has no handshake."""
+    return member(request, "params", "_meta", VERSION_KEY) is not None
 
 
-def call(method: str, params: Message | None = None) -> Message:
+def new_message(method: str, params: Message | None = None) -> Message:
     """A notification, or a request that is yet to be given its id."""
     return {"jsonrpc": "2.0", "method": method, **({"params": params} if params else {})}
 
 
-def failure(code: int, why: str) -> Message:
+def error_reply(code: int, why: str) -> Message:
     return {"error": {"code": code, "message": why}}
 
 
 def log(text: str) -> None:
+    """Writes one line to standard error. It may quote a server, so controls are spelt out."""
     print(printable(text[:2000]), file=sys.stderr, flush=True)

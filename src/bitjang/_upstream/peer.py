@@ -12,33 +12,38 @@ from .messages import (
     HANDSHAKES,
     INTERNAL_ERROR,
     INVALID_REQUEST,
-    Lost,
     Message,
-    call,
-    failure,
+    NoAnswer,
+    error_reply,
     is_id,
     log,
+    new_message,
 )
 
 MAX_IN_FLIGHT = 1_000
 
-# It gives the reply's `result` or `error`; the id is filled in.
-Answer = Callable[[Message], Awaitable[Message]]
-Hear = Callable[[Message], None]
+# A handler returns the reply's `result` or `error`, and the `Peer` adds the id.
+RequestHandler = Callable[[Message], Awaitable[Message]]
+NotificationHandler = Callable[[Message], None]
 
 
 class Peer:
     """Requests go out under ids of our own, so those of two parties can never be confused."""
 
-    def __init__(self, send: Callable[[Message], None], answer: Answer, hear: Hear) -> None:
-        self.send, self._answer, self._hear = send, answer, hear
+    def __init__(
+        self,
+        send: Callable[[Message], None],
+        on_request: RequestHandler,
+        on_notification: NotificationHandler,
+    ) -> None:
+        self.send, self._on_request, self._on_notification = send, on_request, on_notification
         self._prefix, self._numbers = os.urandom(4).hex(), count(1)
-        # Each with its method.
+        # These are the requests in flight in each direction, by id, each with its method.
         self.sent: dict[Any, tuple[str, asyncio.Future[Message]]] = {}
         self.received: dict[Any, tuple[str, asyncio.Task[None]]] = {}
 
     async def request(self, message: Message, id: Any = None) -> Message:
-        """The reply. Raises `Lost`. If this is cancelled, the other side is told."""
+        """Sends a request and gives its reply. Raises `NoAnswer`. Passes a cancellation on."""
         if id is None:
             id = f"{self._prefix}-{next(self._numbers)}"
         reply: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
@@ -48,7 +53,7 @@ class Peer:
             return await reply
         except asyncio.CancelledError:
             if reply.cancelled() and message["method"] not in HANDSHAKES:
-                self.send(call("notifications/cancelled", {"requestId": id}))
+                self.send(new_message("notifications/cancelled", {"requestId": id}))
             raise
         finally:
             del self.sent[id]
@@ -63,12 +68,12 @@ class Peer:
             self._begin(message)
         elif method != "notifications/cancelled" or not self._cancel(message):
             try:
-                self._hear(message)
+                self._on_notification(message)
             except Exception as error:
                 log(f"bitjang: dropped a notification: {error!r}")
 
-    def fail(self, error: Lost, id: Any = None) -> None:
-        """Ends the request with this id, or all of them."""
+    def fail(self, error: NoAnswer, id: Any = None) -> None:
+        """Makes the sent request with this id raise `error`; with no id, every sent request."""
         for each, (_, reply) in self.sent.items():
             if id in (None, each) and not reply.done():
                 reply.set_exception(error)
@@ -81,12 +86,12 @@ class Peer:
         return tasks
 
     def reply(self, id: Any, reply: Message) -> None:
-        """`answer` may call this to reply early. It then runs on, and its result is dropped."""
+        """A handler may call this to reply early. It then runs on, and its result is dropped."""
         self.send({"jsonrpc": "2.0", **reply, "id": id})
         self.received.pop(id, None)
 
     def refuse(self, id: Any, code: int, why: str) -> None:
-        self.send({"jsonrpc": "2.0", "id": id, **failure(code, why)})
+        self.send({"jsonrpc": "2.0", "id": id, **error_reply(code, why)})
 
     def _begin(self, request: Message) -> None:
         id = request["id"]
@@ -103,10 +108,10 @@ class Peer:
         id = request["id"]
         mine = self.received[id]
         try:
-            reply = await self._answer(request)
+            reply = await self._on_request(request)
             if self.received.get(id) is mine:
                 self.reply(id, reply)
-        except Lost as error:
+        except NoAnswer as error:
             self.refuse(id, INTERNAL_ERROR, str(error))
         except Exception as error:
             log(f"bitjang: {request['method']} failed: {error!r}")
@@ -120,6 +125,6 @@ class Peer:
         if not is_id(id) or id not in self.received:
             return False
         task = self.received[id][1]
-        # Once it has begun, so that even a call which is cancelled at once gets its record.
+        # The task is let begin first, so that even a call which is cancelled at once is recorded.
         task.get_loop().call_soon(task.cancel)
         return True

@@ -1,4 +1,4 @@
-"""Lines over file descriptors. Unlike asyncio's pipes, these also take a redirected file."""
+"""Reads and writes lines on an event loop. Unlike asyncio's pipes, these accept a plain file."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ import asyncio
 import os
 from collections.abc import Callable
 
-from .messages import MAX_MESSAGE_BYTES, Overlong
+from .messages import MAX_MESSAGE_BYTES, OverlongLine
 
 _CHUNK = 1 << 16
-_END = 300
+# This much of each end of an overlong line is kept, so that its id can still be found.
+_KEPT_BYTES = 300
 _MAX_BACKLOG = 4 * MAX_MESSAGE_BYTES
 
 
 class LineReader:
-    """Calls `on_line` with each line that is not blank; one that is too long is an `Overlong`."""
+    """Calls `on_line` with each line that is not blank. Too long a line is an `OverlongLine`."""
 
     def __init__(
         self, fd: int, on_line: Callable[[bytes], None], on_end: Callable[[], None]
@@ -45,7 +46,7 @@ class LineReader:
             line = end
             if self._partial:
                 self._add(end)
-                line, self._cut = (Overlong if self._cut else bytes)(self._partial), False
+                line, self._cut = (OverlongLine if self._cut else bytes)(self._partial), False
                 self._partial.clear()
             if line and not line.isspace() and not self._closed:
                 self._on_line(line)
@@ -57,7 +58,7 @@ class LineReader:
     def _add(self, piece: bytes) -> None:
         self._partial += piece
         if self._cut or len(self._partial) > MAX_MESSAGE_BYTES:
-            del self._partial[_END:-_END]
+            del self._partial[_KEPT_BYTES:-_KEPT_BYTES]
             self._cut = True
 
     def close(self) -> None:
@@ -109,6 +110,6 @@ class Writer:
             self._closed = True
             self.backlog.clear()
             self._loop.remove_writer(self._fd)
-            # A terminal's flag is shared with the shell.
+            # A terminal shares this setting with the user's shell, so it is put back.
             os.set_blocking(self._fd, True)
             os.close(self._fd)

@@ -1,4 +1,4 @@
-"""From a server's reply to what the guard reads: how the attempt ended, and the data in it."""
+"""Reads a server's reply to a call for the guard: how the attempt ended, and the data in it."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from .._base.policy import Tool
 from .messages import (
     INTERNAL_ERROR,
     PARSE_ERROR,
-    Garbled,
+    BadAnswer,
     Message,
     from_json,
     has_lookalike,
     member,
 )
 
-# A failure inside the server, a lost connection, a timeout, or an answer that could not be read.
+# These codes mean a failure inside the server, a lost connection, a timeout and an unreadable
+# answer. After any of them the tool may have run, and another attempt may succeed.
 _MAY_PASS = (INTERNAL_ERROR, -32000, -32001, PARSE_ERROR)
 _CHECKED = frozenset({"resultType", "task", "tools", "content", "structuredContent", "isError"})
 
@@ -28,20 +29,20 @@ def failed_attempt(error: Message) -> Attempt:
     return Attempt("passing" if error["code"] in _MAY_PASS else "permanent", detail=detail)
 
 
-def need_final(result: Message) -> None:
-    """A task, for one, would deliver its output later, where no guard sees it."""
+def require_final(result: Message) -> None:
+    """Raises `BadAnswer` for a result, such as a task, whose output would come later, unguarded."""
     if has_lookalike(result, _CHECKED):
-        raise Garbled("a member of the server's result differs from MCP's only in letter case")
+        raise BadAnswer("a member of the server's result differs from MCP's only in letter case")
     if result.get("resultType", "complete") != "complete" or member(result, "task", "taskId"):
-        raise Garbled("the server answered with a task or the like, and not with a result")
+        raise BadAnswer("the server answered with a task or the like, and not with a result")
 
 
-def shaped(tool: Tool, result: Message) -> Shaped:
-    """Raises `Garbled`. The data is the structured result, else the JSON or text in `content`."""
-    need_final(result)
+def read_tool_result(tool: Tool, result: Message) -> Shaped:
+    """Its data is the structured result, else the JSON or text in `content`. Raises `BadAnswer`."""
+    require_final(result)
     content, structured = result.get("content", []), result.get("structuredContent")
     if type(content) is not list or not all(map(_is_block, content)):
-        raise Garbled("the server sent a result whose `content` is malformed")
+        raise BadAnswer("the server sent a result whose `content` is malformed")
     failed = bool(result.get("isError"))
     if structured is not None and not failed and not _only_wraps_text(tool, structured, content):
         return Shaped(result, structured)
@@ -50,7 +51,7 @@ def shaped(tool: Tool, result: Message) -> Shaped:
 
 
 def container_in(text: str) -> Any:
-    """The object or array that `text` spells, if it spells one."""
+    """The JSON object or array that `text` consists of, or else None."""
     if text[:64].lstrip()[:1] not in ("{", "["):
         return None
     try:
@@ -65,7 +66,7 @@ def _is_block(block: Any) -> bool:
 
 
 def _only_wraps_text(tool: Tool, structured: Any, content: list[Message]) -> bool:
-    """The SDKs give a tool that returns a string a structured result with that one field."""
+    """Whether the structured result only repeats the text, as the SDKs do for a returned string."""
     if type(structured) is not dict or len(structured) != 1 or len(content) != 1:
         return False
     [(key, value)] = structured.items()

@@ -1,4 +1,8 @@
-"""The official SDK's client on top of a `Connection`, for callers that bring no client."""
+"""The official SDK's client on top of a `Connection`, for a `Guard` and for `bitjang init`.
+
+It does the handshake, and writes requests in the agreed revision. The proxy has no need of it,
+because there the real client does both.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import Implementation, jsonrpc_message_adapter
 
 from .connection import START_TIMEOUT, Connection
-from .messages import INTERNAL_ERROR, Garbled, Lost, Message, Unreachable
+from .messages import INTERNAL_ERROR, BadAnswer, Message, NoAnswer, NotRun
 from .peer import Peer
 
 
@@ -32,7 +36,7 @@ class SdkClient:
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        """Agrees on a revision with the server. Raises `Unreachable`."""
+        """Agrees on a revision with the server. Raises `NotRun`."""
         started = asyncio.get_running_loop().create_future()
 
         async def hold() -> None:
@@ -50,18 +54,18 @@ class SdkClient:
         await self.close()
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        raise Unreachable(f"cannot connect to {self._connection.name}: {str(error)[:300]}")
+        raise NotRun(f"cannot connect to {self._connection.name}: {str(error)[:300]}")
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Message:
-        """The reply, as JSON. Raises `Lost`."""
+        """Calls a tool, and gives the reply as JSON. Raises `NoAnswer`."""
         try:
             result = await self._client.call_tool(name, arguments)
         except MCPError as error:
-            if isinstance(error.data, Lost):
+            if isinstance(error.data, NoAnswer):
                 raise error.data from None
             return {"error": {"code": error.code, "message": error.message}}
         except (ValueError, RuntimeError) as error:
-            raise Garbled(f"the server's result cannot be used: {str(error)[:300]}") from None
+            raise BadAnswer(f"the server's result cannot be used: {str(error)[:300]}") from None
         return {"result": result.model_dump(by_alias=True, mode="json", exclude_unset=True)}
 
     async def close(self) -> None:
@@ -72,6 +76,7 @@ class SdkClient:
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
+        """A pair of streams in memory, which stands between the SDK and the connection."""
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage](math.inf)
 
@@ -87,13 +92,13 @@ class SdkClient:
         async def forward(request: Message) -> Message:
             try:
                 return await connection.request(request)
-            except Lost as error:
+            except NoAnswer as error:
                 # The exception itself travels through the SDK to `call`. No server can forge that.
                 return {"error": {"code": INTERNAL_ERROR, "message": str(error), "data": error}}
 
         connection = self._connection
         peer = Peer(send, forward, connection.notify)
-        connection.answer = peer.request
+        connection.on_request = peer.request
         pumping = asyncio.create_task(pump())
         with to_client, incoming, outgoing, from_client:
             try:

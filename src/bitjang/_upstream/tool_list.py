@@ -9,10 +9,10 @@ from hashlib import sha256
 from time import monotonic
 
 from .connection import Connection
-from .messages import Garbled, Lost, Message, has_lookalike
+from .messages import BadAnswer, Message, NoAnswer, has_lookalike
 
-# A server need not announce a change, so its list is trusted for only so many seconds.
-_LASTS = 10.0
+# A server need not announce a change, so its list is trusted for only a short time.
+_FRESH_SECONDS = 10.0
 _MAX_PAGES = 1_000
 _PINNED = ("description", "inputSchema", "outputSchema")
 
@@ -23,26 +23,31 @@ def pin_of(listed: Message) -> str:
 
 
 def tools_in(page: Message) -> list[Message]:
-    """Raises `Garbled`. An entry that has no name, or can be read in two ways, is left out."""
+    """The tools on one page of a list, less any nameless or ambiguous entry. Raises `BadAnswer`."""
     tools = page.get("tools")
     if not isinstance(tools, list):
-        raise Garbled("the server's list of tools is malformed")
+        raise BadAnswer("the server's list of tools is malformed")
     named = (each for each in tools if type(each) is dict and type(each.get("name")) is str)
     return [each for each in named if not has_lookalike(each, {"name", *_PINNED})]
 
 
-class Catalog:
+class ToolList:
+    """A server's tools by name. `tools` is updated in place, because the transport reads it too."""
+
     def __init__(self, connection: Connection, tools: dict[str, Message]) -> None:
         self._connection = connection
         self.tools = tools
-        self._epoch, self._read_at = -1, -math.inf
+        self._version, self._read_at = -1, -math.inf
         self._reading = asyncio.Lock()
 
     def _is_fresh(self) -> bool:
-        return self._epoch == self._connection.epoch and monotonic() - self._read_at < _LASTS
+        return (
+            self._version == self._connection.tools_version
+            and monotonic() - self._read_at < _FRESH_SECONDS
+        )
 
     async def find(self, name: str, seconds: float) -> Message | None:
-        """The server's entry for a tool, once the server is ready for a call. Raises `Lost`."""
+        """A tool's current entry, or None. It waits for the server. Raises `NoAnswer`."""
         await self._connection.ready()
         if not (self._is_fresh() and name in self.tools):
             async with self._reading:
@@ -51,20 +56,23 @@ class Catalog:
         return self.tools.get(name)
 
     async def read(self, seconds: float) -> None:
+        """Reads the whole list again, and allows each page `seconds`. Raises `NoAnswer`."""
         connection = self._connection
         await connection.ready()
-        epoch, params = connection.epoch, None
+        tools_version, params = connection.tools_version, None
         tools: dict[str, Message] = {}
         for _ in range(_MAX_PAGES):
-            reply = await connection.request_within(seconds, connection.own("tools/list", params))
+            reply = await connection.request_within(
+                seconds, connection.own_request("tools/list", params)
+            )
             if "error" in reply:
                 why = reply["error"]["message"][:200]
-                raise Lost(f"the server {connection.name} did not list its tools: {why}")
+                raise NoAnswer(f"the server {connection.name} did not list its tools: {why}")
             tools |= {each["name"]: each for each in tools_in(reply["result"])}
             if not (cursor := reply["result"].get("nextCursor")):
                 self.tools.clear()
                 self.tools.update(tools)
-                self._epoch, self._read_at = epoch, monotonic()
+                self._version, self._read_at = tools_version, monotonic()
                 return
             params = {"cursor": cursor}
-        raise Garbled(f"the server {connection.name} lists more than {_MAX_PAGES} pages of tools")
+        raise BadAnswer(f"the server {connection.name} lists more than {_MAX_PAGES} pages of tools")
