@@ -37,7 +37,7 @@ def size(value):
 def relayed(result, schema=None, /, limit=2_000, **keys):
     tool = Tool("t", "", "read", 1, max_output=limit, **keys)
     end = ending.attempted(tool, Attempt("returned", read_tool_result(tool, deepcopy(result))), 1)
-    sent = tool_result(end.outcome(tool)[0], tool, schema)
+    sent = tool_result(end.outcome(tool), tool, schema)
     CallToolResult.model_validate(sent)
     if schema is not None and not sent.get("isError"):
         jsonschema.validate(sent["structuredContent"], schema)
@@ -133,6 +133,6 @@ def test_content_always_fits_the_cap(parts, limit):
 )
 def test_a_dry_run_fits_the_schema_or_is_marked_as_an_error(stated, schema, expected):
     tool = Tool("t", "", "write", 1, dry_run_result=stated)
-    sent = own_result(ending.rehearsed(tool).outcome(tool)[0], tool, schema, None)
+    sent = own_result(ending.dry_run(tool).outcome(tool), tool, schema, None)
     assert (sent.get("structuredContent"), sent["isError"]) == (expected, expected is None)
     assert "Dry run" in sent["content"][-1]["text"]

@@ -169,3 +169,5 @@ class Wire:
         self.process.wait(30)
         self.process.stdin.close()
         assert "\nTraceback" not in "\n" + self.log, self.log
+        # The proxy logs an unhandled exception on one line, with its line breaks spelt out.
+        assert "\\nTraceback" not in self.log, self.log

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection
+from collections import deque
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._base.binding import Binding, Call, Shaped, Signature
-from .._base.outcome import Outcome, Status, text_parts
-from .._base.policy import Argument, Result, Tool
+from .._base.binding import Binding, Call
+from .._base.outcome import Outcome, Refusal, Status
+from .._base.policy import Tool
 from .._runtime.driver import adrive
-from .._runtime.remote import Remote, Withheld
-from .._runtime.schema_signature import OpenSignature
-from .._runtime.session import Session
+from .._runtime.proxy_session import GuardedCall, ProxySession
+from .._runtime.remote import ServerTools, in_thread_if_large, refusing
 from .._upstream.messages import (
     CAPABILITIES_KEY,
     CLIENT_KEY,
     CONTINUATION_KEYS,
     INVALID_PARAMS,
-    BadAnswer,
     Message,
     error_reply,
     has_lookalike,
@@ -28,34 +27,27 @@ from .._upstream.messages import (
     member,
 )
 from .._upstream.peer import Peer
-from .._upstream.results import read_tool_result, require_final
 from . import approvals, replies
 from .capabilities import shows_forms
-from .forwarding import Forwarding
+from .forwarding import Forwarder
 from .questions import MultiRoundCall, OpenQuestions
+from .reads import READS, bind_read
 
-# For each method: the parameters that say what is read, and where the result holds it.
-READS = {
-    "resources/read": (("uri",), "contents"),
-    "prompts/get": (("name", "arguments"), "messages"),
-    "completion/complete": (("ref", "argument", "context"), "completion"),
-}
 _PARAMETERS = frozenset({"name", "arguments", "uri", "ref", "task", "_meta", *CONTINUATION_KEYS})
-_READ_TIMEOUT = 30.0
-_READ_BYTES = 200_000
-_A_YEAR = 365 * 86_400
+# A cancellation can cross its call's reply on the wire, so this many writes are remembered.
+_RECENT_WRITES = 100
 
 
-class Calls:
-    """`granted` holds "resources" and "prompts", where the agent may read this server's."""
+class GuardedRequests:
+    """Answers the client's requests that the guard has to judge."""
 
-    def __init__(
-        self, session: Session, client: Peer, remote: Remote, granted: Collection[str]
-    ) -> None:
-        self._session, self._remote, self._granted = session, remote, granted
-        self._client, self._policy = client, session.policy
+    def __init__(self, session: ProxySession, client: Peer, server: ServerTools) -> None:
+        self._session, self._client, self._server = session, client, server
         self._approvals = session.services.control.approvals
-        self._rounds = OpenQuestions(self._policy.approval_expires)
+        self._questions = OpenQuestions(session.policy.approval_expires)
+        self._recent_writes = deque[tuple[MultiRoundCall, GuardedCall]](maxlen=_RECENT_WRITES)
+        self._abandoning: set[asyncio.Task[None]] = set()
+        # This is set if the client's handshake says that it can show a form.
         self.approver: approvals.ElicitationApprover | None = None
 
     async def answer(self, request: Message) -> Message:
@@ -63,132 +55,120 @@ class Calls:
         if not params or has_lookalike(params, _PARAMETERS):
             return error_reply(INVALID_PARAMS, "the parameters are missing or ambiguous")
         if params.get("requestState") is not None:
-            return await self._rounds.resume(request)
-        self._remote.connection.note_revision(request)
+            return await self._questions.resume(request)
+        self._server.connection.note_revision(request)
         return await self._begin(request, may_ask=request["method"] != "completion/complete")
 
+    def on_cancelled(self, id: Any) -> None:
+        """A client ignores the reply to a write that it cancels, so its model may ask again."""
+
+        async def abandon(task: asyncio.Task[Any], guarded: GuardedCall) -> None:
+            if not task.done():
+                await asyncio.wait([task])
+            await adrive(guarded.abandon())
+
+        for rounds, guarded in reversed(self._recent_writes):
+            if rounds.request["id"] == id:
+                self._recent_writes.remove((rounds, guarded))
+                task = asyncio.create_task(abandon(rounds.task, guarded))
+                self._abandoning.add(task)
+                task.add_done_callback(self._abandoning.discard)
+                return
+
     async def _begin(self, request: Message, *, may_ask: bool) -> Message:
+        """`may_ask` is false once the user has been asked to approve this request."""
         work = self._call_tool if request["method"] == "tools/call" else self._read
-        exchange = MultiRoundCall(self._rounds, self._client, request)
-        return await exchange.run(partial(work, may_ask=may_ask))
+        rounds = MultiRoundCall(self._questions, self._client, request)
+        forwarder = Forwarder(self._server.connection, rounds, self._session.secrets())
+        return await rounds.run(partial(work, rounds, forwarder, may_ask))
 
-    async def _guard(self, call: Call) -> Outcome:
-        outcome = await adrive(self._session.call(call))
-        if outcome.is_error and outcome.ran == "no":
-            log(f"bitjang: {outcome.status}: {outcome.reason}")
-        return outcome
-
-    async def _call_tool(self, exchange: MultiRoundCall, may_ask: bool) -> Message:
-        request, stateless = exchange.request, is_stateless(exchange.request)
+    async def _call_tool(
+        self, rounds: MultiRoundCall, forwarder: Forwarder, may_ask: bool
+    ) -> Message:
+        request, stateless = rounds.request, is_stateless(rounds.request)
         name, args = request["params"].get("name"), request["params"].get("arguments")
-        forwarding = Forwarding(self._remote.connection, exchange)
-        tool = binding = schema = None
+        call = Call(name, args, approver=None if stateless else self.approver)
+        tool = schema = None
         if isinstance(name, str) and name in self._session.identity.tools:
-            tool = self._policy.tools[name]
+            tool = self._session.policy.tools[name]
             try:
-                binding = await self._binding(tool, forwarding)
+                call.binding = await self._bind(tool, forwarder)
+                if self._abandoning:  # This call may be the repeat of a write just cancelled.
+                    await asyncio.wait(self._abandoning)
             except asyncio.CancelledError:
-                # It was waiting for the server to be ready, and is still owed its record.
-                unsent = Withheld(Status.ERROR, "cancelled", "the call was cancelled", tool.where)
-                await self._guard(Call(name, args, binding=Binding(tool, unsent)))
+                # Even a call that is cancelled while it waits for the server has to be recorded.
+                await adrive(self._session.guarded(call).abandon())
                 raise
-            schema = member(self._remote.tool_list.tools, tool.remote_name or "", "outputSchema")
-        approver = None if stateless else self.approver
-        outcome = await self._guard(Call(name, args, binding=binding, approver=approver))
-        if tool is not None and text_parts(outcome).shows_output:
-            if outcome.ran == "yes" and outcome.value is not None:
-                return {"result": replies.tool_result(outcome, tool, schema)}
-            if forwarding.error is not None:
-                return {"error": replies.server_error(forwarding.error, tool.max_output)}
-            if isinstance(forwarding.lost, BadAnswer):
-                return {"error": replies.own_error(outcome, str(forwarding.lost))}
-        if may_ask and (reply := await self._ask(request, outcome)):
-            return reply
-        said = (
-            str(forwarding.lost) if forwarding.lost and text_parts(outcome).shows_output else None
-        )
-        result = replies.own_result(outcome, tool, schema, said)
-        return {"result": result | {"resultType": "complete"} if stateless else result}
+            schema = member(self._server.tool_list.tools, tool.remote_name or "", "outputSchema")
+        guarded = self._session.guarded(call)
+        if tool is not None and tool.effect != "read":
+            self._recent_writes.append((rounds, guarded))
+        outcome = await _make(guarded)
+        if may_ask and (question := await self._ask_user(request, outcome)):
+            return question
+        parts = outcome, tool, schema, forwarder.failure, stateless
+        try:
+            reply = await in_thread_if_large(_bulk(outcome, forwarder), replies.to_call, *parts)
+        except (Exception, asyncio.CancelledError):
+            await adrive(guarded.abandon())
+            raise
+        if outcome.status is Status.OK and reply["result"].get("isError"):
+            # The result could not be sent as a success, so the model may ask for the write again.
+            await adrive(guarded.abandon())
+        return reply
 
-    async def _binding(self, tool: Tool, forwarding: Forwarding) -> Binding:
-        remote = self._remote
-        if tool.server != remote.connection.name:
-            message = f"{tool.name} is not a tool of the server {remote.connection.name}"
-            return Binding(tool, Withheld(Status.DENIED, "unlisted_tool", message, tool.where))
-        signature, read = await remote.current(tool), partial(read_tool_result, tool)
+    async def _bind(self, tool: Tool, forwarder: Forwarder) -> Binding:
+        server = self._server
+        if tool.server != server.name:
+            message = f"{tool.name} is not a tool of the server {server.name}"
+            return refusing(tool, Refusal(Status.DENIED, "unlisted_tool", message, tool.where))
+        binding = await server.bind_fresh(tool)
 
         async def function(**arguments: Any) -> Any:
-            checked = {"name": tool.remote_name, "arguments": arguments}
-            return await remote.attempt(tool, signature, lambda: forwarding.send(checked, read))
+            return forwarder.note(await server.call(binding, forwarder.send, arguments))
 
-        return Binding(tool, signature, function, is_async=True)
+        return replace(binding, function=function)
 
-    async def _ask(self, request: Message, outcome: Outcome) -> Message | None:
-        """The reply that puts a pending call to the user, if the client can show it."""
+    async def _read(self, rounds: MultiRoundCall, forwarder: Forwarder, may_ask: bool) -> Message:
+        session, server, request = self._session, self._server, rounds.request
+        binding = bind_read(session.policy, session.identity.agent, server.name, request)
+        tool, method, params = binding.tool, READS[request["method"]], request["params"]
+
+        async def function(**checked: Any) -> Any:
+            send = partial(forwarder.send, checked)
+            return forwarder.note(await server.attempt(tool, send, method.read_result))
+
+        args = {name: params[name] for name in method.parameters if name in params}
+        call = Call(tool.name, args, None, replace(binding, function=function), self.approver)
+        outcome = await _make(session.guarded(call))
+        if may_ask and (question := await self._ask_user(request, outcome)):
+            return question
+        parts = outcome, method.key, tool.max_output, forwarder.failure
+        return await in_thread_if_large(_bulk(outcome, forwarder), replies.to_read, *parts)
+
+    async def _ask_user(self, request: Message, outcome: Outcome) -> Message | None:
+        """The reply that puts a pending call to the user, if a stateless client can show it."""
         meta, approval = request["params"].get("_meta"), outcome.approval_id or ""
         if outcome.status is not Status.PENDING or not shows_forms(member(meta, CAPABILITIES_KEY)):
             return None
 
         async def resume(again: Message) -> Message:
-            responses, by = again["params"].get("inputResponses"), member(meta, CLIENT_KEY)
-            await approvals.record_decision(
-                self._approvals, approval, responses, approvals.user_of(by)
-            )
+            responses = again["params"].get("inputResponses")
+            user = approvals.user_of(member(meta, CLIENT_KEY))
+            await approvals.record_decision(self._approvals, approval, responses, user)
             return await self._begin(again, may_ask=False)
 
         result = await approvals.input_required(self._approvals, approval)
-        return None if result is None else self._rounds.ask(request, result, resume)
+        return None if result is None else self._questions.ask(request, result, resume)
 
-    async def _read(self, exchange: MultiRoundCall, may_ask: bool) -> Message:
-        method, params = exchange.request["method"], exchange.request["params"]
-        names, key = READS[method]
-        forwarding = Forwarding(self._remote.connection, exchange)
 
-        async def function(**checked: Any) -> Any:
-            return await self._remote.attempt(tool, None, lambda: forwarding.send(checked, read))
+async def _make(guarded: GuardedCall) -> Outcome:
+    outcome = await adrive(guarded.make())
+    if outcome.is_error and outcome.ran == "no":
+        log(f"bitjang: {outcome.status}: {outcome.reason}")
+    return outcome
 
-        def read(result: Message) -> Shaped:
-            require_final(result)
-            if not isinstance(result.get(key), dict if key == "completion" else list):
-                raise BadAnswer(f"the server sent a result whose `{key}` is malformed")
-            return Shaped(result, result[key])
 
-        tool, signature = self._reading(method, params)
-        binding = Binding(tool, signature, function, is_async=True, implied=True)
-        args = {name: params[name] for name in names if name in params}
-        outcome = await self._guard(Call(tool.name, args, binding=binding, approver=self.approver))
-        if outcome.status is Status.OK:
-            return {"result": replies.read_result(outcome, key, tool.max_output)}
-        if forwarding.error is not None and text_parts(outcome).shows_output:
-            return {"error": replies.server_error(forwarding.error, tool.max_output)}
-        if may_ask and (reply := await self._ask(exchange.request, outcome)):
-            return reply
-        said = (
-            str(forwarding.lost) if forwarding.lost and text_parts(outcome).shows_output else None
-        )
-        return {"error": replies.own_error(outcome, said)}
-
-    def _reading(self, method: str, params: Message) -> tuple[Tool, Signature]:
-        """A read as a tool that the agent's `resources` or `prompts` grant."""
-        agent, server = self._session.identity.agent.name, self._remote.connection.name
-        of_prompt = method == "prompts/get" or member(params, "ref", "type") == "ref/prompt"
-        feature = "prompts" if of_prompt and method != "resources/read" else "resources"
-        where = self._policy.source.cite("agents", agent, feature)
-        tool = Tool(
-            f"{server}/{method}",
-            where,
-            "read",
-            _READ_TIMEOUT,
-            dict.fromkeys(READS[method][0], Argument(where)),
-            max_output=_READ_BYTES,
-            # A URI can carry a secret out.
-            external=True,
-            # It is the application that repeats these, and not a model in a loop.
-            poll=_A_YEAR,
-            result=Result(error_key=None),
-        )
-        if feature in self._granted:
-            return tool, OpenSignature()
-        message = f"{agent} may not read the {feature} of {server}"
-        remedy = f"to allow it, add {server} to agents.{agent}.{feature}"
-        return tool, Withheld(Status.DENIED, "unlisted_tool", message, where, remedy)
+def _bulk(outcome: Outcome, forwarder: Forwarder) -> object:
+    """The part of a reply that can be large: the server's result, or else its error."""
+    return forwarder.failure if outcome.value is None else outcome.value

@@ -66,18 +66,19 @@ class MultiRoundCall:
 
     def __init__(self, questions: OpenQuestions, client: Peer, request: Message) -> None:
         self._questions, self._client = questions, client
+        task = asyncio.current_task()
+        assert task is not None
+        # The task of the first request does the work of every round.
+        self.task = task
         # This is replaced by the client's repeated request in each round.
         self.request = request
         # Once the first request has been answered with a question, later replies go through here.
         self._replies: asyncio.Queue[Message | Exception] | None = None
 
-    async def run(self, work: Callable[[MultiRoundCall], Awaitable[Message]]) -> Message:
+    async def run(self, work: Callable[[], Awaitable[Message]]) -> Message:
         """Runs `work`, whose result is the reply to whichever round is the last."""
-        task = asyncio.current_task()
-        assert task is not None
-        self._task = task
         try:
-            reply = await work(self)
+            reply = await work()
         except Exception as error:
             if self._replies is None:
                 raise
@@ -110,8 +111,8 @@ class MultiRoundCall:
         try:
             reply = await self._replies.get()
         except asyncio.CancelledError:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+            self.task.cancel()
+            await asyncio.wait([self.task])
             raise
         if isinstance(reply, Exception):
             raise reply

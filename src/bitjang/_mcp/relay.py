@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from .._arguments.describe import narrow_schema
-from .._runtime.remote import Remote, Withheld
-from .._runtime.session import Session
+from .._runtime.proxy_session import ProxySession
+from .._runtime.remote import ServerTools, in_thread_if_large
+from .._runtime.sizes import is_small
 from .._upstream.connection import START_TIMEOUT
 from .._upstream.messages import (
+    HANDSHAKES,
     MAX_MESSAGE_BYTES,
     METHOD_NOT_FOUND,
     Message,
@@ -21,12 +25,13 @@ from .._upstream.peer import Peer
 from .._upstream.results import require_final
 from .._upstream.tool_list import tools_in
 from . import approvals, capabilities, replies
-from .calls import READS, Calls
+from .calls import GuardedRequests
 from .content import clean
 from .forwarding import MAX_QUESTION_BYTES, SERVER_QUESTIONS
+from .reads import READS, granted_features
 
 LISTEN = "subscriptions/listen"
-# Each with the grant that it needs.
+# These pass without the guard. Each maps to the grant that the agent needs for it, if any.
 _REQUESTS = {
     **dict.fromkeys(("initialize", "server/discover", "ping", "logging/setLevel", "tools/list")),
     LISTEN: None,
@@ -52,23 +57,29 @@ _CLIENT_NOTIFICATIONS = (
     "notifications/roots/list_changed",
 )
 _MAX_NOTICE_BYTES = 50_000
+_MAX_WAITING_NOTICES = 1_000
 
 
 class Relay:
-    """`client` is to be given each message from the client; `send` writes one to it."""
+    """Give each message from the client to `client.receive`. `send` writes one to the client."""
 
-    def __init__(self, session: Session, remote: Remote, send: Callable[[Message], None]) -> None:
-        self._remote, self._server = remote, remote.connection
-        agent, name = session.identity.agent, remote.connection.name
-        grants = {"resources": agent.resources, "prompts": agent.prompts}
-        self._granted = {feature for feature, servers in grants.items() if name in servers}
-        tools = (session.policy.tools[each] for each in agent.tools)
-        self._tools = [tool for tool in tools if tool.server == name]
-        self._told: set[str] = set()
+    def __init__(
+        self, session: ProxySession, server: ServerTools, send: Callable[[Message], None]
+    ) -> None:
+        self._session, self._server, self._connection = session, server, server.connection
+        self._logged: set[str] = set()
+        # While a large notification is cleaned in a thread, later ones wait here to keep order.
+        self._waiting_notices: set[asyncio.Task[None]] = set()
+        self._notice_order = asyncio.Lock()
         self.client = Peer(send, self._on_client_request, self._on_client_notification)
-        self._calls = Calls(session, self.client, remote, self._granted)
-        self._server.on_request = self._on_server_request
-        self._server.on_notification = self._on_server_notification
+        self._guarded = GuardedRequests(session, self.client, server)
+        self.client.on_cancelled = self._guarded.on_cancelled
+        self._connection.on_request = self._on_server_request
+        self._connection.on_notification = self._on_server_notification
+
+    @property
+    def _granted(self) -> set[str]:
+        return granted_features(self._session.identity.agent, self._server.name)
 
     def _allows(self, methods: dict[str, str | None], method: str) -> bool:
         return method in methods and methods[method] in (None, *self._granted)
@@ -77,84 +88,106 @@ class Relay:
         method = request["method"]
         capabilities.narrow_request(request)
         if method == "tools/call" or method in READS:
-            return await self._calls.answer(request)
+            return await self._guarded.answer(request)
         if not self._allows(_REQUESTS, method):
             return error_reply(METHOD_NOT_FOUND, f"Method not found: {method[:100]} is not relayed")
         if method == "initialize":
-            self._meet(request.get("params"))
+            self._choose_approver(request.get("params"))
         if method == LISTEN:
             capabilities.narrow_subscription(request, self._granted)
-            # Its notifications name it by its id, and it lasts for as long as the client likes.
-            reply = await self._server.request(request, request["id"])
+            # A subscription keeps the client's id, which its notifications quote, and no timeout.
+            reply = await self._connection.request(request, request["id"])
         else:
-            reply = await self._server.request_within(START_TIMEOUT, request)
+            reply = await self._connection.request_within(START_TIMEOUT, request)
         if "error" in reply:
-            return {"error": replies.server_error(reply["error"], _MAX_NOTICE_BYTES)}
+            return await in_thread_if_large(reply, self._cleaned_error, reply["error"])
         result = reply["result"]
         require_final(result)
         if method == "tools/list":
             result["tools"] = [shown for each in tools_in(result) for shown in self._offered(each)]
-        elif method in ("initialize", "server/discover"):
+        elif method in HANDSHAKES:
             capabilities.narrow_server(result.get("capabilities"), self._granted)
-        return clean(reply, MAX_MESSAGE_BYTES)  # type: ignore[no-any-return]
+        cleaned: Message = await in_thread_if_large(reply, clean, reply, MAX_MESSAGE_BYTES)
+        return cleaned
 
-    def _meet(self, params: Message | None) -> None:
-        if capabilities.shows_forms(member(params, "capabilities")):
-            user = approvals.user_of(member(params, "clientInfo"))
-            self._calls.approver = approvals.ElicitationApprover(self.client, user)
+    def _choose_approver(self, handshake: Message | None) -> None:
+        if capabilities.shows_forms(member(handshake, "capabilities")):
+            user = approvals.user_of(member(handshake, "clientInfo"))
+            self._guarded.approver = approvals.ElicitationApprover(self.client, user)
 
     def _offered(self, listed: Message) -> Iterator[Message]:
-        """A server's tool as the policy grants it, if it does."""
-        for tool in self._tools:
-            if tool.remote_name != listed["name"]:
+        """The server's tool as the client sees it, once for each granted entry that names it."""
+        session = self._session
+        for tool in (session.policy.tools[name] for name in session.identity.agent.tools):
+            if (tool.server, tool.remote_name) != (self._server.name, listed["name"]):
                 continue
-            self._remote.tool_list.tools[listed["name"]] = listed
-            signature = self._remote.signature(tool, listed)
-            if isinstance(signature, Withheld):
-                self._tell(f"{tool.name} is hidden: {signature.reason}")
+            self._server.tool_list.tools[listed["name"]] = listed
+            binding = self._server.bind(tool)
+            if binding.refusal is not None:
+                self._log_once(f"{tool.name} is hidden: {binding.refusal.reason}")
                 continue
-            if member(listed, "execution", "taskSupport") == "required":
-                self._tell(f"{tool.name} is hidden: it runs only as a task, which is not relayed")
+            task_support = member(listed, "execution", "taskSupport")
+            if task_support == "required":
+                why = "it runs only as a task, which is not relayed"
+                self._log_once(f"{tool.name} is hidden: {why}")
                 continue
             # One tool with a schema that makes no sense must not take the list with it.
             with suppress(TypeError, AttributeError, ValueError):
-                schema = narrow_schema(signature.schema, tool.args, {})
+                schema = narrow_schema(binding.signature.schema, tool.args, {})
                 shown = {**listed, "name": tool.name, "inputSchema": schema}
                 if tool.description:
                     shown["description"] = tool.description
-                if member(listed, "execution", "taskSupport") == "optional":
+                if task_support == "optional":
                     shown["execution"] = {**listed["execution"], "taskSupport": "forbidden"}
                 yield shown
 
-    def _tell(self, text: str) -> None:
-        if text not in self._told and len(self._told) < 1_000:
-            self._told.add(text)
+    def _log_once(self, text: str) -> None:
+        if text not in self._logged and len(self._logged) < 1_000:
+            self._logged.add(text)
             log(f"bitjang: {text}")
 
     def _on_client_notification(self, notification: Message) -> None:
         if notification["method"] in _CLIENT_NOTIFICATIONS:
-            self._server.notify(notification)
+            self._connection.notify(notification)
 
     async def _on_server_request(self, request: Message) -> Message:
         if request["method"] not in ("ping", *SERVER_QUESTIONS):
             return error_reply(METHOD_NOT_FOUND, "Method not found")
-        return await self.client.request(_with_clean_params(request, MAX_QUESTION_BYTES))
+        question = await in_thread_if_large(request, self._cleaned, request, MAX_QUESTION_BYTES)
+        return await self.client.request(question)
 
     def _on_server_notification(self, notification: Message) -> None:
         method = notification["method"]
         if method == "notifications/cancelled":
-            # How a server ends a subscription.
+            # A server ends a subscription by cancelling the client's request for it.
             id = member(notification, "params", "requestId")
             if isinstance(id, str | int) and self.client.received.get(id, [None])[0] == LISTEN:
-                self.client.send(_with_clean_params(notification, _MAX_NOTICE_BYTES))
+                self._notify_client(notification)
                 self.client.received[id][1].cancel()
         elif self._allows(_SERVER_NOTIFICATIONS, method):
-            self.client.send(_with_clean_params(notification, _MAX_NOTICE_BYTES))
+            self._notify_client(notification)
 
+    def _notify_client(self, notification: Message) -> None:
+        cleaned = partial(self._cleaned, notification, _MAX_NOTICE_BYTES)
 
-def _with_clean_params(message: Message, limit: int) -> Message:
-    rest = {key: value for key, value in message.items() if key != "params"}
-    cleaned = {**clean(rest, _MAX_NOTICE_BYTES), "jsonrpc": "2.0", "method": message["method"]}
-    if message.get("params") is not None:
-        cleaned["params"] = clean(message["params"], limit)
-    return cleaned
+        async def send_in_order() -> None:
+            async with self._notice_order:
+                self.client.send(await in_thread_if_large(notification, cleaned))
+
+        if not self._waiting_notices and is_small(notification):
+            self.client.send(cleaned())
+        elif len(self._waiting_notices) < _MAX_WAITING_NOTICES:
+            task = asyncio.create_task(send_in_order())
+            self._waiting_notices.add(task)
+            task.add_done_callback(self._waiting_notices.discard)
+
+    def _cleaned_error(self, error: Message) -> Message:
+        masked = self._session.secrets().mask(error)
+        return {"error": replies.server_error(masked, _MAX_NOTICE_BYTES)}
+
+    def _cleaned(self, message: Message, limit: int) -> Message:
+        """A server's request or notification: masked, sanitised, and with `params` capped."""
+        rest = dict(self._session.secrets().mask(message))
+        params = rest.pop("params", None)
+        cleaned = {**clean(rest, _MAX_NOTICE_BYTES), "jsonrpc": "2.0", "method": message["method"]}
+        return cleaned if params is None else {**cleaned, "params": clean(params, limit)}

@@ -1,4 +1,8 @@
-"""From an `Outcome` to the reply that the client gets."""
+"""Writes the client's reply from a call's `Outcome`.
+
+A server's own result or error is passed on, with the run's secrets masked, and then sanitised and
+capped. Where the server gave neither, or the guard withholds it, Bitjang writes the reply itself.
+"""
 
 from __future__ import annotations
 
@@ -7,43 +11,77 @@ from typing import Any
 from .._base.outcome import Outcome, Status, text_parts
 from .._base.policy import Tool
 from .._output.ending import LOOP_WARNING
-from .._upstream.messages import INTERNAL_ERROR, INVALID_PARAMS, Message
+from .._upstream.messages import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    BadAnswer,
+    HttpRefusal,
+    Message,
+    NoAnswer,
+)
 from .content import as_text, clean, fit_items, passes_unchanged, size_of, text_block
 from .structured import NO_VALID_VALUE, dry_run_value, fit_structured
 
-# In the `_meta` of a result that Bitjang wrote itself. A server's own is removed.
+# A reply that Bitjang wrote itself has this key in its `_meta`, or in its error's `data`.
 OUTCOME_KEY = "bitjang/outcome"
 _NOTE_BYTES = 4_000
 _PARTIAL = "Partial result: it was cut to fit the policy's max_output."
-_NOTE_BLOCK = size_of([text_block(f" {_PARTIAL}")])
+_PARTIAL_BYTES = size_of([text_block(f" {_PARTIAL}")])
 _UNSTRUCTURED = (
     "The call succeeded, but what is left of its structured result does not fit the tool's "
     "schema, so only the text is given. Do not repeat a write."
 )
 
+# How the call's attempt failed, if it did: with the server's own error, or with no usable answer.
+Failure = Message | NoAnswer | None
+
+
+def to_call(
+    outcome: Outcome, tool: Tool | None, schema: Any, failure: Failure, stateless: bool
+) -> Message:
+    """The reply to `tools/call`. `schema` is the tool's `outputSchema`."""
+    if tool is not None and text_parts(outcome).shows_output:
+        if outcome.ran == "yes" and outcome.value is not None:
+            return {"result": tool_result(outcome, tool, schema)}
+        if isinstance(failure, dict):
+            return {"error": server_error(_masked(outcome, failure), tool.max_output)}
+        if isinstance(failure, BadAnswer):
+            return {"error": _own_error(outcome, failure)}
+    result = own_result(outcome, tool, schema, failure)
+    return {"result": result | {"resultType": "complete"} if stateless else result}
+
+
+def to_read(outcome: Outcome, key: str, limit: int, failure: Failure) -> Message:
+    """The reply to a read of a resource or a prompt, whose result has its items under `key`."""
+    if outcome.status is Status.OK:
+        result = dict(_masked(outcome, outcome.value))
+        items = result.pop(key)
+        items = fit_items(items, limit)[0] if isinstance(items, list) else clean(items, limit)
+        return {"result": {**_extras(result, limit), key: items}}
+    if isinstance(failure, dict) and text_parts(outcome).shows_output:
+        return {"error": server_error(_masked(outcome, failure), limit)}
+    return {"error": _own_error(outcome, failure)}
+
 
 def tool_result(outcome: Outcome, tool: Tool, schema: Any) -> Message:
-    """The server's own result. `schema` is the tool's `outputSchema`."""
-    result, limit, html = dict(outcome.value), tool.max_output, tool.result.html
-    if (
-        not (text_parts(outcome).note or html)
-        and "content" in result
-        and passes_unchanged(result, limit)
-    ):
+    """The server's own result, in a form that still fits `schema`."""
+    result, note = dict(_masked(outcome, outcome.value)), text_parts(outcome).note
+    limit, html, was_masked = tool.max_output, tool.result.html, result != outcome.value
+    if not (note or html or was_masked) and "content" in result and passes_unchanged(result, limit):
         return result
     content, structured = result.pop("content", []), result.pop("structuredContent", NO_VALID_VALUE)
     sent = _extras(result, limit)
-    notes = [LOOP_WARNING] if LOOP_WARNING in text_parts(outcome).note else []
+    notes = [LOOP_WARNING] if LOOP_WARNING in note else []
     cut = False
     if structured is not NO_VALID_VALUE:
-        structured, cut = fit_structured(structured, schema, limit, html=html)
+        structured, cut = fit_structured(structured, schema, limit, html=html, masked=was_masked)
         if structured is not NO_VALID_VALUE:
             sent["structuredContent"] = structured
         elif not outcome.is_error:
             # Only an error may lack the structured result that its schema promises.
             sent["isError"] = True
             notes.append(_UNSTRUCTURED)
-    room = max(limit - _NOTE_BLOCK - sum(map(len, notes)), limit // 4)
+    room = max(limit - _PARTIAL_BYTES - sum(map(len, notes)), limit // 4)
     content, shortened = fit_items(content, room, html=html)
     notes += [_PARTIAL] * (cut or shortened)
     sent["content"] = [*content, text_block(" ".join(notes))] if notes else content
@@ -52,10 +90,10 @@ def tool_result(outcome: Outcome, tool: Tool, schema: Any) -> Message:
     return sent
 
 
-def own_result(outcome: Outcome, tool: Tool | None, schema: Any, said: str | None) -> Message:
-    """Where the server gave no result. `said` is what went wrong with it, if anything did."""
+def own_result(outcome: Outcome, tool: Tool | None, schema: Any, failure: Failure) -> Message:
+    """A result that Bitjang writes itself, as for a refusal, a timeout or a dry run."""
     note = _note(outcome)
-    texts = [note] if said is None else [clean(said, _NOTE_BYTES), note]
+    texts = [*_explain(outcome, failure), note]
     result: Message = {"isError": outcome.is_error, "_meta": {OUTCOME_KEY: _summary(outcome)}}
     if outcome.status is Status.DRY_RUN and tool is not None:
         if tool.dry_run_result is not None:
@@ -70,22 +108,25 @@ def own_result(outcome: Outcome, tool: Tool | None, schema: Any, said: str | Non
     return {"content": list(map(text_block, texts)), **result}
 
 
-def read_result(outcome: Outcome, key: str, limit: int) -> Message:
-    """A resource or a prompt, whose items are under `key`."""
-    result = dict(outcome.value)
-    items = result.pop(key)
-    if not isinstance(items, list):
-        return {**_extras(result, limit), key: clean(items, limit)}
-    return {**_extras(result, limit), key: fit_items(items, limit)[0]}
-
-
-def own_error(outcome: Outcome, said: str | None = None) -> Message:
+def _own_error(outcome: Outcome, failure: Failure) -> Message:
     refused = outcome.status in (Status.INVALID, Status.DENIED)
     return {
         "code": INVALID_PARAMS if refused else INTERNAL_ERROR,
-        "message": f"{clean(said, _NOTE_BYTES)}. {_note(outcome)}" if said else _note(outcome),
+        "message": ". ".join([*_explain(outcome, failure), _note(outcome)]),
         "data": {OUTCOME_KEY: _summary(outcome)},
     }
+
+
+def _explain(outcome: Outcome, failure: Failure) -> list[str]:
+    """Says why no answer came, unless that could quote a server whose output is withheld."""
+    if isinstance(failure, NoAnswer) and text_parts(outcome).shows_output:
+        return [clean(_masked(outcome, str(failure)), _NOTE_BYTES)]
+    return [str(failure)] if isinstance(failure, HttpRefusal) and outcome.ran == "no" else []
+
+
+def _masked(outcome: Outcome, value: Any) -> Any:
+    mask = text_parts(outcome).mask
+    return value if mask is None else mask(value)
 
 
 def server_error(error: Message, limit: int) -> Message:

@@ -13,9 +13,9 @@ from contextlib import closing
 from .._base.errors import BitjangError, PolicyError, Problem
 from .._base.policy import Policy
 from .._runtime.driver import drive
-from .._runtime.remote import Remote, setup_problems
+from .._runtime.proxy_session import ProxySession
+from .._runtime.remote import ServerTools, setup_problems
 from .._runtime.services import Services
-from .._runtime.session import Session
 from .._upstream.messages import (
     MAX_MESSAGE_BYTES,
     BadAnswer,
@@ -30,7 +30,7 @@ from .._upstream.messages import (
 from .._upstream.pipes import LineReader, Writer
 from .relay import LISTEN, Relay
 
-# How long the requests in flight get, once the client has closed its end.
+# Once the client has closed its end, the requests in flight get this many seconds to finish.
 _LAST_REPLIES = 10.0
 
 
@@ -40,13 +40,15 @@ def serve(policy: str, agent: str, server: str, run: str | None) -> None:
     sys.stdout.flush()
     stdin, stdout = os.dup(0), os.dup(1)
     os.dup2(2, 1)
-    logging.getLogger("mcp").addHandler(_OneLine(logging.WARNING))
+    logging.getLogger().addHandler(_OneLineHandler(logging.WARNING))
     with closing(Services(policy, hosted=True)) as services:
         if problems := list(_problems(services.policy, agent, server)):
             raise PolicyError(problems)
         past = "the conversation, which a proxy cannot see"
         try:
-            session = drive(Session.start(services, agent, id=run, tainted_by=past, uncapped=True))
+            session = drive(
+                ProxySession.start(services, agent, id=run, tainted_by=past, uncapped=True)
+            )
         except ValueError as error:
             raise BitjangError(f"--run: {error}") from None
         try:
@@ -55,11 +57,13 @@ def serve(policy: str, agent: str, server: str, run: str | None) -> None:
             drive(session.detach())
 
 
-class _OneLine(logging.Handler):
-    """The SDK's HTTP transport would print tracebacks, and a server's words unescaped."""
+class _OneLineHandler(logging.Handler):
+    """The SDK and asyncio would print tracebacks, and with them a server's words unescaped."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        log(f"bitjang: {record.getMessage()}")
+        # The SDK's exceptions can quote a header, and so a secret. Any other is a fault of ours.
+        from_sdk = record.name.partition(".")[0] == "mcp"
+        log(f"bitjang: {record.getMessage() if from_sdk else self.format(record)}")
 
 
 def _problems(policy: Policy, agent: str, server: str) -> Iterator[Problem]:
@@ -79,24 +83,22 @@ def _problems(policy: Policy, agent: str, server: str) -> Iterator[Problem]:
             )
 
 
-async def _serve(session: Session, name: str, stdin: int, stdout: int) -> None:
-    services, loop = session.services, asyncio.get_running_loop()
-    remote = Remote(
-        services.policy, services.policy.servers[name], services.snapshot.toolbox.protected
-    )
+async def _serve(session: ProxySession, name: str, stdin: int, stdout: int) -> None:
+    policy, loop = session.policy, asyncio.get_running_loop()
+    server = ServerTools(policy, policy.servers[name], session.services.snapshot.toolbox.protected)
     try:
-        remote.connection.open()
+        server.connection.open()
     except NotRun as error:
-        raise PolicyError([services.policy.source.problem(("servers", name), str(error))]) from None
-    said_all, gone = loop.create_future(), asyncio.Event()
-    writer = Writer(stdout, gone.set)
+        raise PolicyError([policy.source.problem(("servers", name), str(error))]) from None
+    input_ended, stop = loop.create_future(), asyncio.Event()
+    writer = Writer(stdout, stop.set)
 
     def send(message: Message) -> None:
         # A server that floods a slow client loses its notifications, and nothing else.
         if "id" in message or len(writer.backlog) < MAX_MESSAGE_BYTES:
             writer.write(serialise(message))
 
-    client = Relay(session, remote, send).client
+    client = Relay(session, server, send).client
 
     def on_line(line: bytes) -> None:
         try:
@@ -108,24 +110,25 @@ async def _serve(session: Session, name: str, stdin: int, stdout: int) -> None:
                 client.fail(BadAnswer(f"the client sent a malformed reply: {error}"), error.id)
 
     async def finish() -> None:
-        await said_all
+        """Lets the last replies be written after the client's input ends, and then stops."""
+        await input_ended
         client.fail(NoAnswer("the client has gone"))
         if tasks := [task for method, task in client.received.values() if method != LISTEN]:
             await asyncio.wait(tasks, timeout=_LAST_REPLIES)
         deadline = loop.time() + _LAST_REPLIES
         while writer.backlog and loop.time() < deadline:
             await asyncio.sleep(0.01)
-        gone.set()
+        stop.set()
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        loop.add_signal_handler(number, gone.set)
-    reader = LineReader(stdin, on_line, lambda: said_all.set_result(None))
+        loop.add_signal_handler(number, stop.set)
+    reader = LineReader(stdin, on_line, lambda: input_ended.set_result(None))
     finishing = loop.create_task(finish())
     try:
-        await gone.wait()
+        await stop.wait()
     finally:
         finishing.cancel()
         reader.close()
         await asyncio.gather(*client.abandon(), return_exceptions=True)
-        await remote.connection.close()
+        await server.connection.close()
         writer.close()

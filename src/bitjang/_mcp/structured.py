@@ -17,12 +17,17 @@ _MAX_REPAIRS = 8
 _EMPTY: dict[str, Any] = {"array": [], "boolean": False, "integer": 0, "number": 0, "null": None}
 
 
-def fit_structured(value: Any, schema: Any, limit: int, *, html: bool) -> tuple[Any, bool]:
-    """Gives the value sanitised and capped, or `NO_VALID_VALUE`, and whether it was cut."""
-    if not html and passes_unchanged(value, limit):
+def fit_structured(
+    value: Any, schema: Any, limit: int, *, html: bool, masked: bool
+) -> tuple[Any, bool]:
+    """Gives the value sanitised and capped, or `NO_VALID_VALUE`, and whether it was cut.
+
+    `masked` says that a secret may have been replaced in it, which can break the schema too.
+    """
+    if not (html or masked) and passes_unchanged(value, limit):
         return value, False
     fitted, cut = fit(encode(value, html=html), limit)
-    if schema is None or (not cut and fitted == value):
+    if schema is None or (not (cut or masked) and fitted == value):
         return fitted, cut
     try:
         validator = validator_for(schema, offline=True)

@@ -1,48 +1,53 @@
-"""Joins a policy's `server:` tools to the MCP server that has them."""
+"""Joins a policy's `server:` tools to the MCP server that has them.
+
+A `Guard` and the proxy both bind and call a server's tools through this file. They differ only in
+how they put a request on the wire.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from .._base.attempt import Attempt
-from .._base.binding import Signature
+from .._base.binding import Binding, Shaped
 from .._base.errors import Problem
-from .._base.outcome import Cause, Refusal, Status
+from .._base.outcome import Refusal, Status
 from .._base.policy import Policy, Server, Tool
 from .._base.rule import Protected
 from .._output.sanitise import sanitise
 from .._upstream import command
 from .._upstream.connection import Connection
 from .._upstream.messages import Message, NoAnswer, NotRun
+from .._upstream.results import failed_attempt, read_tool_result
 from .._upstream.tool_list import ToolList, pin_of
 from .._upstream.transport import Transport, TransportListener, unset_variables
 from .python_signature import Mismatch
 from .schema_signature import OpenSignature, SchemaSignature
+from .sizes import is_small
 
-# The least time that a server gets to list its tools.
+T = TypeVar("T")
+# A server gets at least this many seconds to list its tools, however short a tool's timeout is.
 _LIST_TIMEOUT = 10.0
 NEEDS_SDK = "this needs the MCP SDK", "Install it with: pip install 'bitjang[mcp]'"
 
 
-class Withheld(OpenSignature):
-    """Stands for a tool that cannot be called now: each call of it is refused, and recorded."""
+async def in_thread_if_large(value: object, work: Callable[..., T], *args: Any) -> T:
+    """Calls `work`, whose cost grows with `value`, without stalling the other calls in flight."""
+    return work(*args) if is_small(value) else await asyncio.to_thread(work, *args)
 
-    def __init__(
-        self, status: Status, cause: Cause, message: str, rule: str, remedy: str = ""
-    ) -> None:
-        self._parts = status, cause, message, rule, remedy
-        self.status, self.advice = status, (message, remedy)
-        self.reason = Refusal(*self._parts).reason
 
-    def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        raise Refusal(*self._parts)
+def refusing(tool: Tool, refusal: Refusal) -> Binding:
+    """The binding of a tool that cannot be called now. Each call of it is refused, and recorded."""
+    return Binding(tool, OpenSignature(), refusal=refusal)
 
 
 def setup_problems(policy: Policy, server: Server, *, sdk: bool) -> list[Problem]:
+    """What is missing before the server can be tried. With `sdk`, even a command needs the SDK."""
     keys, problems = ("servers", server.name), []
     if (sdk or server.url) and find_spec("mcp") is None:
         problems.append(policy.source.problem(keys, *NEEDS_SDK))
@@ -57,7 +62,7 @@ def setup_problems(policy: Policy, server: Server, *, sdk: bool) -> list[Problem
 def connect(
     server: Server, folder: str, protected: Protected | None
 ) -> tuple[Connection, ToolList]:
-    """Nothing is started yet. `protected` is for a server that has a sandbox."""
+    """A connection that starts on first use. A server that has a sandbox needs `protected`."""
     tools: dict[str, Message] = {}
 
     def start(words: Sequence[str], **settings: Any) -> Any:
@@ -79,49 +84,101 @@ def connect(
     return connection, ToolList(connection, tools)
 
 
-class Remote:
-    """One server's tools. It lives on one event loop."""
+class ServerTools:
+    """One server, and the policy's tools on it. It must be used from one event loop."""
 
     def __init__(self, policy: Policy, server: Server, protected: Protected) -> None:
-        self._source = policy.source
+        self.name, self._source = server.name, policy.source
         self.connection, self.tool_list = connect(server, policy.folder, protected)
-        self._known: dict[str, tuple[Message | None, Signature]] = {}
+        # Compiling a schema is slow, so each binding is kept with the entry that it was made from.
+        self._bound: dict[str, tuple[Message | None, Binding]] = {}
 
-    async def current(self, tool: Tool) -> Signature:
+    def bind(self, tool: Tool) -> Binding:
+        """Joins `tool` to the server's entry as last listed. The caller adds the function."""
+        listed = self.tool_list.tools.get(tool.remote_name or "")
+        before, binding = self._bound.get(tool.name, (None, None))
+        if binding is None or binding.tool is not tool or before != listed:
+            binding = self._join(tool, listed)
+        self._bound[tool.name] = listed, binding
+        return binding
+
+    async def bind_fresh(self, tool: Tool) -> Binding:
+        """Like `bind`, but it first waits for the server, and reads its list if that is stale."""
         try:
-            seconds = max(tool.timeout, _LIST_TIMEOUT)
-            return self.signature(tool, await self.tool_list.find(tool.remote_name or "", seconds))
+            await self._refresh(tool)
+        except NotRun as error:
+            # `call` reads the list again, and a failure there can be retried.
+            if not (error.may_pass and tool.remote_name in self.tool_list.tools):
+                message = f"the server that has {tool.name} is unavailable"
+                return _unavailable(tool, message, str(error))
+        return self.bind(tool)
+
+    async def call(
+        self,
+        checked_by: Binding,
+        send: Callable[[Message], Awaitable[Message]],
+        arguments: dict[str, Any],
+    ) -> Shaped | Attempt:
+        """One attempt at a tool. `send` takes the parameters of `tools/call`, and gives a reply."""
+        tool = checked_by.tool
+
+        async def send_unless_changed() -> Message:
+            # The tool may have changed since the check, during a wait for approval or a restart.
+            await self._refresh(tool)
+            now = self.bind(tool)
+            if now.refusal is not None:
+                raise NotRun(now.refusal.reason)
+            if now.signature.schema != checked_by.signature.schema:
+                raise NotRun("the server has just changed its schema")
+            return await send({"name": tool.remote_name, "arguments": arguments})
+
+        return await self.attempt(tool, send_unless_changed, partial(read_tool_result, tool))
+
+    async def attempt(
+        self, tool: Tool, send: Callable[[], Awaitable[Message]], read: Callable[[Message], Shaped]
+    ) -> Shaped | Attempt:
+        """Sends one request. A failure's `value` is the server's error, or the `NoAnswer`."""
+        started = monotonic()
+        try:
+            reply = await send()
+            if "error" in reply:
+                return failed_attempt(reply["error"])
+            return await in_thread_if_large(reply, read, reply["result"])
+        except NotRun as error:
+            return Attempt("busy" if error.may_pass else "unstarted", error, str(error))
         except NoAnswer as error:
-            message = f"the server that has {tool.name} is unavailable"
-            return Withheld(Status.ERROR, "unavailable", message, tool.where, str(error))
+            return Attempt("passing", error, str(error))
+        except asyncio.CancelledError:
+            # A timeout arrives as a cancellation. An early one is the caller's own, and says
+            # nothing about the server.
+            if monotonic() - started > tool.timeout / 2:
+                self.connection.check_alive()
+            raise
 
-    def signature(self, tool: Tool, listed: Message | None) -> Signature:
-        known = self._known.get(tool.name)
-        if known is None or (known[0] is not listed and known[0] != listed):
-            signature = self._read(tool, listed)
-        else:
-            signature = known[1]
-        self._known[tool.name] = listed, signature
-        return signature
+    async def _refresh(self, tool: Tool) -> None:
+        try:
+            await self.tool_list.refresh(tool.remote_name or "", max(tool.timeout, _LIST_TIMEOUT))
+        except NotRun:
+            raise
+        except NoAnswer as error:
+            # Only the list was asked for, so the call itself has not run.
+            raise NotRun(str(error)) from None
 
-    def _read(self, tool: Tool, listed: Message | None) -> Signature:
+    def _join(self, tool: Tool, listed: Message | None) -> Binding:
         if listed is None:
             message = f"the server {tool.server} does not offer {tool.remote_name}"
-            remedy = "correct `name`, or remove the tool"
-            return Withheld(Status.ERROR, "unavailable", message, tool.where, remedy)
+            return _unavailable(tool, message, "correct `name`, or remove the tool")
         if tool.pin is not None and tool.pin != (pin := pin_of(listed)):
-            return Withheld(
-                Status.DENIED,
-                "rule",
-                f"the description or schema of {tool.name} has changed since it was pinned",
-                self._source.cite("tools", tool.name, "pin"),
-                f"read them with `bitjang init -o -`, and if they are sound write `pin: {pin}`",
-            )
+            message = f"the description or schema of {tool.name} has changed since it was pinned"
+            where = self._source.cite("tools", tool.name, "pin")
+            remedy = f"read them with `bitjang init -o -`, and if they are sound write `pin: {pin}`"
+            return refusing(tool, Refusal(Status.DENIED, "rule", message, where, remedy))
         schema, description = listed.get("inputSchema"), listed.get("description")
         try:
             if not isinstance(schema, Mapping):
                 raise TypeError("its input schema is not an object")
-            return SchemaSignature(schema, sanitise(description or ""), tool.args)
+            signature = SchemaSignature(schema, sanitise(description or ""), tool.args)
+            return Binding(tool, signature, is_async=True)
         except Mismatch as mismatch:
             why = " ".join(
                 f"{f'args.{name}: ' if name else ''}{message}. {remedy}".strip()
@@ -130,29 +187,8 @@ class Remote:
         except (TypeError, AttributeError, RecursionError) as error:
             why = f"the server's entry for it is malformed: {error}"
         message = f"the policy's entry for {tool.name} does not fit the server's tool"
-        return Withheld(Status.ERROR, "unavailable", message, tool.where, why)
+        return _unavailable(tool, message, why)
 
-    async def attempt(
-        self, tool: Tool, checked_by: Signature | None, send: Callable[[], Awaitable[Any]]
-    ) -> Any:
-        """One try, for a binding's function. A wait or a restart may have changed the tool."""
-        started = monotonic()
-        try:
-            if checked_by is not None:
-                now = await self.current(tool)
-                if isinstance(now, Withheld):
-                    return Attempt("unstarted", detail=now.reason)
-                if now.schema != checked_by.schema:
-                    return Attempt("unstarted", detail="the server has just changed its schema")
-            return await send()
-        except NotRun as error:
-            # Only a `passing` attempt is retried. No write is held for a tool that has retries.
-            retried = error.may_pass and tool.retries > 0
-            return Attempt("passing" if retried else "unstarted", detail=str(error))
-        except NoAnswer as error:
-            return Attempt("passing", detail=str(error))
-        except asyncio.CancelledError:
-            # An earlier cancellation is the caller's own, and says nothing about the server.
-            if monotonic() - started > tool.timeout / 2:
-                self.connection.check_alive()
-            raise
+
+def _unavailable(tool: Tool, message: str, remedy: str) -> Binding:
+    return refusing(tool, Refusal(Status.ERROR, "unavailable", message, tool.where, remedy))

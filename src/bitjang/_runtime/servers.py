@@ -6,18 +6,19 @@ import asyncio
 import os
 import threading
 import weakref
+from collections import ChainMap
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._base.binding import Binding, Signature
+from .._base.binding import Binding
 from .._base.errors import PolicyError, Problem
 from .._base.outcome import Status
 from .._base.policy import Policy, Tool
 from .._upstream.connection import START_TIMEOUT
 from .._upstream.messages import NoAnswer
-from .._upstream.results import failed_attempt, read_tool_result
-from .remote import Remote, Withheld, setup_problems
+from .remote import ServerTools, setup_problems
 from .toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -30,7 +31,11 @@ class Servers:
     """Connects to each server that has one of `tools`, and binds them. Raises `PolicyError`."""
 
     def __init__(self, policy: Policy, toolbox: Toolbox, tools: Sequence[Tool]) -> None:
-        self._policy, self._toolbox = policy, toolbox
+        self._policy, self._protected = policy, toolbox.protected
+        # A server can change a tool while it runs, but a snapshot must not change. So these
+        # bindings are kept here, and the snapshot that is being made reads through to them.
+        self._bindings: dict[str, Binding] = {}
+        toolbox.bindings = ChainMap(self._bindings, toolbox.bindings)  # type: ignore[assignment]
         names = sorted({tool.server for tool in tools if tool.server})
         problems = [
             problem
@@ -51,70 +56,65 @@ class Servers:
     def _start_loop(self) -> None:
         """The connections live on a loop of their own, which no tool or caller can stall."""
         self._pid, self._loop = os.getpid(), asyncio.new_event_loop()
-        self._open: dict[str, tuple[Remote, SdkClient]] = {}
+        self._open: dict[str, tuple[ServerTools, SdkClient]] = {}
         self._opening = {name: asyncio.Lock() for name in self._policy.servers}
         thread = threading.Thread(target=self._loop.run_forever, name="bitjang-mcp", daemon=True)
         thread.start()
         self.close = weakref.finalize(self, _close, self._loop, thread, self._open, self._pid)
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        if self._pid != os.getpid():  # The thread and the servers are the parent's.
+        if self._pid != os.getpid():  # After a fork, the thread and the servers are the parent's.
             self._start_loop()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    async def _connected(self, name: str) -> tuple[Remote, SdkClient]:
+    async def _connected(self, name: str) -> tuple[ServerTools, SdkClient]:
         from .._upstream.sdk import SdkClient
 
         async with self._opening[name]:
             if name not in self._open:
-                remote = Remote(self._policy, self._policy.servers[name], self._toolbox.protected)
-                client = SdkClient(remote.connection)
+                server = ServerTools(self._policy, self._policy.servers[name], self._protected)
+                client = SdkClient(server.connection)
                 await client.start()
-                self._open[name] = remote, client
+                self._open[name] = server, client
         return self._open[name]
 
     async def _bind_all(self, name: str, tools: Sequence[Tool]) -> list[Problem]:
         source = self._policy.source
         try:
-            remote, _ = await self._connected(name)
-            await remote.tool_list.read(START_TIMEOUT)
+            server, _ = await self._connected(name)
+            await server.tool_list.read(START_TIMEOUT)
         except NoAnswer as error:
             return [source.problem(("servers", name), str(error))]
         problems = []
         for tool in (tool for tool in tools if tool.server == name):
-            signature = remote.signature(tool, remote.tool_list.tools.get(tool.remote_name or ""))
-            if isinstance(signature, Withheld) and signature.status is Status.ERROR:
-                problems.append(source.problem(("tools", tool.name), *signature.advice))
-            self._bind(tool, signature)
+            binding = server.bind(tool)
+            if (refusal := binding.refusal) is not None and refusal.status is Status.ERROR:
+                keys = "tools", tool.name
+                problems.append(source.problem(keys, refusal.message, refusal.remedy))
+            self._offer(binding)
         return problems
 
-    def _bind(self, tool: Tool, signature: Signature) -> None:
+    def _offer(self, binding: Binding) -> None:
         async def function(**arguments: Any) -> Any:
-            return await asyncio.wrap_future(self._submit(self._call(tool, signature, arguments)))
+            return await asyncio.wrap_future(self._submit(self._call(binding, arguments)))
 
-        self._toolbox.bindings[tool.name] = Binding(tool, signature, function, is_async=True)
+        self._bindings[binding.tool.name] = replace(binding, function=function)
 
-    async def _call(self, tool: Tool, checked_by: Signature, arguments: dict[str, Any]) -> Any:
-        remote, client = await self._connected(tool.server or "")
-
-        async def send() -> Any:
-            reply = await client.call(tool.remote_name or "", arguments)
-            if "error" in reply:
-                return failed_attempt(reply["error"])
-            return read_tool_result(tool, reply["result"])
-
-        ended = await remote.attempt(tool, checked_by, send)
-        # Later calls are checked against the tool as it is now.
-        now = remote.signature(tool, remote.tool_list.tools.get(tool.remote_name or ""))
-        if now is not checked_by and not (isinstance(now, Withheld) and now.status is Status.ERROR):
-            self._bind(tool, now)
-        return ended
+    async def _call(self, binding: Binding, arguments: dict[str, Any]) -> Any:
+        server, client = await self._connected(binding.tool.server or "")
+        result = await server.call(binding, client.call, arguments)
+        # Later calls are checked against the tool as it is now. One that has only gone missing
+        # keeps its binding, so that a later call can find that it is back.
+        now = server.bind(binding.tool)
+        if now is not binding and (now.refusal is None or now.refusal.status is not Status.ERROR):
+            self._offer(now)
+        return result
 
 
 def _close(
     loop: asyncio.AbstractEventLoop,
     thread: threading.Thread,
-    opened: dict[str, tuple[Remote, SdkClient]],
+    opened: dict[str, tuple[ServerTools, SdkClient]],
     pid: int,
 ) -> None:
     async def close_all() -> None:

@@ -210,7 +210,8 @@ class Connection:
         except (NoAnswer, TimeoutError) as error:
             why = str(error) or f"it did not answer within {START_TIMEOUT:g} s"
             self.drop(instance, why)
-            raise NotRun(f"the server {self.name} did not start again: {why}") from None
+            why = f"the server {self.name} did not start again: {why}"
+            raise NotRun(why, may_pass=isinstance(error, NotRun) and error.may_pass) from None
 
     async def _probe(self, instance: _Instance) -> None:
         peer = instance.peer

@@ -18,10 +18,10 @@ from .messages import (
     INVALID_REQUEST,
     MAX_MESSAGE_BYTES,
     PARSE_ERROR,
+    HttpRefusal,
     MalformedMessage,
     Message,
     NoAnswer,
-    NotRun,
     SessionExpired,
     parse,
 )
@@ -69,7 +69,7 @@ async def check_response(name: str, response: httpx2.Response) -> None:
         raise UnusableResponse(SessionExpired(why, may_pass=True))
     if status in (401, 403):
         why += "; check its `headers`"
-    raise UnusableResponse(NotRun(why, may_pass=status in _REFUSALS_THAT_MAY_PASS))
+    raise UnusableResponse(HttpRefusal(why, may_pass=status in _REFUSALS_THAT_MAY_PASS))
 
 
 async def _answers(request: Message, response: httpx2.Response) -> bool:

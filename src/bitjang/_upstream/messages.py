@@ -75,7 +75,11 @@ class NotRun(NoAnswer):
         self.may_pass = may_pass
 
 
-class SessionExpired(NotRun):
+class HttpRefusal(NotRun):
+    """An HTTP server turned the request away. The text is our own, and names the status."""
+
+
+class SessionExpired(HttpRefusal):
     """An HTTP server refused a request because it no longer knows the session."""
 
 

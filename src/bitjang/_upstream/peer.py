@@ -37,6 +37,8 @@ class Peer:
         on_notification: NotificationHandler,
     ) -> None:
         self.send, self._on_request, self._on_notification = send, on_request, on_notification
+        # This is told the id of each request that the other side cancels, even a finished one.
+        self.on_cancelled: Callable[[Any], None] = lambda id: None
         self._prefix, self._numbers = os.urandom(4).hex(), count(1)
         # These are the requests in flight in each direction, by id, each with its method.
         self.sent: dict[Any, tuple[str, asyncio.Future[Message]]] = {}
@@ -122,6 +124,7 @@ class Peer:
 
     def _cancel(self, notification: Message) -> bool:
         id = (notification.get("params") or {}).get("requestId")
+        self.on_cancelled(id)
         if not is_id(id) or id not in self.received:
             return False
         task = self.received[id][1]

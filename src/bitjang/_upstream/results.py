@@ -26,7 +26,7 @@ _CHECKED = frozenset({"resultType", "task", "tools", "content", "structuredConte
 
 def failed_attempt(error: Message) -> Attempt:
     detail = f"MCP error {error['code']}: {error['message'][:100_000]}"
-    return Attempt("passing" if error["code"] in _MAY_PASS else "permanent", detail=detail)
+    return Attempt("passing" if error["code"] in _MAY_PASS else "permanent", error, detail)
 
 
 def require_final(result: Message) -> None:

@@ -56,10 +56,10 @@ class SdkClient:
             error = error.exceptions[0]
         raise NotRun(f"cannot connect to {self._connection.name}: {str(error)[:300]}")
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Message:
+    async def call(self, params: Message) -> Message:
         """Calls a tool, and gives the reply as JSON. Raises `NoAnswer`."""
         try:
-            result = await self._client.call_tool(name, arguments)
+            result = await self._client.call_tool(params["name"], params["arguments"])
         except MCPError as error:
             if isinstance(error.data, NoAnswer):
                 raise error.data from None

@@ -46,14 +46,13 @@ class ToolList:
             and monotonic() - self._read_at < _FRESH_SECONDS
         )
 
-    async def find(self, name: str, seconds: float) -> Message | None:
-        """A tool's current entry, or None. It waits for the server. Raises `NoAnswer`."""
+    async def refresh(self, name: str, seconds: float) -> None:
+        """Waits for the server, and calls `read` if the list is stale or lacks the tool `name`."""
         await self._connection.ready()
         if not (self._is_fresh() and name in self.tools):
             async with self._reading:
                 if not (self._is_fresh() and name in self.tools):
                     await self.read(seconds)
-        return self.tools.get(name)
 
     async def read(self, seconds: float) -> None:
         """Reads the whole list again, and allows each page `seconds`. Raises `NoAnswer`."""
