@@ -46,6 +46,7 @@ class GuardedRequests:
         self._approvals = session.services.control.approvals
         self._questions = OpenQuestions(session.policy.approval_expires)
         self._recent_writes = deque[tuple[MultiRoundCall, GuardedCall]](maxlen=_RECENT_WRITES)
+        # Each of these tasks saves that a cancelled write's effect is unknown to the model.
         self._abandoning: set[asyncio.Task[None]] = set()
         # This is set if the client's handshake says that it can show a form.
         self.approver: approvals.ElicitationApprover | None = None
@@ -70,6 +71,9 @@ class GuardedRequests:
         for rounds, guarded in reversed(self._recent_writes):
             if rounds.request["id"] == id:
                 self._recent_writes.remove((rounds, guarded))
+                if id not in self._client.received:
+                    # The reply may have been a question, whose answer would now never come.
+                    rounds.task.cancel()
                 task = asyncio.create_task(abandon(rounds.task, guarded))
                 self._abandoning.add(task)
                 task.add_done_callback(self._abandoning.discard)

@@ -1,4 +1,8 @@
-"""Routes each message between one client and one server. A method not named here goes nowhere."""
+"""Routes each message between one client and one server. A method not named here goes nowhere.
+
+Calls of tools, and reads of resources and prompts, go through the guard (calls.py). The other
+methods that are listed below are passed on without a record, and what the server sends is cleaned.
+"""
 
 from __future__ import annotations
 
@@ -31,8 +35,8 @@ from .forwarding import MAX_QUESTION_BYTES, SERVER_QUESTIONS
 from .reads import READS, granted_features
 
 LISTEN = "subscriptions/listen"
-# These pass without the guard. Each maps to the grant that the agent needs for it, if any.
-_REQUESTS = {
+# In these two tables, each method maps to the grant that the agent needs for it, if any.
+_UNGUARDED_REQUESTS = {
     **dict.fromkeys(("initialize", "server/discover", "ping", "logging/setLevel", "tools/list")),
     LISTEN: None,
     "resources/list": "resources",
@@ -56,8 +60,11 @@ _CLIENT_NOTIFICATIONS = (
     "notifications/progress",
     "notifications/roots/list_changed",
 )
-_MAX_NOTICE_BYTES = 50_000
-_MAX_WAITING_NOTICES = 1_000
+# These are not masked, since a secret that is a common word would spoil a tool's name or schema.
+_DESCRIBE_THE_SERVER = (*HANDSHAKES, "tools/list")
+# This caps a notification or an error from the server.
+_MAX_BYTES = 50_000
+_MAX_QUEUED_NOTIFICATIONS = 1_000
 
 
 class Relay:
@@ -69,8 +76,8 @@ class Relay:
         self._session, self._server, self._connection = session, server, server.connection
         self._logged: set[str] = set()
         # While a large notification is cleaned in a thread, later ones wait here to keep order.
-        self._waiting_notices: set[asyncio.Task[None]] = set()
-        self._notice_order = asyncio.Lock()
+        self._queued: set[asyncio.Task[None]] = set()
+        self._in_order = asyncio.Lock()
         self.client = Peer(send, self._on_client_request, self._on_client_notification)
         self._guarded = GuardedRequests(session, self.client, server)
         self.client.on_cancelled = self._guarded.on_cancelled
@@ -89,7 +96,7 @@ class Relay:
         capabilities.narrow_request(request)
         if method == "tools/call" or method in READS:
             return await self._guarded.answer(request)
-        if not self._allows(_REQUESTS, method):
+        if not self._allows(_UNGUARDED_REQUESTS, method):
             return error_reply(METHOD_NOT_FOUND, f"Method not found: {method[:100]} is not relayed")
         if method == "initialize":
             self._choose_approver(request.get("params"))
@@ -99,12 +106,19 @@ class Relay:
             reply = await self._connection.request(request, request["id"])
         else:
             reply = await self._connection.request_within(START_TIMEOUT, request)
+        return await self._cleaned_reply(method, reply)
+
+    async def _cleaned_reply(self, method: str, reply: Message) -> Message:
+        """The server's reply, less the tools, features and secrets that the client may not see."""
+        if method not in _DESCRIBE_THE_SERVER or "error" in reply:
+            reply = await in_thread_if_large(reply, self._session.secrets().mask, reply)
         if "error" in reply:
-            return await in_thread_if_large(reply, self._cleaned_error, reply["error"])
+            error = reply["error"]
+            return await in_thread_if_large(error, replies.server_error, error, _MAX_BYTES)
         result = reply["result"]
         require_final(result)
         if method == "tools/list":
-            result["tools"] = [shown for each in tools_in(result) for shown in self._offered(each)]
+            result["tools"] = [tool for each in tools_in(result) for tool in self._as_granted(each)]
         elif method in HANDSHAKES:
             capabilities.narrow_server(result.get("capabilities"), self._granted)
         cleaned: Message = await in_thread_if_large(reply, clean, reply, MAX_MESSAGE_BYTES)
@@ -115,10 +129,10 @@ class Relay:
             user = approvals.user_of(member(handshake, "clientInfo"))
             self._guarded.approver = approvals.ElicitationApprover(self.client, user)
 
-    def _offered(self, listed: Message) -> Iterator[Message]:
+    def _as_granted(self, listed: Message) -> Iterator[Message]:
         """The server's tool as the client sees it, once for each granted entry that names it."""
-        session = self._session
-        for tool in (session.policy.tools[name] for name in session.identity.agent.tools):
+        for name in self._session.identity.agent.tools:
+            tool = self._session.policy.tools[name]
             if (tool.server, tool.remote_name) != (self._server.name, listed["name"]):
                 continue
             self._server.tool_list.tools[listed["name"]] = listed
@@ -128,8 +142,7 @@ class Relay:
                 continue
             task_support = member(listed, "execution", "taskSupport")
             if task_support == "required":
-                why = "it runs only as a task, which is not relayed"
-                self._log_once(f"{tool.name} is hidden: {why}")
+                self._log_once(f"{name} is hidden: it runs only as a task, which is not relayed")
                 continue
             # One tool with a schema that makes no sense must not take the list with it.
             with suppress(TypeError, AttributeError, ValueError):
@@ -153,7 +166,9 @@ class Relay:
     async def _on_server_request(self, request: Message) -> Message:
         if request["method"] not in ("ping", *SERVER_QUESTIONS):
             return error_reply(METHOD_NOT_FOUND, "Method not found")
-        question = await in_thread_if_large(request, self._cleaned, request, MAX_QUESTION_BYTES)
+        question = await in_thread_if_large(
+            request, self._cleaned_message, request, MAX_QUESTION_BYTES
+        )
         return await self.client.request(question)
 
     def _on_server_notification(self, notification: Message) -> None:
@@ -168,26 +183,22 @@ class Relay:
             self._notify_client(notification)
 
     def _notify_client(self, notification: Message) -> None:
-        cleaned = partial(self._cleaned, notification, _MAX_NOTICE_BYTES)
+        cleaned = partial(self._cleaned_message, notification, _MAX_BYTES)
 
         async def send_in_order() -> None:
-            async with self._notice_order:
+            async with self._in_order:
                 self.client.send(await in_thread_if_large(notification, cleaned))
 
-        if not self._waiting_notices and is_small(notification):
+        if not self._queued and is_small(notification):
             self.client.send(cleaned())
-        elif len(self._waiting_notices) < _MAX_WAITING_NOTICES:
+        elif len(self._queued) < _MAX_QUEUED_NOTIFICATIONS:
             task = asyncio.create_task(send_in_order())
-            self._waiting_notices.add(task)
-            task.add_done_callback(self._waiting_notices.discard)
+            self._queued.add(task)
+            task.add_done_callback(self._queued.discard)
 
-    def _cleaned_error(self, error: Message) -> Message:
-        masked = self._session.secrets().mask(error)
-        return {"error": replies.server_error(masked, _MAX_NOTICE_BYTES)}
-
-    def _cleaned(self, message: Message, limit: int) -> Message:
+    def _cleaned_message(self, message: Message, limit: int) -> Message:
         """A server's request or notification: masked, sanitised, and with `params` capped."""
         rest = dict(self._session.secrets().mask(message))
         params = rest.pop("params", None)
-        cleaned = {**clean(rest, _MAX_NOTICE_BYTES), "jsonrpc": "2.0", "method": message["method"]}
+        cleaned = {**clean(rest, _MAX_BYTES), "jsonrpc": "2.0", "method": message["method"]}
         return cleaned if params is None else {**cleaned, "params": clean(params, limit)}

@@ -44,7 +44,7 @@ def to_call(
         if outcome.ran == "yes" and outcome.value is not None:
             return {"result": tool_result(outcome, tool, schema)}
         if isinstance(failure, dict):
-            return {"error": server_error(_masked(outcome, failure), tool.max_output)}
+            return server_error(_masked(outcome, failure), tool.max_output)
         if isinstance(failure, BadAnswer):
             return {"error": _own_error(outcome, failure)}
     result = own_result(outcome, tool, schema, failure)
@@ -59,7 +59,7 @@ def to_read(outcome: Outcome, key: str, limit: int, failure: Failure) -> Message
         items = fit_items(items, limit)[0] if isinstance(items, list) else clean(items, limit)
         return {"result": {**_extras(result, limit), key: items}}
     if isinstance(failure, dict) and text_parts(outcome).shows_output:
-        return {"error": server_error(_masked(outcome, failure), limit)}
+        return server_error(_masked(outcome, failure), limit)
     return {"error": _own_error(outcome, failure)}
 
 
@@ -132,7 +132,7 @@ def _masked(outcome: Outcome, value: Any) -> Any:
 def server_error(error: Message, limit: int) -> Message:
     rest = {key: value for key, value in error.items() if key not in ("code", "message")}
     message = clean(error["message"], limit // 2)
-    return {**_extras(rest, limit // 2), "code": error["code"], "message": message}
+    return {"error": {**_extras(rest, limit // 2), "code": error["code"], "message": message}}
 
 
 def _extras(fields: Message, limit: int) -> Message:

@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import closing
+from typing import cast
 
 from .._base.errors import BitjangError, PolicyError, Problem
 from .._base.policy import Policy
@@ -52,7 +53,7 @@ def serve(policy: str, agent: str, server: str, run: str | None) -> None:
         except ValueError as error:
             raise BitjangError(f"--run: {error}") from None
         try:
-            asyncio.run(_serve(session, server, stdin, stdout))
+            asyncio.run(_serve(cast(ProxySession, session), server, stdin, stdout))
         finally:
             drive(session.detach())
 

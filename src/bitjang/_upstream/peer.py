@@ -124,8 +124,10 @@ class Peer:
 
     def _cancel(self, notification: Message) -> bool:
         id = (notification.get("params") or {}).get("requestId")
+        if not is_id(id):
+            return False
         self.on_cancelled(id)
-        if not is_id(id) or id not in self.received:
+        if id not in self.received:
             return False
         task = self.received[id][1]
         # The task is let begin first, so that even a call which is cancelled at once is recorded.
