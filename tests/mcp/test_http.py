@@ -156,6 +156,15 @@ def test_a_write_that_the_server_refuses_did_not_run_and_holds_no_later_one(star
     assert call("act", "last")()["status"] == "ok"
 
 
+def test_the_proxy_tells_its_client_which_status_refused_a_write(wire, site):
+    proxy = wire({"act": entry("write")}, top=site.top)
+    for code in (401, 403, 413, 429):
+        site.spoil = lambda body, code=code: (code,)
+        reply = proxy.call()
+        assert status(reply) == ("error", "no")
+        assert f"HTTP {code}" in reply["result"]["content"][0]["text"]
+
+
 def test_an_error_that_a_tool_may_have_raised_is_no_refusal(start, site):
     call = start({"act": entry("write", identity=["n"])})
     for code, ran in ((-32602, "yes"), (-32603, "maybe")):

@@ -1,10 +1,12 @@
 """Secrets stay hidden, no write repeats unasked, logs cannot be forged, and no call stalls all."""
 
+import ast
 import asyncio
 import itertools
 import json
 import threading
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from support.mcp import records
@@ -18,6 +20,7 @@ from bitjang._runtime.proxy_session import ProxySession
 from bitjang._runtime.remote import ServerTools
 from bitjang._runtime.services import Services
 from bitjang._runtime.sizes import is_small
+from bitjang._upstream.tool_list import pin_of
 
 KEY = "Zq8vT3kLm9Xp2WdR"
 QUOTE = f"GET /orders?key={KEY}"
@@ -158,6 +161,21 @@ def test_a_tool_that_changes_is_bound_anew_outside_the_snapshot(tmp_path):
             asyncio.run(first.function(steps=[changed, ["result", text("")]]))
         assert snapshot.binding("act").signature.description == "New."
         assert own == before
+
+
+def test_a_tool_that_has_changed_since_its_pin_is_refused_by_its_binding(tmp_path):
+    policy = stage(tmp_path, {"act": entry(pin=pin_of(listed(description="Old.")))})
+    with closing(Services(policy)) as services:
+        binding = services.snapshot.binding("act")
+        assert "since it was pinned" in binding.refusal.reason
+        assert binding.signature.convert({"n": 1}) == ({"n": 1}, {"n": 1})
+
+
+def test_the_proxy_reads_no_private_member_of_another_object():
+    for file in Path(content.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
+                assert ast.unparse(node.value) == "self", f"{file.name}:{node.lineno}"
 
 
 def test_nothing_large_is_rendered_on_the_event_loop(tmp_path, monkeypatch):
