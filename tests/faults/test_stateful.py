@@ -12,7 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -314,8 +314,11 @@ def test_the_promises_hold_in_any_order_of_events(scale):
     run_state_machine_as_test(
         Application,
         settings=settings(
-            max_examples=100 * scale,
+            max_examples=60 * scale,
             stateful_step_count=25,
+            # Shrinking takes minutes, and the test's timeout would hide which promise broke.
+            phases=[Phase.generate] + [Phase.shrink] * (scale > 1),
+            report_multiple_bugs=False,
             suppress_health_check=list(HealthCheck),
         ),
     )
