@@ -38,18 +38,17 @@ def team(project, ran):
     def erase():
         ran.append("erase")
 
-    def hang():
-        time.sleep(5)
-
     tools = {
         page: read(),
-        hang: read(),
         save: write(),
         pay: write(approval="always"),
         erase: write(effect="destroy"),
     }
 
-    def team(kind="anthropic", lead=(), reader=(), writer=()):
+    def team(kind="anthropic", lead=(), reader=(), writer=(), stall=lambda: time.sleep(5)):
+        def hang():
+            stall()
+
         limits = {"duration": "1m"}
         agents = {
             "lead": {"tools": ["erase"], "delegates": ["reader", "writer", "manual"]},
@@ -63,7 +62,7 @@ def team(project, ran):
         }
         for name, more in (("lead", lead), ("reader", reader), ("writer", writer)):
             agents[name].update(more)
-        return project.guard(tools, agents=agents)
+        return project.guard(tools | {hang: read()}, agents=agents)
 
     return team
 
@@ -157,9 +156,14 @@ def test_however_a_quarantined_reader_fails_none_of_its_words_reach_the_parent(
     assert POISON not in json.dumps(result.history)
 
 
-@pytest.mark.parametrize("turn", [("hang", {}), lambda _: time.sleep(5)], ids=["tool", "model"])
-def test_a_childs_duration_is_the_delegations_timeout(team, project, turn):
-    guard = team(reader={"limits": {"duration": "700ms"}})
+@pytest.mark.parametrize("slow", ["tool", "model"])
+def test_a_childs_duration_is_the_delegations_timeout(team, project, monkeypatch, slow):
+    def stall(*request):
+        clock.advance(5)
+        time.sleep(5)  # A deadline goes by the real clock.
+
+    clock, turn = Clock(monkeypatch), stall if slow == "model" else ("hang", {})
+    guard = team(reader={"limits": {"duration": "700ms"}}, stall=stall)
     result = scripted(guard, [READ, "Done."], reader=[turn])
     assert (result.stop, statuses(result.outcomes)) == ("done", ["timeout"])
     cut_off = [each["status"] for each in project.records() if each["tool"] == "hang"]
