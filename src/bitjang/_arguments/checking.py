@@ -24,8 +24,6 @@ class Checked:
 
     values: dict[str, Any]
     typed: dict[str, Any]
-    # The values, without those that a default factory makes afresh for each call.
-    stable_args: Mapping[str, Any] | None = None
     # Identifies the call for approvals, replay and loop detection. Equal values give one digest.
     digest: str = ""
     # The same, of only the arguments that the tool's `identity` names, if it names any.
@@ -60,11 +58,12 @@ def check_arguments(binding: Binding, sent: object, context: Context, observe: b
     except Exception as error:  # The tool's own code, such as a default's factory.
         message, why = "the arguments could not be prepared", type(error).__name__
         raise Refusal(Status.ERROR, "argument", message, tool.where, why) from error
+    # What a default factory makes afresh for each call is left out of the digests.
     stable = values
     if isinstance(checked.values, WithDefaults):
         generated = checked.values.generated
         stable = {key: without_generated(values[key]) for key in values if key not in generated}
-    checked.values, checked.stable_args = values, stable
+    checked.values = values
     checked.spelt_digest, checked.spelt_identity = digests = _digests(tool, stable)
     canonical = canonical_arguments(binding, stable)
     checked.digest, checked.identity = digests if canonical is stable else _digests(tool, canonical)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from .._db import is_postgres
 from .file import FileTrail
 from .reading import read
-from .subject import ABSENT, EVERY_ARGUMENT, Subject
+from .subject import EVERY_ARGUMENT, Subject
 from .trail import Trail
 
-__all__ = ["ABSENT", "EVERY_ARGUMENT", "Subject", "Trail", "open_trail", "read"]
+__all__ = ["EVERY_ARGUMENT", "Subject", "Trail", "open_trail", "read"]
 
 
 def open_trail(location: str, *, rotate_at: int | None = None) -> Trail:

@@ -12,8 +12,6 @@ from .._output.secret_names import is_secret_name
 from .._output.secret_search import MASK, PIECE, SecretSearch, mask_spans, spellings
 from .shapes import secrets_in
 
-__all__ = ["LABELS", "MASK", "Masker"]
-
 # How far into one text the search goes. Far less than this is ever stored.
 _SEARCHED = 1_000_000
 # For each key that holds a value, the keys that may name it: `{"name": "password", "value": x}`.

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from .._output.secret_names import is_secret_name
 from .._output.secret_search import Span
 
-__all__ = ["is_secret_name", "secrets_in"]
-
 _TOKEN = re.compile(
     r"""
     (?:sk-|sk_live_|sk_test_|rk_live_|rk_test_|whsec_|xox[abeprs]-|xapp-|glpat-|github_pat_
@@ -127,7 +125,7 @@ def _named(text: str, pattern: re.Pattern[str], names: frozenset[str]) -> Iterat
         if name in ("key", "Key") and text.endswith(" ", 0, found.start()):
             # As in `API key: ...`.
             name = text[max(0, found.start() - 16) : found.end(1)].lower()
-        if name not in names and not is_secret_name(name):
+        if not _is_secret(name, names):
             continue
         is_header = name.lower().endswith(("authorization", "cookie"))
         value = (is_header and _HEADER.match(text, position)) or _VALUE.match(text, position)

@@ -12,10 +12,11 @@ import orjson
 from orjson import dumps
 
 from .._output.secret_names import is_secret_name
-from .masking import LABELS, MASK, Masker
+from .._output.secret_search import MASK
+from .masking import LABELS, Masker
 from .shapes import secrets_in
 
-ABSENT: Final[Any] = object()
+_ABSENT: Final[Any] = object()
 # In `altered`: the arguments as a whole. A bound value is listed as `$name`.
 EVERY_ARGUMENT: Final = "*"
 
@@ -35,8 +36,6 @@ _OWN_FIELDS = frozenset(
     | {"input_tokens", "output_tokens", "cost", "id", "agent", "mode"}
 )
 _NO_NAMES: frozenset[str] = frozenset()
-# Keys that have been found to name no secret.
-_plain_keys: set[str] = set()
 
 
 class Subject:
@@ -51,7 +50,7 @@ class Subject:
     def __init__(
         self,
         head: dict[str, Any],
-        args: Any = ABSENT,
+        args: Any = _ABSENT,
         bind: Mapping[str, Any] | None = None,
         secret_args: frozenset[str] = _NO_NAMES,
     ) -> None:
@@ -60,7 +59,7 @@ class Subject:
         self._masker: Masker | None = None
         # The shared part of a record as JSON members, once it is masked or known to need no mask.
         self._members: bytes | None = None
-        self._record = head if args is ABSENT else {**head, "args": args}
+        self._record = head if args is _ABSENT else {**head, "args": args}
         try:
             if bind:
                 self._record = {**self._record, "bind": bind}
@@ -68,7 +67,7 @@ class Subject:
             if (
                 _is_plain_name(head.get("call_id"))
                 and (head.get("effect") or _is_plain_name(head.get("tool")))
-                and (args is ABSENT or _plain_room(args, secret_args, LARGEST_VALUE) >= 0)
+                and (args is _ABSENT or _plain_room(args, secret_args, LARGEST_VALUE) >= 0)
                 and (not bind or _plain_room(bind, secret_args, LARGEST_VALUE) >= 0)
                 and len(members := _members(self._record)) <= LARGEST_VALUE
             ):
@@ -130,14 +129,11 @@ def _plain_room(members: Any, names: frozenset[str], room: int, depth: int = 0) 
     if names and not names.isdisjoint(members):
         return -1
     for name, value in members.items():
-        if name not in _plain_keys:
-            if name in LABELS:
-                if not members.keys().isdisjoint(LABELS[name]):
-                    return -1
-            elif not name or not _is_plain_name(name) or is_secret_name(name):
+        if name in LABELS:
+            if not members.keys().isdisjoint(LABELS[name]):
                 return -1
-            elif len(_plain_keys) < 4096:
-                _plain_keys.add(name)
+        elif not name or not _is_plain_name(name) or is_secret_name(name):
+            return -1
         for item in value if type(value) is list and len(value) <= 64 else (value,):
             kind = type(item)
             room -= len(item) + 3 if kind is str else 2

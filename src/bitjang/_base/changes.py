@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import Enum
+from operator import contains
 from typing import Any, NamedTuple
 
 
@@ -32,6 +33,8 @@ class Change(NamedTuple):
 Changes = Iterator[Change]
 # Called with the old value and the new.
 Comparison = Callable[[Any, Any], Changes]
+# Whether a list already allows all that an entry does.
+Covers = Callable[[Collection[Any], Any], bool]
 
 
 def under(key: str, changes: Iterable[Change]) -> Changes:
@@ -87,7 +90,7 @@ def amount(
 def entries(
     added: str,
     removed: str,
-    covers: Callable[[Collection[Any], Any], bool] = lambda listed, entry: entry in listed,
+    covers: Covers = contains,
     *,
     more: Direction = WIDENS,
 ) -> Comparison:
@@ -105,9 +108,7 @@ def entries(
     return compare
 
 
-def allowlist(
-    what: str, covers: Callable[[Collection[str], str], bool] = lambda listed, each: each in listed
-) -> Comparison:
+def allowlist(what: str, covers: Covers = contains) -> Comparison:
     return entries(f"now allows {what} {{}}", f"no longer allows {what} {{}}", covers)
 
 

@@ -12,7 +12,6 @@ from .changes import Changes, as_json
 from .printable import printable
 
 if TYPE_CHECKING:
-    from .policy import Argument
     from .shape import Shape
 
 Effect = Literal["read", "write", "destroy"]
@@ -171,8 +170,8 @@ class Rule(ABC):
         """The folder that a relative value is read from, for a rule whose values are paths."""
         return None
 
-    def verify_sibling(self, sibling: Argument) -> None:
-        """Raises `Mistake` if the argument that `relative_to` names cannot serve this rule."""
+    def verify_sibling(self, kind: str) -> None:
+        """Raises `Mistake` if `relative_to` may not name an argument of this `Argument.kind`."""
         return
 
     def access(self, bind: Mapping[str, Any]) -> Access | None:

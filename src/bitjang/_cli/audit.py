@@ -10,6 +10,7 @@ from .._audit import read, verify
 from .._audit.reading import in_tree
 from .._audit.timeline import Timeline, timelines
 from .._base.printable import printable
+from .._base.words import counted
 from .._db import is_postgres
 from ._progress import progress_bar
 
@@ -51,7 +52,7 @@ def verify_command(files: tuple[str, ...], checkpoint: str | None) -> None:
         verified = verify.verify(files, marks, progress)
     chains = len(verified.ends)
     click.echo(
-        f"ok: {verified.records:,} record{'s' * (verified.records != 1)} intact"
+        f"ok: {counted(verified.records, 'record')} intact"
         + (f", in {chains:,} chains" if chains > 1 else "")
         + (", and the checkpoint matches" if marks else "")
     )

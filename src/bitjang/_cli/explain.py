@@ -78,7 +78,7 @@ def command(
     if entry and entry.effect != "read" and loaded.staging:
         lines.append("in staging, this is a dry run")
     if entry and entry.isolation == "sandbox":
-        from .._workers import explain_plan
+        from .._workers.sandbox.describe_plan import explain_plan
 
         function = inspector.functions.get(tool)
         lines += explain_plan(loaded, inspector.protected, entry, function, bind)

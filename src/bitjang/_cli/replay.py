@@ -10,6 +10,7 @@ import click
 
 from .._audit import read
 from .._base.printable import printable
+from .._base.words import counted
 from .._review.replay import Judgement, replay
 from .._runtime.inspection import Inspector
 from ._since import parse_since
@@ -41,7 +42,7 @@ def command(policy: str, trails: tuple[str, ...], since: datetime | None, strict
             click.echo(f"{printable(_title(judgement))}\n  {printable(judgement.reason)}")
     total = counts["same"] + counts["changed"] + counts["unknown"]
     click.echo(
-        f"{total:,} call{'s' * (total != 1)}: {counts['changed']:,} would be decided otherwise, "
+        f"{counted(total, 'call')}: {counts['changed']:,} would be decided otherwise, "
         f"{counts['unknown']:,} cannot be judged, {counts['same']:,} the same"
     )
     if counts["apart"]:

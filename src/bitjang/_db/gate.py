@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from .base import WAIT_LIMIT
 
@@ -16,6 +18,20 @@ class Gate:
         self._waiting: deque[threading.Lock] = deque()
         self._served = 0
         self._lock = threading.Lock()
+
+    @contextmanager
+    def place(
+        self, refusal: Callable[[], Exception], wait_limit: float | None = None
+    ) -> Iterator[None]:
+        """Holds a place, or raises `refusal()`. Only work that ends well counts as progress."""
+        if not self.enter(wait_limit):
+            raise refusal()
+        served = False
+        try:
+            yield
+            served = True
+        finally:
+            self.leave(served=served)
 
     def enter(self, wait_limit: float | None = None) -> bool:
         """Waits for a place. False if nobody ahead finishes any work for `wait_limit` seconds."""

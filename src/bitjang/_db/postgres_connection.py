@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import psycopg
@@ -151,7 +150,6 @@ def _rows(cursor: psycopg.Cursor[Row]) -> list[Row]:
     return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
 
-@lru_cache(maxsize=256)
 def _translate(sql: str) -> str:
     sql = sql.replace("instr(value, ?)", "position(? in value)")
     return sql.replace("?", "%s").replace("clock()", "date_part('epoch', clock_timestamp())")

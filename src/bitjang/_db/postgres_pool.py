@@ -11,8 +11,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -53,21 +52,12 @@ class Pool:
         self._server_silent = False
         self._probe: threading.Thread | None = None
 
-    @contextmanager
-    def through(self, gate: Gate, label: str) -> Iterator[None]:
+    def through(self, gate: Gate, label: str) -> AbstractContextManager[None]:
         """Holds one of the gate's places."""
         if self._server_silent:
             self._wait_for_probe(label)
-        if not gate.enter(self._wait_limit):
-            raise Unavailable(
-                f"{label} cannot be used: every connection stayed busy for {self._wait_limit:g}s"
-            )
-        served = False
-        try:
-            yield
-            served = True
-        finally:
-            gate.leave(served=served)
+        busy = f"{label} cannot be used: every connection stayed busy for {self._wait_limit:g}s"
+        return gate.place(lambda: Unavailable(busy), self._wait_limit)
 
     def take(self, label: str) -> Connection:
         """A connection, to be passed to `give_back`."""

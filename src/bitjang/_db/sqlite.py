@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from .._base.errors import Unavailable
@@ -91,16 +91,8 @@ class SQLite:
         self._writer.close()
         self._files = None
 
-    @contextmanager
-    def _using(self, shared: _SharedConnection) -> Iterator[None]:
-        if not shared.gate.enter():
-            raise self._failure(_LOCKED)
-        served = False
-        try:
-            yield
-            served = True
-        finally:
-            shared.gate.leave(served=served)
+    def _using(self, shared: _SharedConnection) -> AbstractContextManager[None]:
+        return shared.gate.place(lambda: self._failure(_LOCKED))
 
     def _absent(self) -> bool:
         """A file that cannot be looked at is not absent: it may hold a kill switch."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
+from .._base.words import word_set
 from .jsonable import NotJson
 
 if TYPE_CHECKING:
@@ -15,15 +16,11 @@ MAX_CHARACTERS = 10_000_000
 MAX_DEPTH = 2_000
 
 
-def _names(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
-
-_UNSEEN = _names(
+_UNSEEN = word_set(
     "script style template noscript noembed noframes iframe object canvas audio video datalist"
     " desc metadata defs rp"
 )
-_BLOCKS = _names(
+_BLOCKS = word_set(
     "address article aside blockquote br caption dd details dialog div dl dt fieldset figcaption"
     " figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre section"
     " summary table textarea title tr ul"

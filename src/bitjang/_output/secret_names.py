@@ -5,10 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from .._base.words import word_set
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\dA-Za-z_]+")
 # A name that ends in one of these is a secret's.
@@ -20,30 +17,30 @@ _ENDINGS = (
     *("비밀번호", "비번", "암호", "비밀키", "api키", "인증번호", "카드번호", "주민등록번호"),
     *("passwort", "motdepasse", "contraseña", "пароль", "パスワード", "密码", "密碼", "密钥"),
 )
-_LAST_WORDS = _words("auth bearer creds cvc cvv jwt otp pw pwd sessionid ssn totp")
+_LAST_WORDS = word_set("auth bearer creds cvc cvv jwt otp pw pwd sessionid ssn totp")
 # Words that name a secret only after one of these; "" stands for the start of the name.
 _ONLY_AFTER = {
-    "key": _words(
+    "key": word_set(
         "account admin anthropic app client consumer decryption deploy encryption hmac licence "
         "license master openai service session shared signing ssh stripe subscription"
     ),
-    "pass": _words("admin db ftp mail proxy root smtp user") | {""},
-    "pin": _words("account atm card new old security sim user") | {""},
-    "code": _words("auth authorization mfa otp pin security totp verification"),
+    "pass": word_set("admin db ftp mail proxy root smtp user") | {""},
+    "pin": word_set("account atm card new old security sim user") | {""},
+    "code": word_set("auth authorization mfa otp pin security totp verification"),
 }
 # A token is a secret, except after one of these.
-_PLAIN_TOKENS = _words(
+_PLAIN_TOKENS = word_set(
     "bos cancel cancellation change continuation continue cursor delta end eos first idempotency "
     "last mask max min next num pad page pagination paging per prev previous resume sep skip "
     "start stop sync unk"
 )
 # These say nothing about what is named: `password_confirmation`, `api_key_value`.
-_FILLERS = _words(
+_FILLERS = word_set(
     "again b base confirm confirmation data hash header hex json new old pem plain raw str "
     "string text value dev development live prod production staging test"
 )
 # A variable such as MAPS_KEY is a secret, except after one of these.
-_PLAIN_KEYS = _words(
+_PLAIN_KEYS = word_set(
     "cache foreign hash idempotency issue object partition primary project public publishable "
     "range routing row s sort unique"
 )

@@ -17,8 +17,6 @@ from .jsonable import distinct
 from .secret_names import is_secret_name
 from .secret_search import ELLIPSES, MASK, PIECE, SecretSearch, Span, mask_spans, spellings
 
-__all__ = ["MASK", "Secrets", "is_secret_name"]
-
 # A match of this length is masked even if it reads as ordinary words.
 _TOO_LONG_FOR_CHANCE = 16
 # A number with fewer digits is more likely a count than the secret.

@@ -10,11 +10,10 @@ from .._base.policy import Argument, Fixed, Keys
 from .._base.rule import Rule
 from .._base.shape import Mistake, quoted, type_in_words
 from .._rules import REGISTRY, rule_class
+from .._rules.names import WHOLE_NAME
 from . import shapes
 from .problems import Problems
 from .reading import read
-
-_NAME = re.compile(r"\$([^\W\d]\w*)")
 
 
 def missing_extra(extra: str, keys: Keys, problems: Problems) -> None:
@@ -40,7 +39,7 @@ def build_arguments(
             problems.add(at, f"{quoted(sibling)} is itself relative", hint)
         elif not problems.within(*keys, sibling):
             try:
-                rule.verify_sibling(built[sibling])
+                rule.verify_sibling(built[sibling].kind)
             except Mistake as mistake:
                 problems.add_mistake(at, mistake)
     return {name: built[name] for name in sorted(built, key=relative.__contains__)}
@@ -97,7 +96,7 @@ def _rule(kind: str, data: Any, keys: Keys, folder: str, problems: Problems) -> 
 
 
 def _fixed(value: Any, keys: Keys, problems: Problems) -> Fixed:
-    if isinstance(value, str) and (name := _NAME.fullmatch(value)):
+    if isinstance(value, str) and (name := WHOLE_NAME.fullmatch(value)):
         return Fixed(name=name[1])
     try:
         return Fixed(_constant(value))

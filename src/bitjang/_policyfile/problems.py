@@ -27,14 +27,10 @@ class Problems:
 
     def add(self, keys: Keys, message: str, suggestion: str = "") -> None:
         """Adds it unless this key has one already, since later ones follow from the first."""
-        if keys not in self._exact:
-            self.add_another(keys, message, suggestion)
-
-    def add_mistake(self, keys: Keys, mistake: Mistake) -> None:
-        self.add((*keys, *mistake.keys), mistake.message, mistake.suggestion)
-
-    def add_another(self, keys: Keys, message: str, suggestion: str = "") -> None:
-        self.give_up_on(keys)
+        if self.at(*keys):
+            return
+        self._exact.add(keys)
+        self._enclosing.update(keys[:length] for length in range(len(keys) + 1))
         position = self.source.position(keys)
         # A mistake under an anchor is reported once, however many aliases repeat it.
         said = (position, keys[-1:] if position[0] else keys, message)
@@ -42,10 +38,8 @@ class Problems:
             self._said.add(said)
             self.found.append(self.source.problem(keys, message, suggestion))
 
-    def give_up_on(self, keys: Keys) -> None:
-        """Marks the key as wrong, so that nothing that follows from it is reported."""
-        self._exact.add(keys)
-        self._enclosing.update(keys[:length] for length in range(len(keys) + 1))
+    def add_mistake(self, keys: Keys, mistake: Mistake) -> None:
+        self.add((*keys, *mistake.keys), mistake.message, mistake.suggestion)
 
     def at(self, *keys: str | int) -> bool:
         return keys in self._exact

@@ -7,11 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 from .._base import settings as v
-from .._base.changes import (
-    Changes,
-    allowlist,
-    under,
-)
+from .._base.changes import Changes, allowlist, under
 from .._base.rule import NEVER, Context, Rule, Violation, as_text, listing, shown
 from .._base.shape import Shape, key
 from .hosts import admits, canonical, check_pattern, host_covered

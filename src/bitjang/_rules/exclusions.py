@@ -8,13 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from .._base.changes import (
-    NARROWS,
-    WIDENS,
-    Change,
-    Changes,
-    entries,
-)
+from .._base.changes import NARROWS, WIDENS, Change, Changes, entries
 from .._base.rule import shown
 from .folders import PathResolver, below, is_segment
 from .names import literal, name_in, unbound

@@ -9,13 +9,13 @@ from typing import Any
 
 from .._base.rule import Violation, shown
 
-_WHOLE = re.compile(r"\$([^\W\d]\w*)")
+WHOLE_NAME = re.compile(r"\$([^\W\d]\w*)")
 _MENTION = re.compile(r"\$\{?[^\W\d]")
 
 
 def name_in(entry: str, unit: str = "entry") -> str | None:
     """The name if `entry` is `$name`, and None if it is literal. A mix raises ValueError."""
-    if whole := _WHOLE.fullmatch(entry):
+    if whole := WHOLE_NAME.fullmatch(entry):
         return whole[1]
     if _MENTION.search(entry):
         raise ValueError(f"in {shown(entry)}, a $name must be the whole {unit}, written as $name")

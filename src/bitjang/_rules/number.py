@@ -7,15 +7,7 @@ from decimal import Decimal
 from typing import Any, Self
 
 from .._base import settings as v
-from .._base.changes import (
-    NARROWS,
-    WIDENS,
-    Changes,
-    amount,
-    differs,
-    optional,
-    under,
-)
+from .._base.changes import NARROWS, WIDENS, Changes, amount, differs, optional, under
 from .._base.numbers import as_decimal, canonical_number
 from .._base.rule import Context, Mistyped, Rule, Violation, shown
 from .._base.shape import Shape, key

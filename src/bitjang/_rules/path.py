@@ -9,17 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from .._base import settings as v
-from .._base.changes import (
-    NEITHER,
-    WIDENS,
-    Change,
-    Changes,
-    allowlist,
-    differs,
-    switch,
-    under,
-)
-from .._base.policy import Argument
+from .._base.changes import NEITHER, WIDENS, Change, Changes, allowlist, differs, switch, under
 from .._base.rule import NEVER, Access, Context, Rule, Usage, Violation, as_text, listing, shown
 from .._base.shape import Mistake, Shape, key, quoted
 from .exclusions import Exclusion, deciding_exclusion, exclusion_changes
@@ -85,9 +75,6 @@ class PathRule(Rule):
         self._base = None if base is None else FolderEntry(base, resolver)
         self._exclusions = [Exclusion(entry, resolver) for entry in self.excluded]
         self._root_names = frozenset(name for entry in self._root_entries for name in entry.names)
-        self._static_roots = None if self._root_names else self.roots({})
-        # Where a relative path starts. It is empty if that depends on a bound value.
-        self._static_starts = self._starts({})
 
     @classmethod
     def load(cls, options: dict[str, Any], folder: str) -> Self:
@@ -116,8 +103,8 @@ class PathRule(Rule):
         """Where a relative path starts in this run."""
         return next(iter(self._starts(bind)), None)
 
-    def verify_sibling(self, sibling: Argument) -> None:
-        if self.inherits_root and sibling.kind not in ("path", "value", "text"):
+    def verify_sibling(self, kind: str) -> None:
+        if self.inherits_root and kind not in ("path", "value", "text"):
             name = quoted(str(self.relative_to))
             raise Mistake(
                 f"the model picks {name}, so any path would pass",
@@ -138,7 +125,9 @@ class PathRule(Rule):
 
     def usage(self) -> Usage | None:
         # With `relative_to`, the trail holds the path as it was typed and not where it led.
-        return FolderUsage(self) if self.relative_to is None else None
+        if self.relative_to is not None:
+            return None
+        return FolderUsage(self.under, self.roots({}), self.base, self.excluded)
 
     def changes_to(self, new: Self) -> Changes:
         before, after = self._comparable_roots(), new._comparable_roots()
@@ -190,7 +179,7 @@ class PathRule(Rule):
 
     def _check(self, value: Any, context: Context) -> str:
         typed = _well_formed(value, context)
-        roots = self._static_roots or self.roots(context.bind)
+        roots = self.roots(context.bind)
         try:
             if self.relative_to is not None:
                 self._check_relative(typed, self.relative_to, roots, context)
@@ -211,7 +200,7 @@ class PathRule(Rule):
         return folders if len(folders) == 1 else []
 
     def _absolute(self, typed: str, context: Context) -> str:
-        starts = self._static_starts or self._starts(context.bind)
+        starts = self._starts(context.bind)
         if not starts and self._base is not None:
             names = self._base.names
             missing = next((name for name in names if name not in context.bind), names[0])
@@ -265,10 +254,7 @@ class PathRule(Rule):
             self._check_link(typed, entry, real, roots, context)
 
     def _check_allowed(self, typed: str, real: str, roots: list[str], context: Context) -> None:
-        for root in roots:
-            if below(real, root) is not None:
-                break
-        else:
+        if not folder_covered(roots, real):
             raise Violation(
                 f"{shown(typed)} is outside the allowed folders: {listing(roots)}",
                 f"it leads to {shown(real, 300)}: add that or a folder above it to `under`"

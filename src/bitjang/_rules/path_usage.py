@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import posixpath
-from typing import TYPE_CHECKING
 
 from .._base.changes import as_json
 from .._base.rule import Usage
-
-if TYPE_CHECKING:
-    from .path import PathRule
 
 
 class FolderUsage(Usage):
     finding = "wide_root"
 
-    def __init__(self, rule: PathRule) -> None:
-        super().__init__("under", rule.under)
-        self._rule = rule
-        fixed = [entry for entry in rule.under if "$" not in entry]
-        roots = rule.roots({})
+    def __init__(
+        self, under: tuple[str, ...], roots: list[str], base: str | None, excluded: tuple[str, ...]
+    ) -> None:
+        """`roots` are where the entries of `under` that have no `$name` lead."""
+        super().__init__("under", under)
+        self._base, self._excluded = base, excluded
+        fixed = [entry for entry in under if "$" not in entry]
         self._roots = {e: posixpath.join(root, "") for e, root in zip(fixed, roots, strict=False)}
         self.incomplete = len(fixed) != len(roots)
         # For each entry, the deepest folder that holds all that was used in it.
@@ -50,8 +48,8 @@ class FolderUsage(Usage):
 
     def edit(self) -> str:
         edit, first = super().edit(), self.written[0]
-        if self._rule.base is None and self.narrowest()[0] != first:
+        if self._base is None and self.narrowest()[0] != first:
             edit += f" and, so that relative paths keep their meaning, `base: {as_json(first)}`"
-        if any("/" in pattern.rstrip("/") for pattern in self._rule.excluded):
+        if any("/" in pattern.rstrip("/") for pattern in self._excluded):
             edit += "; check that `except` still names what it should"
         return edit

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 import unicodedata
 from functools import lru_cache
+from pathlib import PurePosixPath
 
 from .._base.rule import Context
 
@@ -71,5 +71,4 @@ def _code_paths(files: tuple[str, ...]) -> tuple[frozenset[str], frozenset[str],
 
 
 def _parents(path: str) -> list[str]:
-    parent = posixpath.dirname(path)
-    return [] if parent == path else [parent, *_parents(parent)]
+    return [str(parent) for parent in PurePosixPath(path).parents]

@@ -7,16 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from .._base import settings as v
-from .._base.changes import (
-    NARROWS,
-    WIDENS,
-    Changes,
-    allowlist,
-    differs,
-    optional,
-    switch,
-    under,
-)
+from .._base.changes import NARROWS, WIDENS, Changes, allowlist, differs, optional, switch, under
 from .._base.rule import Context, Rule, Violation, as_text, listing, shown
 from .._base.shape import Shape, key
 from .names import Allowlist, unbound_hint

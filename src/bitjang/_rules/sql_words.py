@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from .._base.words import word_set
 
 # These look like calls to the parser, and are syntax to the database.
-CONSTRUCTORS = _words("all any array row some values")
+CONSTRUCTORS = word_set("all any array row some values")
 
-SYNTAX = CONSTRUCTORS | _words("""
+SYNTAX = CONSTRUCTORS | word_set("""
     and as between by case cast conflict cube distinct else escape except exists filter from group
     having ilike in intersect is join lateral like limit materialized not offset on or over
     returning rollup select set sets then to union using when where
@@ -19,7 +16,7 @@ SYNTAX = CONSTRUCTORS | _words("""
 """)
 
 # Functions that stand in FROM. To SQLite, any other call there names a virtual table.
-ROW_SOURCES = _words("""
+ROW_SOURCES = word_set("""
     generate_series json_array_elements json_array_elements_text json_each json_each_text
     json_object_keys json_to_recordset json_tree jsonb_array_elements jsonb_array_elements_text
     jsonb_each jsonb_each_text jsonb_object_keys jsonb_to_recordset jsonb_tree
@@ -27,7 +24,7 @@ ROW_SOURCES = _words("""
 
 # None of these writes, waits, or reads a file, a setting or a table. The clock and random numbers
 # are among them.
-_EVERYWHERE = _words("""
+_EVERYWHERE = word_set("""
     avg count max min sum
     cume_dist dense_rank first_value lag last_value lead nth_value ntile percent_rank rank
     row_number
@@ -37,7 +34,7 @@ _EVERYWHERE = _words("""
     trim upper
     coalesce date json_array json_object nullif time
 """)
-_SERVERS = _words("""
+_SERVERS = word_set("""
     ascii char_length character_length current_time current_timestamp extract greatest least left
     lpad md5 now position regexp_like regexp_replace regexp_substr repeat reverse right rpad stddev
     stddev_pop stddev_samp timestamp var_pop var_samp variance
@@ -46,7 +43,7 @@ _SERVERS = _words("""
 PURE = {
     "sqlite": _EVERYWHERE
     | ROW_SOURCES
-    | _words("""
+    | word_set("""
         bm25 highlight if median percentile percentile_cont percentile_disc snippet soundex
         regexp sqlite_version
         datetime glob group_concat hex ifnull iif instr julianday like log2 printf quote random
@@ -58,7 +55,7 @@ PURE = {
     "postgres": _EVERYWHERE
     | _SERVERS
     | ROW_SOURCES
-    | _words("""
+    | word_set("""
         age array_agg array_length array_position array_to_string bool_and bool_or btrim
         cardinality chr corr date_bin date_part date_trunc decode div encode every gen_random_uuid
         initcap make_date make_interval mode overlay percentile_cont
@@ -84,7 +81,7 @@ PURE = {
     """),
     "mysql": _EVERYWHERE
     | _SERVERS
-    | _words("""
+    | word_set("""
         convert convert_tz curdate curtime date_add date_format date_sub datediff day dayname
         dayofmonth dayofweek dayofyear field find_in_set from_unixtime group_concat hex hour if
         ifnull instr isnull last_day locate log2 minute month monthname quarter rand second

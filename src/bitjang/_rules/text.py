@@ -9,15 +9,7 @@ from typing import Any, Self
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from .._base import settings as v
-from .._base.changes import (
-    WIDENS,
-    Changes,
-    allowlist,
-    amount,
-    differs,
-    optional,
-    under,
-)
+from .._base.changes import WIDENS, Changes, allowlist, amount, differs, optional, under
 from .._base.rule import Context, Mistyped, Rule, Violation, listing, shown
 from .._base.shape import Shape, key
 from .names import Allowlist, unbound_hint

@@ -8,11 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from .._base import settings as v
-from .._base.changes import (
-    Changes,
-    allowlist,
-    under,
-)
+from .._base.changes import Changes, allowlist, under
 from .._base.rule import NEVER, Access, Context, Rule, Usage, Violation, as_text, listing, shown
 from .._base.shape import Shape, key
 from .hosts import admits, canonical, check_literal, check_pattern, host_covered

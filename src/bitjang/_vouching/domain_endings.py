@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+from .._base.words import word_set
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-ONLY_FILES = _words(
+ONLY_FILES = word_set(
     "js ts cs go rb kt gz xz db jsx tsx txt csv tsv pdf doc docx xls xlsx ppt pptx json yml yaml "
     "toml xml htm html css png jpg jpeg gif svg log ini cfg conf sql cpp java php exe tar"
 )
 # These are top-level domains too, but far more often end the name of a file or a field.
-MOSTLY_FILES = _words("md py sh rs pl pm ps so tf mk ml cc id zip mov name email")
+MOSTLY_FILES = word_set("md py sh rs pl pm ps so tf mk ml cc id zip mov name email")
 # A name with one of these endings is a site, however it is capitalised.
-COMMON_DOMAINS = _words(
+COMMON_DOMAINS = word_set(
     "com org net edu gov biz info app dev xyz top site online shop store tech cloud club live link "
     "click blog news pro icu vip work space website fun example co io ai"
 )
 # Country domains, and others that anyone can register under. Many are also words, so a capitalised
 # one may just start a sentence after a missing space ("done.It works").
-OTHER_DOMAINS = _words(
+OTHER_DOMAINS = word_set(
     "ac ad ae af ag al am ao aq ar as at au aw ax az ba bb bd be bf bg bh bi bj bm bn bo br bs bt "
     "bw by bz ca cd cf cg ch ci ck cl cm cn cr cu cv cw cx cy cz de dj dk dm do dz ec ee eg er es "
     "et eu fi fj fk fm fo fr ga gd ge gf gg gh gi gl gm gn gp gq gr gs gt gu gw gy hk hm hn hr ht "

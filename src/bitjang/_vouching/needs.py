@@ -10,10 +10,7 @@ from .._base.prompts import PromptLog
 from .._base.store import Facts
 from .._base.values import digest
 from . import in_prompt, is_known, keys, links, spellings
-from .prompt import named
-
-# Values of these kinds can be picked out of prose, so each prompt is read for them only once.
-_INDEXED_KINDS = ("email", "url", "iban")
+from .prompt import PROSE_KINDS, named
 
 
 class Need(NamedTuple):
@@ -74,7 +71,8 @@ class Vouchers:
         ticks = self._facts.get_many([voucher_fact(kind, each) for each in spelt])
         if any(tick is not None and tick <= self._as_of for tick in ticks):
             return True
-        if kind in _INDEXED_KINDS:
+        # Each prompt is read for these kinds only once.
+        if kind in PROSE_KINDS:
             return self._in_index(kind, key)
         # However a path is written, its last part stands in the prompt.
         part = key.rpartition("/")[2] if kind == "path" else key

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 
 from .boundaries import space_out_scripts, stands_alone, without_particles
 from .normal_forms import keys, spellings
@@ -29,7 +28,7 @@ _SHORTEST_NAME_BYTES = 3
 def in_prompt(prompt: str, kind: str, key: str, *, base: str | None = None) -> bool:
     """Whether `prompt` names the value with this `key`. `base` is the folder of relative paths."""
     if kind in _FINDERS:
-        return key in _named_in_prompt(kind, prompt)
+        return key in named(kind, prompt)
     if kind != "path":
         return not _is_too_short(key) and stands_alone(key, prompt)
     return any(
@@ -49,10 +48,6 @@ def named(kind: str, text: str) -> frozenset[str]:
     }
     written |= {without_particles(value) for value in written}
     return frozenset(key for value in written for key in keys(kind, value) or ())
-
-
-# One call may ask about many values, so the prompt is searched once and cached.
-_named_in_prompt = lru_cache(maxsize=64)(named)
 
 
 def _is_too_short(value: str) -> bool:
@@ -112,3 +107,5 @@ _FINDERS: dict[str, Callable[[str], Iterator[str]]] = {
     "url": _urls,
     "iban": _ibans,
 }
+# The kinds whose values can be picked out of prose.
+PROSE_KINDS = _FINDERS.keys()

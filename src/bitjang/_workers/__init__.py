@@ -19,18 +19,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .pool import Workers
-    from .sandbox.describe_plan import explain_plan
-    from .sandbox.launch import Launched, LaunchError, launch
+    from .sandbox.launch import launch
 
-__all__ = ["LaunchError", "Launched", "Workers", "explain_plan", "launch"]
+__all__ = ["Workers", "launch"]
 
-_HOMES = {
-    "Workers": ".pool",
-    "explain_plan": ".sandbox.describe_plan",
-    "launch": ".sandbox.launch",
-    "Launched": ".sandbox.launch",
-    "LaunchError": ".sandbox.launch",
-}
+_HOMES = {"Workers": ".pool", "launch": ".sandbox.launch"}
 
 
 def __getattr__(name: str) -> Any:

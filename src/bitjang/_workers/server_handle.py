@@ -57,8 +57,8 @@ class ServerHandle:
         # Says why the process could not be started, if it could not.
         self.failure = ""
 
-    def start(self, streams: Sequence[Stream] | None = None) -> int:
-        """Starts the server and returns its process id.
+    def start(self, streams: Sequence[Stream] | None = None) -> None:
+        """Starts the server's process.
 
         `streams` are a command's stdin, stdout and stderr. A Python tool never gets the
         application's stdout, which may carry a protocol such as MCP.
@@ -91,7 +91,6 @@ class ServerHandle:
                 self.failure = failed(error).detail
                 self._liveness.close()
                 raise
-        return self._process.pid
 
     def start_in_thread(self) -> None:
         """Calls `start` without blocking an event loop. An error is left in `failure`."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from operator import contains
 from typing import Any
 
 from ..._base.changes import (
@@ -15,6 +16,7 @@ from ..._base.changes import (
     Change,
     Changes,
     Comparison,
+    Covers,
     amount,
     as_json,
     differs,
@@ -74,9 +76,7 @@ def _by_name(added: Callable[[Any], Changes], removed: Change, changed: Comparis
     return compare
 
 
-def _grants(
-    verb: str, covers: Callable[[Any, Any], bool] = lambda listed, each: each in listed
-) -> Comparison:
+def _grants(verb: str, covers: Covers = contains) -> Comparison:
     return entries(f"may now {verb} {{}}", f"may no longer {verb} {{}}", covers)
 
 

@@ -57,7 +57,3 @@ def span(milliseconds: float | None) -> str:
     if milliseconds < 1000:
         return f"{round(milliseconds, 2):g} ms"
     return f"{round(milliseconds / 1000, 2):g} s"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

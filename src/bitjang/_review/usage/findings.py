@@ -9,7 +9,8 @@ from typing import Any
 
 from ..._base.changes import as_json
 from ..._base.policy import Keys, Policy, Tool
-from .figures import counted, figures, percentile, span
+from ..._base.words import counted
+from .figures import figures, percentile, span
 from .tally import OTHER_TOOLS, Tally, Use
 from .watchers import ArgumentWatcher
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from ..._audit.reading import Progress, read, stamp
 from ..._base.policy import Policy
-from .figures import counted, figures
+from ..._base.words import counted
+from .figures import figures
 from .findings import Findings
 from .tally import Spending, Tally
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..._audit.masking import MASK
 from ..._audit.subject import is_cut
 from ..._base.policy import Tool
 from ..._base.rule import Usage
+from ..._output.secret_search import MASK
 
 
 class ArgumentWatcher:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .figures import counted, span
+from ..._base.words import counted
+from .figures import span
 from .findings import CALLS_FOR_A_RATE, CALLS_FOR_GRANTS
 from .report import Report
 

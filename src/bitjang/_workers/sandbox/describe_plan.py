@@ -24,9 +24,7 @@ def explain_plan(
     function: Callable[..., Any] | None,
     bind: Mapping[str, Any],
 ) -> list[str]:
-    """What confines `tool` in a run with these values. Nothing is created, and no tool is run."""
-    if tool.isolation != "sandbox":
-        return [f"isolation: {tool.isolation}, so only its arguments are checked"]
+    """What confines a sandboxed `tool` in a run with these values. Nothing is created or run."""
     try:
         modules = [locate(function).module] if function else []
         planner = Planner(policy, protected, modules)

@@ -34,15 +34,11 @@ class LaunchError(BitjangError):
 class Launched:
     """Like `subprocess.Popen`, but for a command and its descendants. Dropping it kills them."""
 
-    def __init__(
-        self, command: Sequence[str], pid: int, server: ServerHandle, worker: WorkerHandle
-    ) -> None:
+    def __init__(self, command: Sequence[str], server: ServerHandle, worker: WorkerHandle) -> None:
         self._command = command
         self._worker = worker
         self._lock = threading.Lock()
         self._close = weakref.finalize(self, _close, server, worker, os.getpid())
-        # This is the fork server's id. The command dies with that process.
-        self.pid = pid
         self.returncode: int | None = None
         # What the sandbox had to undo once the command had ended.
         self.notes: tuple[str, ...] = ()
@@ -118,12 +114,12 @@ def launch(
             plan=plan,
         )
         server = ServerHandle(spec)
-        pid = server.start((stdin, stdout, stderr))
+        server.start((stdin, stdout, stderr))
     except (Unenforceable, OSError) as error:
         raise LaunchError(str(error)) from None
     try:
         worker = run_blocking(server.request_worker())
-        launched = Launched(command, pid, server, worker)
+        launched = Launched(command, server, worker)
         server.close()
         try:
             run_blocking(worker.await_ready(START_ALLOWANCE))
