@@ -28,7 +28,8 @@ class Checked:
     digest: str = ""
     # The same, of only the arguments that the tool's `identity` names, if it names any.
     identity: str = ""
-    # The two as release 0.1 computed them, from the values as spelt. A store may still hold these.
+    # `digest` and `identity` as release 0.1 computed them, when 400 and 400.0 still differed.
+    # A store may hold these.
     spelt_digest: str = ""
     spelt_identity: str = ""
     # The rules that want a person asked, as (FILE:LINE, why).

@@ -148,5 +148,5 @@ def _instant(text: str) -> str:
 
 
 def _time_of_day(text: str) -> str:
-    """Read on a fixed day. As in Python, 23:00-02:00 is a day later than 01:00Z, so not equal."""
+    """Reads it on a fixed day. So, as in Python, 23:00-02:00 does not equal 01:00Z."""
     return _instant(f"2000-01-02T{text}")

@@ -60,7 +60,7 @@ def hash_of(line: bytes) -> bytes:
 
 
 def is_torn(line: bytes) -> bool:
-    """Whether a crash can have left this line. A whole record never is torn, edited or not."""
+    """Whether this is a write that a crash cut short. A whole record, even edited, is not."""
     if line.endswith(TORN):
         line = line.removesuffix(TORN)
     elif line.endswith(b"\n"):

@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 
 from .chain import Seal, is_torn, seal_of
 
-# Is told how much has been read, and out of how much.
+# Called with the amount read so far, and the total.
 Progress = Callable[[int, int], None]
 # Some lines of a trail: the file or table, the number of the first line there, and the lines.
 Batch = tuple[str, int, list[bytes]]

@@ -121,7 +121,7 @@ class _Chain:
         self._mark_seq, self._mark_hash = mark or (0, b"")
         self._seq, self._hash = 0, ORIGIN
         self._torn: list[Line] = []
-        # Where the files at hand begin, if that is mid-chain and not yet explained.
+        # The first seq, if it is above 1 and no `continued` notice has explained that yet.
         self._late_start = 0
 
     def check(self) -> None:

@@ -94,7 +94,7 @@ class Usage(ABC):
         self.written = written
         # Set once a value could not be judged, after which nothing is suggested.
         self.incomplete = False
-        # A value that starts with one of these adds nothing, so the review skips it.
+        # A value with one of these prefixes cannot change `narrowest`, so the review skips it.
         self.covered: tuple[str, ...] = ()
 
     @abstractmethod
@@ -132,9 +132,9 @@ class Rule(ABC):
     sends_outward: ClassVar[bool] = False
     # What its values are, as `vouched` would name them, such as "email".
     value_kind: ClassVar[str | None] = None
-    # Set if its values run programs, which only a sandbox limits. It is the warning without one.
+    # For a kind whose values run programs: the warning to give if the tool has no sandbox.
     needs_sandbox: ClassVar[str | None] = None
-    # The sibling argument that `check` reads from `Context.siblings`, under a key of this name.
+    # The other argument that `check` reads from `Context.siblings`. The policy's key has this name.
     relative_to: str | None = None
 
     @classmethod

@@ -70,7 +70,7 @@ def command(
 
 
 def _write(path: str, text: str) -> None:
-    # It quotes the trail, so it is as private.
+    # The page quotes the trail, so only its owner may read it.
     try:
         with open(path, "w", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
             file.write(text)

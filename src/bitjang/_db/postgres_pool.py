@@ -21,9 +21,9 @@ from .gate import Gate
 from .postgres_connection import Connection, NoAnswer
 
 _MOST_TRANSACTIONS = 8
-# How many of the server's places count as its last. Under a small limit, half of them do.
+# A server is nearly full with fewer free connections than this, or than half of a small limit.
 _LAST_PLACES = 5
-# How long a connection may keep one of them.
+# How long a connection to a nearly full server stays open.
 _TURN_SECONDS = 0.25
 # The seconds for which a thread waits for a connection, once the server has been short of them.
 _WAIT_WHEN_FULL = 15.0

@@ -28,7 +28,7 @@ def serialise(value: Any) -> str:
 
 
 def cap(value: Any, budget: int, *, spare: int = 0) -> tuple[Any, bool]:
-    """`value` sanitised and, as `serialise` writes it, within `budget`; and whether it was cut.
+    """Returns `value` sanitised and cut to `budget` bytes of JSON, and whether it was cut.
 
     A cut value leaves `spare` bytes of the budget unused, for saying so.
     """
@@ -188,5 +188,5 @@ def _cut_text(text: str, budget: int) -> _Part:
 
     counts = range(1, min(window, budget) + 1)
     count = bisect_right(counts, budget, key=lambda count: _with_size(keeping(count)).size)
-    # The cut may have removed the neighbour for whose sake an invisible character was kept.
+    # An invisible character is kept only beside certain others, which the cut may have removed.
     return _with_size(sanitise(keeping(count)))

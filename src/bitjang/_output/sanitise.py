@@ -65,7 +65,7 @@ def sanitise(text: str) -> str:
 
 
 def _needed(run: re.Match[str], marks: str) -> str:
-    """Those of a run of invisible characters that their neighbours have a use for."""
+    """Keeps the invisible characters of `run` that the script around them needs."""
     text, (start, end) = run.string, run.span()
     neighbours = (text[start - 1] if start else " ") + text[end : end + 1]
     first, rest = text[start], run[0][1:] if end - start <= _LONGEST_RUN else ""

@@ -26,7 +26,7 @@ class Problems:
         self._said: set[tuple[tuple[int, int], Keys, str]] = set()
 
     def add(self, keys: Keys, message: str, suggestion: str = "") -> None:
-        """Adds it unless this key has one already, since later ones follow from the first."""
+        """Keeps only the first problem of each key, since later ones usually follow from it."""
         if self.at(*keys):
             return
         self._exact.add(keys)

@@ -144,7 +144,8 @@ def _compile(pattern: str, itself: bool = False) -> re.Pattern[str]:
     # Only the translation is pathspec's, so no optional backend of it changes a verdict.
     from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
-    # pathspec's `a/*` stops at one level, and relies on a walk that never enters what it matched.
+    # pathspec's `a/*` matches one level only, as git never enters an excluded folder. Here it must
+    # match all that is below too.
     whole = f"{pattern}*" if pattern.endswith("/*") and not itself else pattern
     if itself and whole.endswith(("/**", "/**/")):
         whole = f"{whole.removesuffix('/')}/*"

@@ -50,7 +50,7 @@ _LITERAL = re.compile(r"""(?:[^\\'"$*?\[{~\x00\x01]|\\.|'[^']*'|"[^\\"$\x00]*")*
 
 class Command(NamedTuple):
     text: str
-    # Each with its quotes removed; None where only the shell can know.
+    # Each with its quotes removed. None for a word that the shell would expand.
     words: list[str | None]
 
 

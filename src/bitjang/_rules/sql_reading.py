@@ -64,7 +64,7 @@ def read(text: str, dialect: str) -> Uses:
     """Raises Violation unless all that `text` uses is known."""
     tokens, tree = _parse(text, dialect)
     uses = Uses()
-    # Where a name with a list of columns after it starts, since that looks like a call.
+    # The positions of names such as the `t` of `t(a, b)`, which look like calls and are not.
     declared: set[int | None] = set()
     found: Counter[TokenType | None] = Counter()
     for node, ctes in _walk(tree, tokens, dialect):

@@ -22,7 +22,7 @@ _GAPS = {
 _PLAIN = r"""(?:[^'"`\\#{}\s]|[ \t\r\n])+"""
 _QUOTED = r"""[nNxXbB]?'(?:[^']|'')*+'|"(?:[^"]|"")*+\""""
 _BACKTICKED = r"`(?:[^`]|``)*+`"
-# Whether a backslash escapes a quote can be a setting of the server, so one never stands there.
+# A server's settings decide whether a backslash escapes a quote, so that pair is refused.
 _ESCAPING = r"""[nNxXbBeE]?'(?:[^'\\]|\\[^']|'')*+'|"(?:[^"\\]|\\[^"]|"")*+\""""
 _TOKENS = {
     "sqlite": re.compile(rf"{_QUOTED}|{_BACKTICKED}|\[[^\]]*\]|(?!\[){_PLAIN}"),

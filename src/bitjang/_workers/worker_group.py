@@ -83,8 +83,7 @@ class WorkerGroup:
             with self._lock:
                 if not self._idle:
                     return None
-                # The oldest spare is likeliest to be ready. Of reused workers, the newest is
-                # fastest.
+                # The oldest spare is likeliest to be ready, and the newest reused one is fastest.
                 worker = self._idle.popleft() if self._plan else self._idle.pop()
             # Reading a dead worker's exit may kill its process group. That is skipped for an old
             # worker, since its id may belong to another process by now.

@@ -253,7 +253,7 @@ def _new_agent(agent: Agent) -> Changes:
 
 
 def _settings(noun: str) -> Comparison:
-    """No value is shown, since any may be a secret."""
+    """Compares a server's variables or headers. No value is shown, since any may be a secret."""
     return _by_name(
         lambda _: iter([Change(WIDENS, f"is a new {noun}")]),
         # A variable such as READ_ONLY=1 restricts.

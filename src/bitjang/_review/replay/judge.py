@@ -1,4 +1,4 @@
-"""Gives a new verdict only where everything that the trail leaves open leads to the same one."""
+"""Decides each recorded call again. If that depends on what the trail lacks, it is `unknown`."""
 
 from __future__ import annotations
 
@@ -127,19 +127,19 @@ def _call(inspector: Inspector, record: Record, past: Past) -> Decision:
         names = ", ".join(f"${each}" for each in sent.unbound)
         raise Unknowable(f"the trail does not hold the value of {names}")
     if record.get("cause") == "rule" and record["verdict"] == "deny" != decision.verdict:
-        _need_sent_value(record, tool, sent)
+        _check_refused_value_is_recorded(record, tool, sent)
     if any(each.decision.verdict != decision.verdict for each in judged):
         raise Unknowable("it depends on whether the run had read something untrusted or secret")
     if True in taints and not policy.observe and decision.verdict is not Verdict.DENY:
         was_public = "untrusted_prompt" in _codes(record)
         if was_public and not policy.agents[agent].untrusted_prompt:
             read |= Read.VOUCHERS
-        _need_no_voucher(record, tool, sent, judged[0], read)
+        _check_no_voucher_matters(record, tool, sent, judged[0], read)
     return decision
 
 
-def _need_sent_value(record: Record, tool: Tool, sent: Sent) -> None:
-    """A refused call is recorded as it was sent, without the defaults that were checked too."""
+def _check_refused_value_is_recorded(record: Record, tool: Tool, sent: Sent) -> None:
+    """Raises Unknowable if a default was refused, since the record holds only what was sent."""
     for name, argument in tool.args.items():
         # A record of release 0.1 names the argument only in its words.
         named = (
@@ -151,8 +151,10 @@ def _need_sent_value(record: Record, tool: Tool, sent: Sent) -> None:
             raise Unknowable(f"the default of {name} was refused, and the trail does not hold it")
 
 
-def _need_no_voucher(record: Record, tool: Tool, sent: Sent, judged: Judged, read: Read) -> None:
-    """The call was `judged` with none of the vouchers that prompts, results and approvals gave."""
+def _check_no_voucher_matters(
+    record: Record, tool: Tool, sent: Sent, judged: Judged, read: Read
+) -> None:
+    """Raises Unknowable if a voucher could change the verdict, since `judged` had none."""
     if tool.always_ask or tool.effect == "destroy":
         return
     if sent.unread:

@@ -66,7 +66,7 @@ class Findings:
                     )
 
     def _answer(self, kind: str, agent: str, name: str, count: int) -> tuple[Keys, str, str] | None:
-        """None where the policy has answered it already."""
+        """The finding's keys, message and edit. None if the policy has been mended since."""
         tool, entry = self._policy.tools.get(name), self._policy.agents.get(agent)
         times, calls = counted(count, "time"), counted(count, "call")
         if kind == "not_granted":

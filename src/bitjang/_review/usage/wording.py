@@ -21,7 +21,7 @@ def period(report: Report) -> str:
 
 
 def tables(report: Report) -> dict[str, Table]:
-    """By title. The first row is the heading, and the first and last columns hold words."""
+    """Each table by its title. Row one is the heading, and the inner columns hold numbers."""
     return {
         "Tools": _calls("Tool", [(row["tool"], row) for row in report["tools"]]),
         "Agents": _calls("Agent", [(row["agent"], row) for row in report["agents"]]),
