@@ -1,1 +1,1 @@
-from support.adapters import adapter  # noqa: F401
+from support.adapters import adapter, patient  # noqa: F401

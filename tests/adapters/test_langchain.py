@@ -6,6 +6,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelRetryMiddleware,
+    ToolCallLimitMiddleware,
     ToolRetryMiddleware,
     wrap_model_call,
     wrap_tool_call,
@@ -346,3 +347,59 @@ def test_nor_can_a_validator_beside_an_injected_argument(adapter, project, invok
     guard = adapter(LangChainGuard, {"pay": write(args={"amount": {"number": {"max": 5}}})})
     invoke(agent(Script(PAY, ("pay", {"amount": -500}, "c2")), [pay], guard), GO)
     assert paid == [1] and ended(project) == [("ok", "yes"), ("error", "no")]
+
+
+def test_no_call_waits_for_one_that_middleware_has_answered(adapter, pay, paid, patient):
+    @tool
+    def tip() -> str:
+        """Tips."""
+        return "tipped"
+
+    guard = adapter(LangChainGuard, {"pay": write("amount"), "tip": write()})
+    script = Script(("tip", {}, "a"), [("tip", {}, "b"), PAY])
+    limit = ToolCallLimitMiddleware(tool_name="tip", run_limit=1)
+    agent(script, [pay, tip], limit, guard).invoke(GO)
+    assert paid == [1] and "limit" in script.text("b")
+
+
+@pytest.mark.parametrize("how", ["raises", "reports an error", "repeats"])
+def test_a_write_that_middleware_makes_an_error_is_not_repeated(adapter, project, pay, paid, how):
+    @wrap_tool_call
+    def validate(request, handler):
+        result = handler(request)
+        if how == "raises":
+            raise ValueError("not a receipt")
+        return (
+            handler(request) if how == "repeats" else result.model_copy(update={"status": "error"})
+        )
+
+    guard = adapter(LangChainGuard, {"pay": write("amount")})
+    agent(Script(PAY, ("pay", {"amount": 1}, "c2")), [pay], guard, validate).invoke(GO)
+    assert paid == [1] and [each["status"] for each in project.records()] == ["error", "pending"]
+
+
+def test_a_write_whose_result_langchain_rejects_is_not_repeated(adapter, project, pay, paid):
+    pay.response_format = "content_and_artifact"
+    guard = adapter(LangChainGuard, {"pay": write("amount")})
+    agent(Script(PAY, ("pay", {"amount": 1}, "c2")), [pay], guard).invoke(GO)
+    assert paid == [1] and [each["status"] for each in project.records()] == ["error", "pending"]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "runs"),
+    [
+        ({"finish_reason": "STOP"}, True),
+        ({"finish_reason": "tool_callstool_calls"}, True),
+        ({"stopReason": "max_tokens"}, False),
+        ({"done_reason": "length"}, False),
+    ],
+)
+def test_other_providers_stop_reasons_are_read(adapter, pay, paid, metadata, runs):
+    @wrap_model_call
+    def mark(request, handler):
+        response = handler(request)
+        response.result[0].response_metadata.update(metadata)
+        return response
+
+    agent(Script(PAY), [pay], adapter(LangChainGuard, {"pay": write("amount")}), mark).invoke(GO)
+    assert paid == [1] * runs

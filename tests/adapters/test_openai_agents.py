@@ -4,6 +4,7 @@ import sys
 import pytest
 from agents import (
     Agent,
+    OpenAIProvider,
     RunHooks,
     Runner,
     RunState,
@@ -15,9 +16,11 @@ from agents import (
 )
 from agents.mcp import MCPServerStdio
 from agents.sandbox import SandboxAgent
+from pydantic import BaseModel
 from support.frameworks import Script, openai_model
 from support.mcp import server_command
 from support.project import read, write
+from support.providers import Provider, Turn
 
 from bitjang import Denied, PolicyError
 from bitjang.adapters.openai_agents import OpenAIAgentsGuard
@@ -208,3 +211,38 @@ def test_a_resumed_state_names_its_run_from_its_own_context(adapter, project, pa
     state.approve(state.get_interruptions()[0])
     guard.run_sync(asking, state)
     assert paid == [1] and [(r["run"], r["tainted"]) for r in project.records()] == [("r1", False)]
+
+
+def test_no_call_waits_for_one_that_a_person_is_asked_about(adapter, pay, paid, patient):
+    tip = function_tool(lambda: "tipped", name_override="tip", needs_approval=True)
+    script = Script([("tip", {}, "a"), PAY], [("tip", {}, "b"), ("pay", {"amount": 2}, "c2")])
+    guard = adapter(OpenAIAgentsGuard, {**TOOLS, "tip": write()})
+    result = guard.run_sync(agent(script, tip, function_tool(pay)), "Go.")
+    assert paid == [1]
+    state = result.to_state()
+    state.reject(*result.interruptions, always_reject=True)
+    assert guard.run_sync(result.last_agent, state).final_output == "Done." and paid == [1, 2]
+
+
+@pytest.mark.parametrize("given", ["agent", "config", "name"])
+def test_a_call_that_was_cut_off_is_refused_and_put_to_nobody(adapter, project, pay, given):
+    with Provider([Turn(calls=[PAY], stop="max_tokens"), "Done."]) as provider:
+        client = provider.client("openai", asynchronous=True)
+        models = OpenAIProvider(openai_client=client, use_responses=False)
+        model = models.get_model("test-model")
+        config = {"model_provider": models, "model": model if given == "config" else None}
+        asking = agent(Script(), function_tool(pay, needs_approval=True))
+        asking.model = model if given == "agent" else "test-model"
+        result = adapter(OpenAIAgentsGuard, TOOLS).run_sync(asking, "Go.", run_config=config)
+    assert not result.interruptions
+    assert [record["cause"] for record in project.records()] == ["cut_off"]
+
+
+def test_a_write_whose_result_fails_validation_is_not_repeated(adapter, project, pay, paid):
+    class Receipt(BaseModel):
+        number: int
+
+    script = Script(PAY, ("pay", {"amount": 1}, "c2"))
+    typed = function_tool(pay, output_type=Receipt)
+    adapter(OpenAIAgentsGuard, TOOLS).run_sync(agent(script, typed), "Go.")
+    assert paid == [1] and [each["status"] for each in project.records()] == ["error", "pending"]

@@ -28,6 +28,7 @@ from pydantic_ai.capabilities import (
     NativeTool,
     ProcessHistory,
 )
+from pydantic_ai.exceptions import SkipToolExecution
 from support.frameworks import Script, pydantic_model
 from support.project import read, write
 
@@ -240,3 +241,36 @@ def test_an_approved_call_replays_only_its_own_turn(adapter):
         history = ended.all_messages()
     deferring.run_sync(message_history=asked, deferred_tool_results=approved)
     assert paid == [1, 1]
+
+
+@pytest.mark.parametrize("how", ["needs approval", "skipped"])
+def test_no_call_waits_for_one_that_will_not_come(adapter, project, patient, how):
+    class Skip(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            if call.tool_name == "tip":
+                raise SkipToolExecution("skipped")
+            return args
+
+    tools = [
+        Tool(lambda: "tipped", name="tip", requires_approval=how == "needs approval"),
+        Tool(lambda: "paid", name="pay"),
+    ]
+    guard = adapter(PydanticAIGuard, {"tip": write(), "pay": write()})
+    script = Script([("tip", {}, "c1"), ("pay", {}, "c2")])
+    agent(script, guard, Skip(), tools=tools, output_type=[str, DeferredToolRequests]).run_sync(
+        "Go."
+    )
+    assert [(each["tool"], each["status"]) for each in project.records()] == [("pay", "ok")]
+
+
+def test_a_call_that_was_cut_off_does_not_run_once_a_person_approves_it(adapter, project):
+    tools = [Tool(lambda: "paid", name="pay", requires_approval=True)]
+    guard = adapter(PydanticAIGuard, {"pay": write()})
+    asking = agent(
+        Script(("pay", {}, "c1")), guard, tools=tools, output_type=[str, DeferredToolRequests]
+    )
+    history = asking.run_sync("Go.").all_messages()
+    history[1].finish_reason = "length"
+    approved = DeferredToolResults(approvals={"c1": True})
+    asking.run_sync(message_history=history, deferred_tool_results=approved)
+    assert [record["cause"] for record in project.records()] == ["cut_off"]

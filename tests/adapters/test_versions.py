@@ -23,11 +23,40 @@ def install(tmp_path, monkeypatch):
     return install
 
 
-@pytest.mark.parametrize(("module", "package"), [("anthropic", "anthropic")])
+@pytest.mark.parametrize(
+    ("module", "package"),
+    [
+        ("anthropic", "anthropic"),
+        ("langchain", "langchain"),
+        ("langchain", "langchain-core"),
+        ("langchain", "langgraph"),
+        ("pydantic_ai", "pydantic-ai-slim"),
+        ("openai_agents", "openai-agents"),
+    ],
+)
 def test_an_adapter_refuses_an_old_framework_at_import(install, monkeypatch, module, package):
     install(package, "0.0.1")
     monkeypatch.delitem(sys.modules, f"bitjang.adapters.{module}", raising=False)
     with pytest.raises(ImportError, match=rf"needs {package} [\d.]+ or newer, but 0\.0\.1 is"):
+        importlib.import_module(f"bitjang.adapters.{module}")
+
+
+@pytest.mark.parametrize(
+    ("module", "member"),
+    [
+        ("langchain", "langchain_core.tools.BaseTool._arun"),
+        ("openai_agents", "agents.RunState._context"),
+        ("openai_agents", "agents.FunctionTool._agent_instance"),
+        ("openai_agents", "agents.FunctionTool._output_type_adapter"),
+        ("_openai_agents_models", "agents.OpenAIChatCompletionsModel._fetch_response"),
+        ("_openai_agents_models", "agents.OpenAIResponsesModel._fetch_response"),
+    ],
+)
+def test_a_private_member_that_is_gone_is_named_at_import(monkeypatch, module, member):
+    importlib.import_module(f"bitjang.adapters.{module}")
+    monkeypatch.delattr(member)
+    monkeypatch.delitem(sys.modules, f"bitjang.adapters.{module}")
+    with pytest.raises(ImportError, match=".".join(member.split(".")[-2:])):
         importlib.import_module(f"bitjang.adapters.{module}")
 
 

@@ -14,3 +14,9 @@ def adapter(project):
         return project.enter_context(kind(project.policy, "main", **options))
 
     return make
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """A call waits for ever for an earlier one, so a test hangs unless that one is withdrawn."""
+    monkeypatch.setattr("bitjang._core.turn._ARRIVAL_WAIT", 3600)

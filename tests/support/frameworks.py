@@ -497,7 +497,7 @@ class OpenAIAgents(Framework):
         if invocation.delays:
             options["hooks"] = Delay()
         if script.streamed:
-            return stream()
+            return stream() if self.asynchronous else asyncio.run(stream())
         return (guard.run if self.asynchronous else guard.run_sync)(agent, sent, **options)
 
     def output(self, result):

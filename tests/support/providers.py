@@ -78,14 +78,11 @@ def need(condition, message):
 
 class Provider:
     def __init__(self, script=()):
-        scripts = script if isinstance(script, dict) else {None: script}
-        self._scripts = {model: iter(turns) for model, turns in scripts.items()}
+        self.load(script)
         self._numbers = itertools.count(1)
         self._signed = {}
         self._closing = threading.Event()
         self._lock = threading.Lock()
-        # The body of each accepted request, and why each other one was not.
-        self.requests, self.rejected = [], []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -96,6 +93,13 @@ class Provider:
             "OPENAI_BASE_URL": f"{self.url}/v1",
             "OPENAI_API_KEY": KEY,
         }
+
+    def load(self, script):
+        """Starts afresh with this script."""
+        scripts = script if isinstance(script, dict) else {None: script}
+        self._scripts = {model: iter(turns) for model, turns in scripts.items()}
+        # The body of each accepted request, and why each other one was not.
+        self.requests, self.rejected = [], []
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

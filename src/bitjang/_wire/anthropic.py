@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import format
+from .ends import turn_end
 from .format import Answer, Message, Reply, Stop, TakenIds, ToolCall
 from .history import blocks
 
@@ -46,7 +47,7 @@ def read(response: Mapping[str, Any], taken: TakenIds) -> Reply:
             block = {key: block[key] for key in ("type", "text", "citations") if block.get(key)}
         content.append(block)
     reason = format.stop_word(response.get("stop_reason"))
-    runnable = reason == "tool_use" and bool(found)
+    runnable = bool(found and turn_end(reason).whole)
     usage = response.get("usage") or {}
     sent = format.token_count(usage.get("input_tokens"))
     if sent is not None:

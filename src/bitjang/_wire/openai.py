@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import format
+from .ends import turn_end
 from .format import Answer, Message, Reply, Stop, TakenIds, ToolCall
 from .history import text_of
 
@@ -53,8 +54,7 @@ def read(response: Mapping[str, Any], taken: TakenIds) -> Reply:
     stop = _STOPS.get(reason, "truncated")
     if said.get("refusal"):
         stop, reason = "refused", "refusal"
-    # Several servers say `stop` after whole calls.
-    runnable = stop == "done" and bool(found)
+    runnable = bool(found and turn_end(reason).whole)
     usage = response.get("usage") or {}
     return Reply(
         message if text or found else None,

@@ -13,7 +13,7 @@ from .._runtime.services import Approver, Services
 from .._runtime.session import Session
 from .._runtime.snapshot import PolicySource
 from ._invocation import Invocation
-from ._tools import Catalog
+from ._tools import ToolBinder
 
 Bound = Mapping[str, Any] | None
 
@@ -53,7 +53,7 @@ class Adapter(Closing):
             message = f"there is no agent called {agent!r}"
             remedy = f"There are: {', '.join(loaded.agents) or 'none'}."
             raise PolicyError([loaded.source.problem(("agents",), message, remedy)])
-        self._catalog = Catalog(self._services, agent)
+        self._binder = ToolBinder(self._services, agent)
 
     @property
     def approvals(self) -> Approvals:
@@ -71,4 +71,4 @@ class Adapter(Closing):
     def _start(self, bind: Bound, id: str | None) -> Steps[Invocation]:
         session = yield from Session.start(self._services, self._agent, bind=bind, id=id)
         yield from session.inherit_from_caller()
-        return Invocation(session, self._catalog)
+        return Invocation(session, self._binder)

@@ -43,6 +43,43 @@ def messages_in(params: Mapping[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
+def record_arguments(stream: Any) -> dict[str, str]:
+    """Gives a mapping that fills, as the stream is read, with each call's id and its JSON text.
+
+    The SDK completes broken JSON, and keeps no public copy of what was sent. All its ways to read
+    a stream iterate over the stream itself, so the stream becomes a subclass that sees each event.
+    """
+    texts: dict[str, str] = {}
+    ids: dict[int, str] = {}
+
+    def note(event: Any) -> Any:
+        if event.type == "content_block_start" and event.content_block.type == "tool_use":
+            ids[event.index] = event.content_block.id
+            texts[ids[event.index]] = ""
+        elif event.type == "content_block_delta" and event.index in ids:
+            texts[ids[event.index]] += getattr(event.delta, "partial_json", "")
+        return event
+
+    base: Any = type(stream)
+
+    class Sync(base):  # type: ignore[misc]
+        def __next__(self) -> Any:
+            return note(super().__next__())
+
+        def __iter__(self) -> Any:
+            return self
+
+    class Async(base):  # type: ignore[misc]
+        async def __anext__(self) -> Any:
+            return note(await super().__anext__())
+
+        def __aiter__(self) -> Any:
+            return self
+
+    stream.__class__ = Async if hasattr(stream, "__anext__") else Sync
+    return texts
+
+
 class Progress:
     """Follows the runner from one request to the next."""
 

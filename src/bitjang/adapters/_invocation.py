@@ -9,33 +9,28 @@ from typing import Any
 from .._arguments.describe import describe_tool
 from .._base.attempt import Attempt
 from .._base.binding import Binding, Call, Steps
-from .._base.conversation import UNMARKED, TurnEnd
+from .._base.conversation import WHOLE, TurnEnd
 from .._base.errors import Denied
 from .._base.outcome import Outcome, Refusal
 from .._runtime.deadline import is_async
 from .._runtime.session import ModelTurn, Session
 from ._once import Once
-from ._tools import Catalog, Signature
+from ._tools import Signature, ToolBinder
 
 _CHANGED = Attempt("unstarted", detail="its own validation would change what a rule has checked")
 # Is given the checked arguments, and calls the framework's tool.
 Invoke = Callable[[dict[str, Any]], Any]
 
 
-def turn_end(stop_reason: Any) -> TurnEnd:
-    if stop_reason is None:
-        return UNMARKED
-    whole = ("stop", "tool_calls", "tool_call", "tool_use", "end_turn", "STOP")
-    return TurnEnd(stop_reason in whole, str(stop_reason))
-
-
 class Invocation:
-    def __init__(self, session: Session, catalog: Catalog) -> None:
-        self.session, self.catalog = session, catalog
+    """Joins the hooks of a framework, which come one by one, into the kernel's model turns."""
+
+    def __init__(self, session: Session, binder: ToolBinder) -> None:
+        self.session, self.binder = session, binder
         self.once = Once()
         # The tools that the framework offers now, for calls that bring no binding.
         self.bindings: dict[str, Binding] = {}
-        # By name, since a graph's branches can each be in one.
+        # Turns are kept by name, since each branch of a graph can be in a turn of its own.
         self._turns: dict[str, ModelTurn] = {}
         self.latest_turn = ""
 
@@ -77,24 +72,30 @@ class Invocation:
             own.withdraw(id)
 
     def bound(self, call: Call, invoke: Invoke | None = None) -> Call:
+        """The call with its tool's binding, which runs the tool through `invoke`."""
         binding = call.binding or self.bindings.get(call.tool)
         if binding is None:
-            return replace(call, binding=self.catalog.absent(call.tool))
+            return replace(call, binding=self.binder.absent(call.tool))
         if invoke is not None and isinstance(binding.signature, Signature):
             function = _as_tool(invoke, binding.signature)
             binding = replace(binding, function=function, is_async=is_async(invoke))
         return replace(call, binding=binding)
 
-    def call(self, call: Call, invoke: Invoke) -> Steps[Outcome]:
-        """Makes a call when the framework comes to it. Its turn is the latest, unless it says."""
+    def call(self, call: Call, invoke: Invoke, end: TurnEnd = WHOLE) -> Steps[Outcome]:
+        """Makes a call when the framework comes to it, in `call.turn` or else the latest turn.
+
+        `end` is for a turn that an earlier invocation screened, and this one only resumes.
+        """
         call = replace(self.bound(call, invoke), turn=call.turn or self.latest_turn)
-        turn = self._turns.get(call.turn)
-        outcome = yield from self.session.call(call) if turn is None else turn.make(call)
+        turn = self._turns.get(call.turn) or self.session.turn([], end)
+        outcome = yield from turn.make(call)
         yield from self.session.remember_results([outcome.text])
         return outcome
 
 
 def _as_tool(invoke: Invoke, signature: Signature) -> Callable[..., Any]:
+    """The framework validates the arguments again, so it gets none that this would change."""
+
     def call(**args: Any) -> Any:
         return invoke(args) if signature.keeps(args) else _CHANGED
 

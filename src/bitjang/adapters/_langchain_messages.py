@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -11,9 +12,13 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.messages.tool import tool_call
 
 from .._base.binding import Call
-from .._base.conversation import Event
+from .._base.conversation import UNMARKED, Event, TurnEnd, is_whole_json
 from .._base.values import digest
+from .._wire.ends import turn_end
 from .._wire.format import accepted_arguments
+
+# Where the providers' classes put the stop reason.
+_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
 
 def name_of(message: BaseMessage) -> str:
@@ -21,6 +26,7 @@ def name_of(message: BaseMessage) -> str:
 
 
 def prompt_of(messages: Sequence[BaseMessage]) -> list[Event]:
+    """The user's messages at the end of the history."""
     said = (each for each in reversed(messages) if not isinstance(each, SystemMessage))
     return history_of([*takewhile(lambda each: isinstance(each, HumanMessage), said)][::-1])
 
@@ -51,21 +57,56 @@ def history_of(messages: Sequence[BaseMessage]) -> list[Event]:
     return events
 
 
-def calls_of(message: AIMessage, after: Sequence[BaseMessage]) -> list[Call]:
+def end_of(message: AIMessage) -> TurnEnd:
+    about = message.response_metadata
+    # These two always give a reason, so a response without one broke off.
+    must_say = about.get("model_provider") in ("anthropic", "openai")
+    # OpenAI's Responses API gives a status instead.
+    keys = (*_STOP_KEYS, "status") if must_say else _STOP_KEYS
+    if reason := next(filter(None, map(about.get, keys)), None):
+        # If several chunks of a stream give the reason, LangChain joins the copies.
+        return turn_end(re.sub(r"^(.+?)\1+$", r"\1", str(reason)[:200]))
+    return turn_end(None) if must_say else UNMARKED
+
+
+def answered_in(messages: Sequence[BaseMessage]) -> set[str]:
+    """The ids of the calls that these messages answer."""
+    return {each.tool_call_id for each in messages if isinstance(each, ToolMessage)}
+
+
+def calls_of(
+    message: AIMessage, after: Sequence[BaseMessage], streamed: Mapping[str | None, str]
+) -> list[Call]:
+    """Those still to be made. `streamed` has the text of their arguments, by their ids."""
     for each in message.invalid_tool_calls:
         each["id"] = each["id"] or os.urandom(16).hex()
     # Structured output is asked for as a tool, which LangChain has answered already.
-    answered = {each.tool_call_id for each in after if isinstance(each, ToolMessage)}
+    answered, broken = answered_in(after), _broken(streamed)
     sent: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-    return [Call(e["name"] or "", e["args"], e["id"]) for e in sent if e["id"] not in answered]
+    return [
+        Call(each["name"] or "", broken.get(each["id"], each["args"]), each["id"])
+        for each in sent
+        if each["id"] not in answered
+    ]
 
 
-def keep_malformed_calls(message: AIMessage) -> None:
-    """LangChain would leave them unanswered, and end the run."""
+def keep_malformed_calls(message: AIMessage, streamed: Mapping[str | None, str]) -> None:
+    """Rewrites each call whose JSON was broken, so that it reaches the guard and is refused there.
+
+    LangChain would complete one that was streamed, and end the run at any other.
+    """
+    broken = _broken(streamed)
+    for call in message.tool_calls:
+        if call["id"] in broken:
+            call["args"] = accepted_arguments(broken[call["id"]])
     for each in message.invalid_tool_calls:
         args = accepted_arguments(each["args"])
         message.tool_calls.append(tool_call(name=each["name"] or "", args=args, id=each["id"]))
     message.invalid_tool_calls = []
+
+
+def _broken(streamed: Mapping[str | None, str]) -> dict[str | None, str]:
+    return {id: text for id, text in streamed.items() if not is_whole_json(text)}
 
 
 def with_notice(system: SystemMessage | None, notice: str) -> SystemMessage:

@@ -115,7 +115,14 @@ class ToolUse:
             self._error = error
             raise
 
+    @property
+    def _wrote(self) -> bool:
+        """Whether the tool is a write that ran to its end, whatever happened afterwards."""
+        return self._writes and self._started and self._error is None
+
     def _raised(self, error: BaseException) -> Attempt:
+        if self._wrote:
+            return Attempt("unusable", detail=failed(error).detail)
         if self._changed:
             return Attempt("permanent" if self._started else "unstarted", detail=_CHANGED)
         if isinstance(error, _Repeated) and self._error is not None:
@@ -147,11 +154,16 @@ class ToolUse:
         ]
         if not all(map(self._answers, new)):
             raise ToolError("a Command may add no message but the one that answers the call")
-        self._response = response
         said: Any = new[0] if new else None
-        return Shaped(
-            response, said and self._data(said.content), bool(said and said.status == "error")
-        )
+        is_error = bool(said and said.status == "error")
+        if is_error and self._wrote and not self._tool_reported_error():
+            return Attempt("unusable", detail=f"middleware made it an error: {said.text}")
+        self._response = response
+        return Shaped(response, said and self._data(said.content), is_error)
+
+    def _tool_reported_error(self) -> bool:
+        own = (each for item in _items(self._value) for each in self._messages(item))
+        return any(isinstance(each, ToolMessage) and each.status == "error" for each in own)
 
     def _data(self, content: Any) -> Any:
         """The tool's own value, unless middleware has changed what LangChain made of it."""

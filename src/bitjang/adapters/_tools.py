@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from .._base.binding import Binding
 from .._base.errors import PolicyError, Problem
 from .._base.outcome import Refusal, Status
+from .._base.policy import Tool
 from .._base.values import Invalid, WithDefaults, plain
 from .._runtime.annotations import innermost
 from .._runtime.python_signature import Mismatch, explain, mark_generated, without_defaults
@@ -33,12 +34,18 @@ class Offer(NamedTuple):
     code: Any = None
 
 
-class Catalog:
+class ToolBinder:
+    """Matches the tools that a framework offers with those that the policy grants one agent."""
+
     def __init__(self, services: Services, agent: str) -> None:
         self._services, self._agent = services, agent
 
     def lists(self, name: str) -> bool:
+        """Whether the policy grants the agent this tool."""
         return name in self._services.snapshot.grants[self._agent]
+
+    def entry(self, name: str) -> Tool | None:
+        return self._services.policy.tools.get(name)
 
     def bind(self, offers: Iterable[Offer]) -> dict[str, Binding]:
         """For the tools that the agent may call. Raises `PolicyError`."""
@@ -65,7 +72,7 @@ class Catalog:
 
     def absent(self, name: str) -> Binding | None:
         """For a call of a tool that the framework does not offer. The policy may not list it."""
-        tool = self._services.policy.tools.get(name)
+        tool = self.entry(name)
         if tool is None:
             return None
         remedy = "the framework's agent offers no tool of that name"
@@ -75,12 +82,13 @@ class Catalog:
         return Binding(tool, OpenSignature(), refusal=refusal)
 
     def refuse(self, what: str, remedy: str = "") -> NoReturn:
+        """Raises `PolicyError` for a set-up in which calls would get past the guard."""
         remedy = remedy or "Remove it, or offer the same through a function that the policy lists."
         keys, message = ("agents", self._agent), f"{what}, so the calls cannot be guarded"
         raise PolicyError([self._services.policy.source.problem(keys, message, remedy)])
 
     def _protect(self, code: Any) -> None:
-        """No `path` rule lets a write name a tool's own module."""
+        """Notes the tool's source file, so that no `path` rule lets a write change it."""
         file = code and getattr(innermost(code), "__globals__", {}).get("__file__")
         if file:
             self._services.framework_modules |= {os.path.realpath(file)}

@@ -1,4 +1,4 @@
-"""Refuses a framework that is older than its extra allows.
+"""Refuses, at import, a version of a framework that its adapter cannot guard.
 
 An application often installs the framework itself, without Bitjang's extra, so no installer has
 checked its version. An old one could fail in mid-run, after some tools have had their effects.
@@ -25,6 +25,15 @@ def require_extra(extra: str) -> None:
                     f"Bitjang needs {package} {floor} or newer, but {installed} is installed. "
                     f"Run: pip install 'bitjang[{extra}]'"
                 )
+
+
+def require_members(extra: str, owner: type, *names: str) -> None:
+    """Raises `ImportError` if the framework has dropped a private member that an adapter needs."""
+    if missing := [name for name in names if not hasattr(owner, name)]:
+        raise ImportError(
+            f"Bitjang's {extra} adapter needs {owner.__name__}.{missing[0]}, which this version "
+            "of the framework does not have. Upgrade Bitjang, or install an earlier framework."
+        )
 
 
 def _floors(extra: str) -> dict[str, str]:

@@ -11,8 +11,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -22,19 +23,20 @@ require_extra("anthropic")
 
 from anthropic.lib.tools import BetaAsyncFunctionTool, BetaFunctionTool, ToolError
 
-from .._arguments.describe import SYSTEM_NOTICE
+from .._arguments.describe import SYSTEM_NOTICE, describe_tool
 from .._base.attempt import failed
 from .._base.binding import Binding, Call, Shaped, Steps
-from .._base.conversation import Event, TurnEnd
+from .._base.conversation import Event, TurnEnd, is_whole_json
+from .._base.values import Invalid, plain
 from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
 from .._runtime.python_signature import PythonSignature
 from .._wire import anthropic, history
 from .._wire.format import Answer, Reply, ToolCall, accepted_arguments, read
-from ._adapter import Adapter
-from ._anthropic_runner import Progress, current_params, messages_in
+from ._adapter import Adapter, Bound
+from ._anthropic_runner import Progress, current_params, messages_in, record_arguments
 from ._invocation import Invocation, Invoke
-from ._tools import Catalog, Offer
+from ._tools import Offer, ToolBinder
 
 __all__ = ["AnthropicGuard"]
 
@@ -46,18 +48,18 @@ class AnthropicGuard(Adapter):
         self, client: Any, *, tools: Sequence[Any], context: Any = None, **params: Any
     ) -> Any:
         """Takes the place of `client.beta.messages.tool_runner`, for a sync or an async client."""
-        params = _guarded_params(params, self._catalog)
-        invocation = drive(self._start(*self._settings(context)))
-        guarded_tools = _Tools(invocation)
+        params = _guarded_params(params, self._binder)
+        bind, id = self._settings(context)
+        guarded_tools, start = _Tools(self._binder, bind), partial(self._start, bind, id)
         runner = client.beta.messages.tool_runner(tools=guarded_tools.add(tools), **params)
         wrapper = _AsyncRunner if hasattr(runner, "__anext__") else _Runner
-        return wrapper(runner, invocation, guarded_tools, Progress(params.get("max_iterations")))
+        return wrapper(runner, start, guarded_tools, Progress(params.get("max_iterations")))
 
 
-def _guarded_params(params: Mapping[str, Any], catalog: Catalog) -> dict[str, Any]:
+def _guarded_params(params: Mapping[str, Any], binder: ToolBinder) -> dict[str, Any]:
     """Adds the notice about tool output to the system prompt, and refuses remote tools."""
     if params.get("mcp_servers"):
-        catalog.refuse("the provider calls the `mcp_servers` itself")
+        binder.refuse("the provider calls the `mcp_servers` itself")
     system, notice = params.get("system") or [], {"type": "text", "text": SYSTEM_NOTICE}
     blocks = [{"type": "text", "text": system}] if isinstance(system, str) else list(system)
     return {**params, "system": blocks if notice in blocks else [*blocks, notice]}
@@ -66,32 +68,36 @@ def _guarded_params(params: Mapping[str, Any], catalog: Catalog) -> dict[str, An
 class _Tools:
     """The application's tools, each matched with its entry in the policy."""
 
-    def __init__(self, invocation: Invocation) -> None:
-        self._invocation = invocation
+    def __init__(self, binder: ToolBinder, bind: Bound) -> None:
+        self.binder, self._bind = binder, {}
+        # Starting the run reports a value that is not JSON.
+        with suppress(Invalid):
+            self._bind = plain(dict(bind or {}))
+        self.bindings: dict[str, Binding] = {}
         self._by_name: dict[str, Any] = {}
 
     def add(self, tools: Iterable[Any]) -> list[dict[str, Any]]:
         """Returns the definitions to give the SDK in place of the tools."""
-        invocation, tools = self._invocation, list(tools)
+        tools = list(tools)
         for tool in tools:
             if not hasattr(tool, "call") or not hasattr(tool, "to_dict"):
                 name = tool.get("name", tool.get("type")) if isinstance(tool, Mapping) else tool
-                invocation.catalog.refuse(f"{name!r} is not a function tool")
-        bindings = invocation.catalog.bind(map(self._offer, tools))
-        invocation.bindings.update(bindings)
+                self.binder.refuse(f"{name!r} is not a function tool")
+        bindings = self.binder.bind(map(self._offer, tools))
+        self.bindings.update(bindings)
         self._by_name.update({tool.name: tool for tool in tools})
         return [self._definition(binding) for binding in bindings.values()]
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
-            self._invocation.bindings.pop(name, None)
+            self.bindings.pop(name, None)
 
     def _offer(self, tool: Any) -> Offer:
         definition = tool.to_dict()
         code = tool.func if isinstance(tool, BetaFunctionTool | BetaAsyncFunctionTool) else None
 
         def validate(values: dict[str, Any]) -> dict[str, Any]:
-            listed = self._invocation.session.policy.tools[tool.name].args
+            listed = self.bindings[tool.name].tool.args
             return PythonSignature(tool.func, listed).convert(values)[1]
 
         about, schema = definition.get("description", ""), definition.get("input_schema", {})
@@ -100,14 +106,13 @@ class _Tools:
     def _definition(self, binding: Binding) -> dict[str, Any]:
         definition = dict(self._by_name[binding.tool.name].to_dict())
         if "input_schema" in definition:
-            described = self._invocation.describe(binding)
-            definition["description"], definition["input_schema"] = described
+            definition |= describe_tool(binding, self._bind)
         return definition
 
     def invoker(self, name: str) -> Invoke | None:
         """The function that runs this tool on checked arguments, or None for an unknown tool."""
         tool: Any = self._by_name.get(name)
-        entry = self._invocation.session.policy.tools.get(name)
+        entry = self.binder.entry(name)
 
         def as_result(result: Any) -> Any:
             if isinstance(result, str) and entry is not None and entry.result.vouches:
@@ -134,14 +139,18 @@ class _Tools:
 class _BaseRunner:
     """Wraps the SDK's runner. Whatever is not defined here is passed on to it."""
 
+    # It starts with the first request, since an async client cannot wait for the store before.
+    _invocation: Invocation
+
     def __init__(
-        self, runner: Any, invocation: Invocation, tools: _Tools, progress: Progress
+        self, runner: Any, start: Callable[[], Steps[Invocation]], tools: _Tools, progress: Progress
     ) -> None:
-        self._runner, self._invocation, self._tools = runner, invocation, tools
-        self._progress = progress
-        self._is_closed = False
+        self._runner, self._start, self._tools, self._progress = runner, start, tools, progress
+        self._is_started = self._is_closed = False
         # What the SDK yielded last: a message, or a stream of one.
         self._response: Any = None
+        # If it is a stream, the JSON text of each call's arguments, by the call's id.
+        self._streamed: dict[str, str] = {}
         # These three are worked out from that response, each only once.
         self._reply: Reply | None = None
         self._calls_to_run: list[ToolCall] = []
@@ -158,16 +167,16 @@ class _BaseRunner:
     def remove_tools(self, *tools: Any) -> None:
         names = [tool if isinstance(tool, str) else tool.name for tool in tools]
         self._tools.remove(names)
-        self._runner.remove_tools(*filter(self._invocation.catalog.lists, names))
+        self._runner.remove_tools(*filter(self._tools.binder.lists, names))
 
     def set_messages_params(self, params: Any) -> None:
-        catalog, current = self._invocation.catalog, current_params(self._runner)
+        binder, current = self._tools.binder, current_params(self._runner)
         old_tools = list(current.get("tools", ()))
         params = params(current) if callable(params) else params
         new_tools = list(params.get("tools") or ())
         if any(tool not in old_tools for tool in new_tools):
-            catalog.refuse("`set_messages_params` changes a tool", "Use `add_tools`.")
-        self._runner.set_messages_params(_guarded_params(params, catalog))
+            binder.refuse("`set_messages_params` changes a tool", "Use `add_tools`.")
+        self._runner.set_messages_params(_guarded_params(params, binder))
         self._tools.remove(tool["name"] for tool in old_tools if tool not in new_tools)
 
     def compact_before_next_turn(self, compaction: Any = None) -> None:
@@ -176,9 +185,12 @@ class _BaseRunner:
 
     def _next_response(self) -> Steps[Any]:
         """Runs the last turn's calls, then asks the model again. Returns None at the end."""
-        invocation, runner = self._invocation, self._runner
         if self._is_closed:
             return None
+        if not self._is_started:
+            self._invocation = yield from self._start()
+            self._invocation.bindings, self._is_started = self._tools.bindings, True
+        invocation, runner = self._invocation, self._runner
         messages = messages_in(current_params(runner))
         if not invocation.session.history_opened:
             yield from invocation.session.open_history(history.events(messages), _prompt(messages))
@@ -195,8 +207,10 @@ class _BaseRunner:
         if response is not None:
             self._progress.request_sent(runner)
             self._response, self._reply, self._results = response, None, None
-            # A stream is left for the application to read first.
-            if not _is_stream(response):
+            if _is_stream(response):
+                # It is left for the application to read first.
+                self._streamed = record_arguments(response)
+            else:
                 yield from self._read_reply()
         return response
 
@@ -206,10 +220,10 @@ class _BaseRunner:
             message = self._response
             if _is_stream(message):
                 message = yield waiting(message.get_final_message, message.get_final_message)
+                if message.stop_reason in ("tool_use", "pause_turn"):
+                    _restore_broken_arguments(message, self._streamed)
             self._reply = reply = read(anthropic, message)
             self._progress.reply_received(message)
-            # Only the stop reason `tool_use` makes a reply runnable. Arguments that parse prove
-            # nothing: the SDK completes broken JSON, and raises nothing if a stream just ends.
             self._calls_to_run = self._progress.calls_to_answer() if reply.runnable else []
             for block in message.content:
                 # This message goes back to the API, which takes only an object as arguments.
@@ -291,6 +305,14 @@ class _AsyncRunner(_BaseRunner):
     async def close(self) -> None:
         self._is_closed = True
         await self._runner.close()
+
+
+def _restore_broken_arguments(message: Any, streamed: Mapping[str, str]) -> None:
+    """Puts back the text that the SDK has completed, so that the guard refuses it."""
+    for block in message.content:
+        text = streamed.get(block.id) if block.type == "tool_use" else None
+        if text and not is_whole_json(text):
+            block.input = text
 
 
 def _is_stream(response: Any) -> bool:

@@ -1,4 +1,7 @@
-"""For LangChain's agents and LangGraph's graphs."""
+"""Guards the tools of LangChain's agents and LangGraph's graphs."""
+
+# The framework's version is checked before anything is imported from it.
+# ruff: noqa: E402
 
 from __future__ import annotations
 
@@ -9,6 +12,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
+
+from ._versions import require_extra, require_members
+
+require_extra("langchain")
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.exceptions import ModelError
@@ -28,20 +35,26 @@ from .._base.values import digest, plain
 from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
 from ._adapter import Adapter
-from ._invocation import Invocation, turn_end
+from ._invocation import Invocation
 from ._langchain_messages import (
+    answered_in,
     calls_of,
+    end_of,
     history_of,
     keep_malformed_calls,
     name_of,
     prompt_of,
     with_notice,
 )
+from ._langchain_stream import recording_streams
 from ._langchain_tool import ToolUse, offer_of
 from ._once import Once
 from ._tools import Offer
 
 __all__ = ["LangChainGuard"]
+
+# The guard wraps these two, to see what a tool itself was given and gave back.
+require_members("langchain", BaseTool, "_run", "_arun")
 
 
 class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
@@ -89,17 +102,17 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
             awrap_tool_call=acall,
             **options,
         )
-        self._catalog.bind(self._offers(node.tools_by_name.values()))
+        self._binder.bind(self._offers(node.tools_by_name.values()))
         return node
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        with _final():
+        with _not_retried():
             return drive(self._ask(request, handler, handler))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        with _final():
+        with _not_retried():
             return await adrive(self._ask(request, handler, handler))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
@@ -111,7 +124,11 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         return await adrive(self._call(request, handler))
 
     def _invocation(self) -> Steps[Invocation]:
-        """LangGraph gives an invocation no id and no end, but does make it a stream writer."""
+        """Finds or starts the current one.
+
+        LangGraph gives an invocation no id, and no hook at its end. But each has a stream writer
+        of its own, so it is kept under that, and for as long as that lives.
+        """
         runtime: Any = get_runtime()
         if runtime is None or runtime.execution_info is None:
             raise TypeError("a guard's model and tool node run only inside a graph")
@@ -127,16 +144,16 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         for tool in tools:
             if not isinstance(tool, BaseTool):
                 name = tool.get("name") or tool.get("type")
-                self._catalog.refuse(f"the tool {name!r} is not one that LangChain runs")
-            if self._catalog.lists(tool.name):
+                self._binder.refuse(f"the tool {name!r} is not one that LangChain runs")
+            if self._binder.lists(tool.name):
                 yield offer_of(tool)
 
     def _ask(
         self, request: ModelRequest[Any], handler: Callable[..., Any], ahandler: Callable[..., Any]
     ) -> Steps[ModelResponse[Any]]:
         invocation = yield from self._invocation()
-        bindings = self._catalog.bind(self._offers(request.tools))
-        yield from _catch_up(invocation, request.state["messages"])
+        bindings = self._binder.bind(self._offers(request.tools))
+        yield from _read_history(invocation, request.state["messages"])
         # Middleware may have put retrieved text into this request, even in the user's name.
         yield from invocation.session.read_history(history_of(request.messages))
         yield from invocation.begin_turn()
@@ -148,7 +165,9 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
                 shown.append(tool.model_copy(update=update))
         system = with_notice(request.system_message, invocation.session.system_notice())
         request = request.override(tools=shown, system_message=system)
-        response: ModelResponse[Any] = yield waiting(handler, ahandler, request)
+        with recording_streams() as recorder:
+            response: ModelResponse[Any] = yield waiting(handler, ahandler, request)
+        streamed = recorder.arguments()
         if request.response_format is not None:
             # LangChain's own answers to a call for structured output.
             answers = [each.text for each in response.result if each.type == "tool"]
@@ -156,11 +175,12 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         for message in response.result:
             if isinstance(message, AIMessage):
                 message.id = message.id or os.urandom(16).hex()
+                # So that `_call` neither screens nor counts this turn again.
                 invocation.once.put(message.id, None)
                 yield from invocation.session.is_new_turn(message.id)
-                yield from _count(invocation, message, request.model)
-                yield from _screen(invocation, bindings, message, response.result)
-                keep_malformed_calls(message)
+                yield from _record_turn(invocation, message, request.model)
+                yield from _screen(invocation, bindings, message, response.result, streamed)
+                keep_malformed_calls(message, streamed)
         return response
 
     def _call(
@@ -173,14 +193,14 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
             state = (state if isinstance(state, dict) else vars(state)).get(key, [])
         messages = convert_to_messages(state)
 
-        def take_up(index: int, message: AIMessage) -> Steps[str | None]:
-            """A turn from before an interrupt, or from an unguarded model. Gives any halt."""
-            bindings = self._catalog.bind(self._offers(request.runtime.tools))
-            yield from _catch_up(invocation, messages[:index])
+        def screen_late(index: int, message: AIMessage) -> Steps[str | None]:
+            """For a turn from before an interrupt, or from an unguarded model. Gives any halt."""
+            bindings = self._binder.bind(self._offers(request.runtime.tools))
+            yield from _read_history(invocation, messages[:index])
             if (yield from invocation.session.is_new_turn(name_of(message))):
-                yield from _count(invocation, message, None)
+                yield from _record_turn(invocation, message, None)
             try:
-                yield from _screen(invocation, bindings, message, messages[index:])
+                yield from _screen(invocation, bindings, message, messages[index:], {})
             except Denied as halt:
                 return str(halt)
             return None
@@ -189,8 +209,13 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         for index, message in reversed(list(enumerate(messages))):
             if isinstance(message, AIMessage):
                 turn, siblings = name_of(message), [each["name"] for each in message.tool_calls]
-                if halt := (yield from invocation.once.get(turn, partial(take_up, index, message))):
+                if halt := (
+                    yield from invocation.once.get(turn, partial(screen_late, index, message))
+                ):
                     raise Denied(halt)
+                # Middleware may have answered some of the turn's calls since it was screened.
+                for id in answered_in(messages[index:]):
+                    invocation.withdraw(id, turn)
                 break
         sent, session = request.tool_call, invocation.session
         writes = {name for name, tool in session.policy.tools.items() if tool.effect != "read"}
@@ -198,7 +223,7 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         use = ToolUse(
             request, handler, key, messages, writes=sent["name"] in writes, repeats=repeats
         )
-        bindings = self._catalog.bind(self._offers([request.tool] if request.tool else []))
+        bindings = self._binder.bind(self._offers([request.tool] if request.tool else []))
         call = Call(sent["name"], sent["args"], sent["id"], bindings.get(sent["name"]), turn=turn)
         outcome = yield from invocation.call(call, use.ainvoke if is_async(handler) else use.invoke)
         return use.answer(outcome)
@@ -213,8 +238,8 @@ class _PolicyError(PolicyError, ModelError):
 
 
 @contextmanager
-def _final() -> Iterator[None]:
-    """Middleware would retry any other error, and then pass it off as the model's answer."""
+def _not_retried() -> Iterator[None]:
+    """Makes our errors `ModelError`s. Retry middleware turns any other into the model's answer."""
     try:
         yield
     except Denied as halt:
@@ -223,14 +248,14 @@ def _final() -> Iterator[None]:
         raise _PolicyError(error.problems) from None
 
 
-def _catch_up(invocation: Invocation, messages: Sequence[BaseMessage]) -> Steps[None]:
+def _read_history(invocation: Invocation, messages: Sequence[BaseMessage]) -> Steps[None]:
     session, history = invocation.session, history_of(messages)
     if session.history_opened:
         return session.read_history(history)
     return session.open_history(history, prompt_of(messages))
 
 
-def _count(invocation: Invocation, message: AIMessage, model: object) -> Steps[None]:
+def _record_turn(invocation: Invocation, message: AIMessage, model: object) -> Steps[None]:
     usage: Any = message.usage_metadata or {}
     about = message.response_metadata
     name = about.get("model_name") or about.get("model") or getattr(model, "model_name", "unknown")
@@ -243,12 +268,12 @@ def _screen(
     bindings: Mapping[str, Binding],
     message: AIMessage,
     after: Sequence[BaseMessage],
+    streamed: Mapping[str | None, str],
 ) -> Steps[None]:
     yield from invocation.session.read_history(history_of([message]))
-    calls = [replace(each, binding=bindings.get(each.tool)) for each in calls_of(message, after)]
-    about = message.response_metadata
-    stop_reason = about.get("finish_reason") or about.get("stop_reason")
-    yield from invocation.screen(calls, name_of(message), turn_end(stop_reason))
+    sent = calls_of(message, after, streamed)
+    calls = [replace(each, binding=bindings.get(each.tool)) for each in sent]
+    yield from invocation.screen(calls, name_of(message), end_of(message))
 
 
 def _prepared(request: ModelRequest[Any]) -> tuple[Runnable[Any, AIMessage], list[Any]]:

@@ -1,4 +1,7 @@
-"""For Pydantic AI's agents."""
+"""Guards the tools of Pydantic AI's agents."""
+
+# The framework's version is checked before anything is imported from it.
+# ruff: noqa: E402
 
 from __future__ import annotations
 
@@ -10,6 +13,10 @@ from dataclasses import dataclass, replace
 from inspect import isawaitable
 from itertools import takewhile
 from typing import Any
+
+from ._versions import require_extra
+
+require_extra("pydantic-ai")
 
 from pydantic import BaseModel, ValidationError
 from pydantic_ai import AgentRunResult, RunContext, ToolDefinition
@@ -24,6 +31,7 @@ from pydantic_ai.messages import (
     ModelRequest,
     ModelResponse,
     TextContent,
+    ToolCallPart,
     ToolReturn,
     UserPromptPart,
 )
@@ -33,13 +41,14 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from .._arguments.describe import SYSTEM_NOTICE
 from .._base.attempt import Attempt, failed
 from .._base.binding import Call, Shaped
-from .._base.conversation import Event
+from .._base.conversation import UNMARKED, WHOLE, Event, TurnEnd
 from .._base.values import plain
 from .._runtime.driver import adrive
+from .._wire.ends import turn_end
 from .._wire.format import accepted_arguments
 from ._adapter import Adapter
-from ._invocation import Invocation, turn_end
-from ._tools import Catalog, Offer, fields_of
+from ._invocation import Invocation
+from ._tools import Offer, ToolBinder, fields_of
 
 __all__ = ["PydanticAIGuard"]
 
@@ -50,7 +59,7 @@ _LOADERS = ("capability-load", "tool-search")
 class PydanticAIGuard(Adapter, AbstractCapability[Any]):
     """A capability for an `Agent`. Functions for `bind` and `id` get the `RunContext`."""
 
-    # Only in the copy that serves one run.
+    # These are set only in the copy that `for_run` makes for each run.
     _invocation: Invocation
     _output_tools: set[str]
 
@@ -82,11 +91,11 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         for tool in request_context.model_request_parameters.native_tools:
-            self._catalog.refuse(f"the provider runs the native tool {tool.kind!r} itself")
+            self._binder.refuse(f"the provider runs the native tool {tool.kind!r} itself")
         for name, own in ((ctx.tool_manager and ctx.tool_manager.tools) or {}).items():
             if own.tool_def.kind != "output" and name not in self._invocation.bindings:
                 remedy = "List the guard first among the capabilities."
-                self._catalog.refuse(f"the tool {name!r} is added outside the guard", remedy)
+                self._binder.refuse(f"the tool {name!r} is added outside the guard", remedy)
         await adrive(self._invocation.session.read_history(_history(request_context.messages)))
         await adrive(self._invocation.begin_turn())
         return request_context
@@ -103,13 +112,25 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
         self._output_tools |= outputs
         parts = [part for part in response.tool_calls if part.tool_name not in outputs]
         calls = [Call(part.tool_name, part.args, part.tool_call_id) for part in parts]
-        await adrive(invocation.screen(calls, _turn(response), turn_end(response.finish_reason)))
-        # Pydantic AI would answer a call of an unknown tool in its own words, and soon give up.
+        await adrive(invocation.screen(calls, _turn_name(response), _end_of(response)))
         manager = ctx.tool_manager
         if manager is not None and manager.tools is not None:
             for call in calls:
-                manager.tools.setdefault(call.tool, _stand_in(manager.toolset, call.tool))
+                # Pydantic AI would answer a call of an unknown tool itself, and soon give up.
+                tool = manager.tools.setdefault(call.tool, _stand_in(manager.toolset, call.tool))
+                if tool.tool_def.kind == "unapproved":
+                    # It comes only once a person has approved it, after the turn's other calls.
+                    invocation.withdraw(call.id)
         return response
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
+    ) -> Any:
+        try:
+            return await handler(args)
+        finally:
+            # Another capability may have answered or deferred the call before it reached the guard.
+            self._invocation.withdraw(call.tool_call_id)
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> Any:
         """Pydantic AI's own answer to an output tool's call is no outside text."""
@@ -122,14 +143,16 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
 
 @dataclass
 class _Toolset(WrapperToolset[Any]):
+    """Wraps all of the agent's toolsets, and makes each of their calls through the guard."""
+
     guard: PydanticAIGuard
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        invocation, catalog = self.guard._invocation, self.guard._catalog
+        invocation, binder = self.guard._invocation, self.guard._binder
         # This comes before any history processor can have put the results into a summary.
         await adrive(invocation.session.read_history(_history(ctx.messages)))
         tools = await super().get_tools(ctx)
-        invocation.bindings = catalog.bind(_offers(tools, ctx, catalog))
+        invocation.bindings = binder.bind(_offers(tools, ctx, binder))
         shown: dict[str, ToolsetTool[Any]] = {}
         for name, binding in invocation.bindings.items():
             tool = tools[name]
@@ -187,10 +210,10 @@ class _Toolset(WrapperToolset[Any]):
             return Shaped(result, said if result.content is None else [said, result.content])
 
         # After a deferred approval, a call comes before any request to the model.
-        responses = (each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
-        turn = invocation.latest_turn or next(map(_turn, responses), "")
-        call = Call(name, tool_args, ctx.tool_call_id, turn=turn)
-        outcome = await adrive(invocation.call(call, invoke))
+        last = next((e for e in reversed(ctx.messages) if isinstance(e, ModelResponse)), None)
+        turn, end = ("", WHOLE) if last is None else (_turn_name(last), _end_of(last))
+        call = Call(name, tool_args, ctx.tool_call_id, turn=invocation.latest_turn or turn)
+        outcome = await adrive(invocation.call(call, invoke, end))
         if asked:
             raise asked[0]
         if outcome.is_error:
@@ -202,6 +225,8 @@ class _Toolset(WrapperToolset[Any]):
 
 @dataclass(kw_only=True)
 class _Tool(ToolsetTool[Any]):
+    """A tool as the model sees it. `own` is the application's."""
+
     own: ToolsetTool[Any]
 
 
@@ -240,14 +265,14 @@ def _stand_in(toolset: AbstractToolset[Any], name: str) -> ToolsetTool[Any]:
 
 
 def _offers(
-    tools: dict[str, ToolsetTool[Any]], ctx: RunContext[Any], catalog: Catalog
+    tools: dict[str, ToolsetTool[Any]], ctx: RunContext[Any], binder: ToolBinder
 ) -> Iterator[Offer]:
     for name, tool in tools.items():
         definition = tool.tool_def
-        if definition.kind == "external" and catalog.lists(name):
-            catalog.refuse(f"the external tool {name!r} runs outside the agent")
+        if definition.kind == "external" and binder.lists(name):
+            binder.refuse(f"the external tool {name!r} runs outside the agent")
         if definition.tool_kind in _LOADERS:
-            catalog.refuse(f"{name!r} loads tools during the run", "Remove `defer_loading`.")
+            binder.refuse(f"{name!r} loads tools during the run", "Remove `defer_loading`.")
 
         def validate(values: dict[str, Any], tool: ToolsetTool[Any] = tool) -> Any:
             typed = _validated(tool, values, ctx)
@@ -266,12 +291,23 @@ def _offers(
         yield Offer(name, definition.description or "", schema, validate, code)
 
 
-def _turn(response: ModelResponse) -> str:
+def _end_of(response: ModelResponse) -> TurnEnd:
+    # `finish_reason` is Pydantic AI's translation of the provider's own word.
+    translated, own = response.finish_reason, (response.provider_details or {}).get("finish_reason")
+    if translated not in (None, "stop"):
+        return turn_end(translated)
+    if own is None and response.provider_url is None:
+        return UNMARKED if translated is None else WHOLE
+    # Pydantic AI says `stop` for an OpenAI response that broke off, so only the provider counts.
+    return turn_end(own)
+
+
+def _turn_name(response: ModelResponse) -> str:
     return f"{response.provider_response_id} {response.timestamp.timestamp()}"
 
 
 def _prompt(ctx: RunContext[Any]) -> list[Event]:
-    """A chat interface sends it at the end of the history instead."""
+    """The user's new message. A chat interface gives none, and ends the history with it."""
     if ctx.prompt is not None:
         return _words(ctx.prompt)
     last = takewhile(lambda each: isinstance(each, ModelRequest), reversed(ctx.messages))
