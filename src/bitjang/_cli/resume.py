@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from .._base.printable import printable
-from ._control import by_option, control_of, need_agent
+from ._control import by_option, control_of, is_stopped, need_agent
 
 
 @click.command("resume")
@@ -15,8 +15,7 @@ from ._control import by_option, control_of, need_agent
 def command(policy: str, agent: str, by: str) -> None:
     """Admit new runs of AGENT again. Those that were halted stay halted."""
     with control_of(policy) as control:
-        stop = control.store.kill_switches().get(agent)
-        if not (stop and stop.active):
+        if not is_stopped(control, agent):
             need_agent(control, agent)
             click.echo(printable(f"{agent} is not stopped."))
             return

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import click
 
 from .._base.errors import Unavailable
 from .._base.printable import printable
-from .._runtime.control import Control
-from ._control import by_option, control_of, need_agent
+from ._control import by_option, control_of, is_stopped, need_agent
 
 
 @click.command("stop")
@@ -22,17 +23,9 @@ def command(policy: str, agent: str, by: str) -> None:
             control.stop(agent, by=by)
         except Unavailable as error:
             # Either the store or the audit trail failed. The operator must know whether it stopped.
-            if _is_stopped(control, agent):
-                raise Unavailable(
-                    f"{agent} is stopped, but that is not recorded: {error}"
-                ) from None
-            raise Unavailable(f"{agent} was NOT stopped: {error}") from None
+            stopped = False
+            with suppress(Unavailable):
+                stopped = is_stopped(control, agent)
+            state = "is stopped, but that is not recorded" if stopped else "was NOT stopped"
+            raise Unavailable(f"{agent} {state}: {error}") from None
     click.echo(printable(f"{agent} is stopped, until `bitjang resume`."))
-
-
-def _is_stopped(control: Control, agent: str) -> bool:
-    try:
-        stop = control.store.kill_switches().get(agent)
-    except Unavailable:
-        return False
-    return stop is not None and stop.active

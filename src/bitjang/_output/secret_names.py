@@ -61,9 +61,8 @@ def _is_secret_name(name: str) -> bool:
         return False
     before, last = ["", *words][-2:]
     if last.endswith(("token", "토큰")):
-        return (last.removesuffix("token") or before).removeprefix(
-            "next"
-        ) not in _PLAIN_TOKENS and (before != "next")
+        qualifier = (last.removesuffix("token") or before).removeprefix("next")
+        return qualifier not in _PLAIN_TOKENS and before != "next"
     if last == "key" and before and name.isupper():
         return before not in _PLAIN_KEYS
     if last == "tokens":

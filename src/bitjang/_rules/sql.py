@@ -96,7 +96,8 @@ class SqlRule(Rule):
                 self._check(text, dialect, context.bind)
             except Violation as violation:
                 refusals[dialect] = violation
-        for dialect, refusal in refusals.items():
+        if refusals:
+            dialect, refusal = next(iter(refusals.items()))
             if len(refusals) < len(self._dialects):
                 refusal.remedy = f"this is how {dialect} reads it: name your database in `dialect`"
             raise refusal
