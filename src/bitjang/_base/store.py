@@ -86,3 +86,6 @@ class Shared(Protocol):
 
     def restore_approval(self, id: str, call: str, /) -> None:
         """Undoes `use_approval`, if it was this call that spent it."""
+
+    def withdraw_approval(self, id: str, /) -> None:
+        """Marks a pending or approved request as used, since its call has run without it."""

@@ -106,3 +106,10 @@ class Ticket:
     # Set for a write that must not be repeated, and for a write that has a call id.
     write: OpenWrite | None = None
     replay_key: str | None = None
+    # The id of the request for approval that this very call left earlier, if it left one.
+    request: str | None = None
+
+    @property
+    def leaves_request_unused(self) -> bool:
+        consent = self.grounds.consent
+        return self.request is not None and (consent is None or consent.id != self.request)

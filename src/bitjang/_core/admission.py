@@ -9,10 +9,10 @@ from .._arguments.checking import Checked
 from .._base.binding import Call, Steps
 from .._base.errors import Unavailable
 from .._base.identity import RunIdentity
-from .._base.outcome import Decision, Outcome, Refusal, Status, Verdict
+from .._base.outcome import Decision, Refusal, Status, Verdict
 from .._base.policy import Tool
 from .._base.ticket import Consent, Doubt, Grounds, Question, Ticket
-from . import budgets, loops, provenance, writes
+from . import budgets, loops, provenance, requests, writes
 from .effects import Effects
 from .state import State
 
@@ -35,7 +35,7 @@ class Candidate:
 
 # A ticket to start; a question to put first; the outcome of the write that the call replays; or
 # the writes in other processes that it has to wait for.
-Admission = Ticket | Question | Outcome | writes.Leased
+Admission = Ticket | Question | writes.Replay | writes.Leased
 
 
 def admit(candidate: Candidate, may_wait: bool) -> Steps[Admission]:
@@ -71,11 +71,15 @@ def admit(candidate: Candidate, may_wait: bool) -> Steps[Admission]:
 def _admit(state: State, candidate: Candidate, may_wait: bool) -> Admission:
     effects, tool, checked = candidate.effects, candidate.tool, candidate.checked
     run, grounds, writing = effects.run, candidate.grounds, tool.effect != "read"
+    if (waited_for := candidate.call.approval_id) is not None:
+        candidate.as_of = requests.chosen_at(state, waited_for, candidate.as_of)
     provenance.note(state, run, candidate.as_of, grounds)
     replay_keys = writes.replay_keys(run, candidate.call, checked) if writing else ()
     # Even in a halted run, since to say that this call did not run would be false.
-    if replay_keys and (outcome := writes.replayed(state, replay_keys, tool)) is not None:
-        return outcome
+    if replay_keys and (replay := writes.replayed(state, replay_keys, tool)) is not None:
+        return replay
+    if waited_for is not None and (replay := requests.first_outcome(state, waited_for)):
+        return replay
     state.need_open(run)
     if candidate.consent is not None:
         budgets.skip_time(state, run)
@@ -87,10 +91,11 @@ def _admit(state: State, candidate: Candidate, may_wait: bool) -> Admission:
         return leased
     question = question_for(state, candidate, writes.unknown(state, tool, checked))
     grounds.question = question
-    if candidate.call.approval_id is not None:
-        request = state.shared.get_approval(candidate.call.approval_id)
-        if request is not None and request.state == "rejected":
+    if waited_for is not None and (request := state.shared.get_approval(waited_for)):
+        if request.state == "rejected":
             raise rejected(question, request.by or "", request.id)
+        if request.state == "used":
+            raise writes.started_already(tool)
     consent = None if dry_run or question is None else candidate.consent
     if question is not None and not dry_run and not _spend(state, candidate, question):
         return question
@@ -112,6 +117,7 @@ def _admit(state: State, candidate: Candidate, may_wait: bool) -> Admission:
         dry_run=dry_run,
         started=effects.clock(),
         grounds=grounds,
+        request=(consent and consent.id) or requests.latest(state, run, checked.digest),
     )
     budgets.count_call(state, run, tool)
     loops.begin(state.of(run), ticket.tick, checked.digest)

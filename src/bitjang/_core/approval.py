@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 from .._base.binding import Steps
-from .._base.identity import RunIdentity
 from .._base.outcome import Refusal, Status
 from .._base.store import Approval
 from .._base.ticket import Consent, Question
 from .._base.values import digest, plain
-from . import budgets
+from . import budgets, requests
 from .admission import Candidate, rejected
 from .state import State
-
-# Of a stored request. `made`: its call has run since, whether or not this request let it.
-Standing = Literal["pending", "decided", "expired", "made"]
 
 
 def obtain(candidate: Candidate, question: Question) -> Steps[Consent]:
@@ -45,8 +39,7 @@ def obtain(candidate: Candidate, question: Question) -> Steps[Consent]:
             lasts=effects.policy.approval_expires,
         )
         if found is not None:
-            state.tree.has_requests = True
-            state.facts[_request_of(run, checked.digest)] = found.id
+            requests.note_stored(state, run, checked.digest, found.id, candidate.as_of)
         return found
 
     request = yield from effects.transact(look_up, shared=True)
@@ -81,22 +74,3 @@ def obtain(candidate: Candidate, question: Question) -> Steps[Consent]:
     raise Refusal(
         Status.PENDING, question.cause, message, question.rule, remedy, approval_id=request.id
     )
-
-
-def note_made(state: State, run: RunIdentity, call_digest: str) -> None:
-    """The call has run, so nobody may make it again on behalf of its earlier request."""
-    if state.tree.has_requests and (id := state.facts.get(_request_of(run, call_digest))):
-        state.facts[f"made:{id}"] = True
-
-
-def standing(state: State, id: str) -> Standing:
-    if state.facts.get(f"made:{id}"):
-        return "made"
-    request = state.shared.get_approval(id)
-    if request is None or request.state == "expired":
-        return "expired"
-    return "pending" if request.state == "pending" else "decided"
-
-
-def _request_of(run: RunIdentity, call_digest: str) -> str:
-    return f"request:{digest(run.agent.name, call_digest)}"

@@ -6,17 +6,21 @@ Every entry point makes its calls through this file. The kernel does no I/O and 
 written as generators that ask `Effects` for what they need, so sync and async callers run the same
 code. A run's state changes only in `effects.transact`, which applies one function atomically.
 
-`begin` takes a call through these steps, and the first that objects decides:
+`begin` takes a call through these steps. The first that objects decides, except that a run which
+has already stopped always says so.
 
 1. Turn (turn.py). A call from a model turn that was cut off is `invalid`, and so is a write that a
    framework brings after a later write of its turn.
 2. Grant and arguments (`check`). An unlisted tool or a value outside its rule is a violation: it is
-   `denied`, and halts the whole tree. Malformed arguments are `invalid`.
+   `denied`, and halts the whole tree unless the agent is set to go on. Malformed arguments are
+   `invalid`.
 3. Admission (admission.py), in one transaction, so that nothing is checked without being reserved:
-   a. A write whose call id has come before gets its first outcome again (writes.py).
+   a. A write that comes again with the same call id and arguments gets its first outcome
+      (writes.py). So does a call that waited for a person and has been made since (requests.py).
    b. A run that is halted, killed or finished makes no calls (state.py).
    c. A spent limit (budgets.py) or a loop (loops.py) is `limited`.
-   d. If another process has a write of the same tool open, the call waits to see that it lives.
+   d. If another process has a write of the same tool open, and no `identity` tells the two apart,
+      the call waits to see that the other process lives.
    e. A person is asked (approval.py) if a write may be a repeat, if the policy says so, or if the
       run is tainted and the call is one that a misled model could abuse (provenance.py). With no
       answer yet the call is `pending`. After any wait it starts again from step 2.
@@ -27,8 +31,8 @@ code. A run's state changes only in `effects.transact`, which applies one functi
 `Attempt` to `finish`, which saves what the result does to the run (settlement.py) before it lets
 the model read it. `make` does all three, and tries a failed read again.
 
-If the store or the trail cannot be used, the call is an `error`. A change that would restrict the
-run and could not be saved is kept, and is applied ahead of any later one.
+If the store or the trail cannot be used, no tool starts. A change that would restrict the run and
+could not be saved is kept in this process, and is applied ahead of any later one.
 """
 
 from __future__ import annotations
@@ -43,7 +47,7 @@ from .._base.errors import Unavailable
 from .._base.identity import RunIdentity
 from .._base.outcome import Decision, Outcome, Ran, Refusal, Status, Verdict, quoted
 from .._base.policy import Policy, Tool
-from .._base.ticket import Consent, Grounds, Question, Ticket
+from .._base.ticket import Consent, Grounds, OpenWrite, Question, Ticket
 from .._output import ending
 from .._output.ending import CallEnd
 from . import admission, approval, provenance, settlement, writes
@@ -69,6 +73,7 @@ class GuardedCall:
         self._binding = call.binding
         self.refusal = call.refusal
         self._ticket: Ticket | None = None
+        self._replay: writes.Replay | None = None
         # What is true of the tool if the caller gives up now.
         self._ran: Ran = "no"
 
@@ -76,12 +81,11 @@ class GuardedCall:
         """The whole call. A cancellation or Ctrl-C is recorded, and then propagates."""
         try:
             begun = yield from self.begin()
-            if isinstance(begun, Outcome):
-                return begun
-            outcome = yield from self._close((yield from self._run_tool(begun)))
-            if begun.write is not None:
+            if isinstance(begun, Ticket):
+                begun = yield from self._close((yield from self._run_tool(begun)))
+            if self._unheld_writes():
                 yield from self._effects.raise_if_cancelled()
-            return outcome
+            return begun
         except GeneratorExit:
             raise
         except BaseException:
@@ -93,8 +97,9 @@ class GuardedCall:
         self._log.start_timer()
         try:
             ticket = yield from self._admit()
-            if isinstance(ticket, Outcome):
-                return (yield from self._log.replayed(self.grounds, ticket))
+            if isinstance(ticket, writes.Replay):
+                self._replay = ticket
+                return (yield from self._log.replayed(self.grounds, ticket.outcome))
             self._ticket = ticket
             if ticket.dry_run:
                 return (yield from self._close(ending.dry_run(self._passed()[0].tool)))
@@ -106,11 +111,17 @@ class GuardedCall:
 
     def abandon(self) -> Steps[None]:
         """The caller has given up, and will never pass an outcome on to the model."""
-        ticket = self._ticket
+        unheld = self._unheld_writes()
         if not self._log.closed:
             yield from self._close(ending.cancelled(self._ran))
-        elif ticket is not None and self._log.status is Status.OK and self.call.ended is None:
-            yield from self._effects.save(lambda state: writes.hold(state, ticket))
+        elif unheld and self._log.status is Status.OK and self.call.ended is None:
+            yield from self._effects.save(lambda state: state.tree.open_writes.update(unheld))
+
+    def _unheld_writes(self) -> dict[str, OpenWrite]:
+        """The writes that are closed on the understanding that the model reads this outcome."""
+        if self._ticket is not None and self._ticket.write is not None:
+            return {str(self._ticket.tick): self._ticket.write}
+        return self._replay.closed if self._replay else {}
 
     def check(self) -> Steps[None]:
         """Sets `checked` or `refusal`. It is repeated after any wait, since a path may change."""
@@ -171,7 +182,7 @@ class GuardedCall:
         assert self._binding is not None and self.checked is not None
         return self._binding, self.checked
 
-    def _admit(self) -> Steps[Ticket | Outcome]:
+    def _admit(self) -> Steps[Ticket | writes.Replay]:
         consent, questions, may_wait = None, 0, True
         while True:
             yield from self.check()

@@ -12,7 +12,7 @@ from .._base.identity import RunIdentity
 from .._base.outcome import Refusal, Status, quoted
 from .._base.policy import Agent, Policy
 from .._base.values import digest
-from . import budgets
+from . import budgets, writes
 from .state import RunState, State
 
 MAX_DEPTH = 5
@@ -113,4 +113,5 @@ def answer(state: State, policy: Policy, run: RunIdentity, answer: Any) -> Any:
         raise Refusal(Status.LIMITED, "limit", message, "", halted.halt or "", ran="yes")
     value = check_answer(policy.source, run.agent, answer)
     state.of(run).finished = True
+    writes.end_task(state, run, reported=True)
     return value

@@ -10,7 +10,7 @@ from .._base.policy import Tool
 from .._base.ticket import Grounds, Ticket
 from .._output import ending
 from .._output.ending import CallEnd
-from . import admission, approval, budgets, loops, provenance, writes
+from . import admission, budgets, loops, provenance, requests, writes
 from .effects import CallLog, Effects
 from .state import State
 
@@ -28,8 +28,9 @@ def close(
     try:
         outcome = yield from effects.transact(
             lambda state: _settle(state, run, tool, ticket, end, delivered=True),
-            shared=returns_approval,
-            durable=_taints(tool, end) and not grounds.tainted,
+            shared=returns_approval or (ticket is not None and ticket.leaves_request_unused),
+            durable=(_taints(tool, end) and not grounds.tainted)
+            or (tool.result.secret and not grounds.secret),
             reads=end.output,
         )
     except (Unavailable, Refusal) as error:
@@ -75,8 +76,8 @@ def _settle(
     end.warns_of_loop = loops.end(state.of(run), ticket.tick, result, tool.poll, state.now)
     outcome = end.outcome(tool)
     if not ticket.dry_run:
-        approval.note_made(state, run, ticket.digest)
+        requests.note_made(state, run, ticket, outcome)
         # The model was not told that the write worked, though it did or may have.
         untold = end.effect_untold or (end.status is Status.OK and not delivered)
-        writes.end(state, ticket, outcome, untold)
+        writes.end(state, run, ticket, outcome, untold)
     return outcome

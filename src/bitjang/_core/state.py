@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .._base.errors import BitjangError
 from .._base.identity import RunIdentity
 from .._base.outcome import KeptValues, Refusal, Status
 from .._base.prompts import PromptLog
@@ -73,6 +74,13 @@ class TreeState:
     open_writes: dict[str, OpenWrite] = field(default_factory=dict)
 
 
+class Forgotten(Refusal, BitjangError):
+    """The store no longer holds the run. Outside a call, this reaches the application."""
+
+    def __str__(self) -> str:
+        return self.reason
+
+
 class Halt(NamedTuple):
     run: RunIdentity
     reason: str
@@ -107,7 +115,7 @@ class State:
 
     def of(self, run: RunIdentity) -> RunState:
         if (own := self.runs.get(run.id) or self.find(run)) is None:
-            raise Refusal(Status.HALTED, "halted", "the store no longer holds this run")
+            raise Forgotten(Status.HALTED, "halted", "the store no longer holds this run")
         return own
 
     def next_tick(self) -> int:

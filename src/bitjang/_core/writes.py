@@ -1,16 +1,17 @@
 """Keeps a write from being repeated silently.
 
-A write is open from before it starts until the model is told what it did, so one that a crash or an
-outage cut short is still found. While it runs, its process keeps renewing a lease on it. Without a
-live lease its effect is unknown, and a call that may repeat it needs a person. Apart from that, the
-outcome of a write that has a call id is kept, and is given again if that id comes again.
+A write is open from before it starts until its outcome is saved, so one that a crash or an outage
+cut short is still found. While it runs, its process keeps renewing a lease on it. An open write
+with no live lease is held: a call that may repeat it needs a person. A write is also held if its
+model is not told what it did, or if it was a sub-agent's whose task then failed. Apart from that,
+the outcome of a write that has a call id is kept, and is given again if that id comes again.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import astuple, replace
+from typing import Any, NamedTuple
 
 from .._arguments.checking import Checked
 from .._base.binding import Call
@@ -32,23 +33,51 @@ class Leased(NamedTuple):
     seen: float
 
 
+class Replay(NamedTuple):
+    """An earlier outcome, to be given again, and the held write that this closes, by its tick."""
+
+    outcome: Outcome
+    closed: dict[str, OpenWrite]
+
+
 def replay_keys(run: RunIdentity, call: Call, checked: Checked) -> Sequence[str]:
     """The facts that may hold this call's outcome. A new outcome goes under the first."""
     digests = dict.fromkeys([checked.digest, checked.spelt_digest]) if call.id else {}
     return [f"write:{digest(run.id, call.turn, call.id, each)}" for each in digests]
 
 
-def replayed(state: State, keys: Sequence[str], tool: Tool) -> Outcome | None:
-    kept = next(filter(None, map(state.facts.get, keys)), None)
-    if kept is None:
+def replayed(state: State, keys: Sequence[str], tool: Tool) -> Replay | None:
+    key = next((key for key in keys if state.facts.get(key)), None)
+    if key is None:
         return None
+    kept = state.facts.get(key)
     if "status" not in kept:
-        message = f"this call of {tool.name} was already started, and is not known to have ended"
-        raise Refusal(Status.ERROR, "unknown_effect", message, tool.where, ran="maybe")
-    if kept["status"] == Status.OK:
-        # The model is now told that it worked.
-        state.tree.open_writes.pop(str(kept.get("tick")), None)
-    return from_kept(kept, state.values.get(keys[0]))
+        # This caller's model is told that the effect is unknown, however the write then ends.
+        state.facts[key] = kept | {"doubted": True}
+        if write := state.tree.open_writes.get(str(kept.get("tick"))):
+            write.lease = None
+        raise started_already(tool)
+    return replay(state, key)
+
+
+def replay(state: State, key: str) -> Replay:
+    """Gives the outcome that `keep` put under `key`."""
+    kept, open_writes = state.facts.get(key), state.tree.open_writes
+    tick = str(kept.get("tick"))
+    # The model is now told that it worked.
+    is_told = kept["status"] == Status.OK and tick in open_writes
+    closed = {tick: open_writes.pop(tick)} if is_told else {}
+    return Replay(from_kept(kept, state.values.get(key)), closed)
+
+
+def keep(state: State, key: str, ticket: Ticket, outcome: Outcome) -> None:
+    state.facts[key] = {"tick": ticket.tick, **to_kept(outcome)}
+    state.values.keep(key, outcome.value)
+
+
+def started_already(tool: Tool) -> Refusal:
+    message = f"this call of {tool.name} was already started, and is not known to have ended"
+    return Refusal(Status.ERROR, "unknown_effect", message, tool.where, ran="maybe")
 
 
 def unknown(state: State, tool: Tool, checked: Checked) -> list[str]:
@@ -119,25 +148,38 @@ def cancel(state: State, ticket: Ticket) -> None:
         state.facts[key] = None
 
 
-def end(state: State, ticket: Ticket, outcome: Outcome, untold: bool) -> None:
-    open_writes, consent = state.tree.open_writes, ticket.grounds.consent
+def end(state: State, run: RunIdentity, ticket: Ticket, outcome: Outcome, untold: bool) -> None:
+    open_writes, consent, key = state.tree.open_writes, ticket.grounds.consent, ticket.replay_key
     if ticket.write is not None:
         open_writes.pop(str(ticket.tick), None)
         # A person let this call repeat those writes, and now it is known to have worked.
         for tick in consent.unknown_writes if consent and outcome.status is Status.OK else ():
             if tick in open_writes and open_writes[tick].identity == ticket.write.identity:
                 del open_writes[tick]
-    if untold:
-        hold(state, ticket)
-    if ticket.replay_key is not None:
-        state.facts[ticket.replay_key] = {"tick": ticket.tick, **to_kept(outcome)}
-        state.values.keep(ticket.replay_key, outcome.value)
+        doubted = key is not None and (state.facts.get(key) or {}).get("doubted")
+        if untold or (doubted and outcome.status is Status.OK):
+            open_writes[str(ticket.tick)] = ticket.write
+        elif outcome.status is Status.OK:
+            _await_report(state, run, {str(ticket.tick): astuple(ticket.write)})
+    if key is not None:
+        keep(state, key, ticket, outcome)
 
 
-def hold(state: State, ticket: Ticket) -> None:
-    """The model does not know what this write did, and may well ask for it again."""
-    if ticket.write is not None:
-        state.tree.open_writes[str(ticket.tick)] = ticket.write
+def end_task(state: State, child: RunIdentity, *, reported: bool) -> None:
+    """A parent that gets no answer may hand the task out again, so the child's writes are held."""
+    made = state.facts.get(f"unreported:{child.id}")
+    if not made or child.parent is None:
+        return
+    state.facts[f"unreported:{child.id}"] = None
+    if reported:
+        _await_report(state, child.parent, made)
+    else:
+        state.tree.open_writes |= {tick: OpenWrite(*write) for tick, write in made.items()}
+
+
+def _await_report(state: State, run: RunIdentity, made: dict[str, Any]) -> None:
+    if run.parent is not None:
+        state.facts[f"unreported:{run.id}"] = (state.facts.get(f"unreported:{run.id}") or {}) | made
 
 
 def _open_writes(state: State, tool: Tool) -> Iterator[tuple[str, OpenWrite]]:

@@ -139,7 +139,10 @@ class ConversationStore:
     def _write(self, state: State, progress: Progress, part: str | None, replaces: bool) -> None:
         saved, parts = state.facts.get(self._key("talk")), self._parts(state)
         # A save whose commit was not confirmed is applied again, and must not add its part twice.
-        if not (parts and Progress(*saved["progress"]).digest == progress.digest):
+        earlier = Progress(*saved["progress"]) if parts else None
+        if earlier and not replaces and earlier.length > progress.length:
+            return
+        if not (earlier and earlier.digest == progress.digest):
             for number in range(parts) if replaces else ():
                 state.facts[self._key("messages", number)] = None
             parts = 0 if replaces else parts

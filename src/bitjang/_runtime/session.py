@@ -20,7 +20,7 @@ from .._base.policy import Policy
 from .._base.printable import printable
 from .._base.ticket import Grounds, Ticket
 from .._base.values import Invalid, digest, plain
-from .._core import approval, budgets, history, runs, settlement
+from .._core import budgets, history, requests, runs, settlement, writes
 from .._core.call import GuardedCall, finish
 from .._core.state import State
 from .._core.turn import ModelTurn
@@ -170,10 +170,10 @@ class Session:
         yield from guarded.check()
         return None if guarded.checked is None else guarded.checked.values
 
-    def standings(self, ids: Iterable[str]) -> Steps[dict[str, approval.Standing]]:
+    def standings(self, ids: Iterable[str]) -> Steps[dict[str, requests.Standing]]:
         """What has become of each of these requests for approval."""
         return self._effects.transact(
-            lambda state: {id: approval.standing(state, id) for id in ids}, shared=True
+            lambda state: {id: requests.standing(state, id) for id in ids}, shared=True
         )
 
     def schemas(self) -> list[dict[str, Any]]:
@@ -210,7 +210,7 @@ class Session:
             if secret:
                 state.mark_secret(run)
 
-        return self._effects.transact(taint, retry_if_store_down=True)
+        return self._effects.transact(taint, durable=True, retry_if_store_down=True)
 
     @property
     def history_opened(self) -> bool:
@@ -346,6 +346,11 @@ class Session:
             lambda state: runs.answer(state, policy, run, answer), kill_switch=True, reads=answer
         )
 
+    def fail_task(self) -> Steps[None]:
+        """A child's parent gets no answer, and so does not learn what the child has done."""
+        run = self.identity
+        return self._effects.save(lambda state: writes.end_task(state, run, reported=False))
+
     def answer_as_outcome(self, answer: Any) -> Steps[Outcome]:
         """A child's answer, recorded as the result of a call that its parent made."""
         own = self._effects
@@ -359,6 +364,7 @@ class Session:
             end = ending.returned(tool, (yield from self.answer(answer)))
         except (Refusal, Unavailable) as refusal:
             end = ending.refused(refusal)
+            yield from self.fail_task()
         return (yield from settlement.close(parent, log, Grounds(), None, end))
 
 

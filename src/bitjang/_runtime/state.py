@@ -7,6 +7,7 @@ share one `StateKeeper`, whichever guard made them, so that none can overtake su
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
@@ -15,6 +16,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from .._base.errors import Unavailable
 from .._base.identity import RunIdentity
 from .._base.outcome import KeptValues, Refusal
 from .._base.store import KillSwitch
@@ -57,6 +59,8 @@ class StateKeeper:
         self._lease_holder = os.urandom(8).hex()
         # When the leases are to be renewed, or None while it holds none.
         self._renew_at: float | None = None
+        # When the last transaction that failed had begun, and why it failed.
+        self._failure = -math.inf, ""
 
     @property
     def needs_upkeep(self) -> bool:
@@ -82,11 +86,21 @@ class StateKeeper:
         self, store: Store, change: Change, switches: Mapping[str, KillSwitch] | None, durable: bool
     ) -> Applied:
         """Raises `Unavailable`."""
+        arrived = time.monotonic()
         with self._lock:
-            if self._memory is not None:
-                applied = self._apply_in_memory(self._memory, change, switches)
-            else:
-                applied = self._apply_in_store(store, change, switches, durable)
+            # Otherwise each change in the queue would sit out the store's whole wait in turn.
+            if self._failure[0] > arrived:
+                raise Unavailable(self._failure[1])
+            begun = time.monotonic()
+            try:
+                if self._memory is not None:
+                    applied = self._apply_in_memory(self._memory, change, switches)
+                else:
+                    applied = self._apply_in_store(store, change, switches, durable)
+            except Unavailable as error:
+                if self._memory is None:
+                    self._failure = begun, str(error)
+                raise
             if not self.unsaved:
                 _with_unsaved.discard(self)
             return applied

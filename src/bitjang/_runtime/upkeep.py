@@ -67,6 +67,9 @@ class Upkeep:
     def _save_all(self) -> None:
         for keeper, transact in list(self._trees.items()):
             if keeper.upkeep_is_due:
+                # It goes to the back, so that a run which keeps failing holds up no other.
+                with self._lock:
+                    self._trees[keeper] = self._trees.pop(keeper, transact)
                 transact()
 
 

@@ -77,6 +77,8 @@ def decide(sql: SqlTransaction, id: str, *, approve: bool, by: str) -> Approval:
             f"approval {id} expired at {approval.expires:%Y-%m-%d %H:%M:%S} UTC, and the call did"
             " not run; repeating the call asks again"
         )
+    if approval.by is None:
+        raise ApprovalError(f"approval {id} is no longer needed: its call has been made since")
     verdict = "rejected" if approval.state == "rejected" else "approved"
     raise ApprovalError(f"approval {id} was already decided: {verdict} by {approval.by}")
 
@@ -105,6 +107,14 @@ def restore(sql: SqlTransaction, id: str, call: str) -> None:
         "UPDATE bitjang_approvals SET state = 'approved'"
         " WHERE id = ? AND state = 'used' AND used_by = ?",
         (key(id), call),
+    )
+
+
+def withdraw(sql: SqlTransaction, id: str) -> None:
+    sql.change(
+        "UPDATE bitjang_approvals SET state = 'used'"
+        " WHERE id = ? AND state IN ('pending', 'approved')",
+        (key(id),),
     )
 
 

@@ -64,3 +64,6 @@ class Transaction:
 
     def restore_approval(self, id: str, call_name: str, /) -> None:
         approvals.restore(self._sql, id, call_name)
+
+    def withdraw_approval(self, id: str, /) -> None:
+        approvals.withdraw(self._sql, id)

@@ -54,7 +54,8 @@ class Conversation:
         self.format, self.store = model._format, session.conversation(team.id)
         self.history = History(self.format)
         self.waiting = WaitingCalls()
-        self.prompts = 0
+        # How many prompts the run has had, and how many had reached the history when last saved.
+        self.prompts = self.prompts_read = 0
         self.text = ""
         self.outcomes: list[Outcome] = []
         # The requests that keep the current turn from ending, each with its reason.
@@ -108,6 +109,7 @@ class Conversation:
         idle = start.answered and start.answer is None and not self.waiting.all()
         if idle and (yield from session.halt()) is None:
             raise NothingToAnswer("there is no new prompt; give one to start() or add_prompt()")
+        self.prompts_read = self.prompts if start.prompt is None else progress.prompts
         if start.answered:
             self.text = progress.answer or ""
         if known is not None:
@@ -124,7 +126,7 @@ class Conversation:
         answer = self.text if stop == "done" or (stop == "pending" and not self.blocking) else None
         # A child that has answered is still on its parent's time.
         pause = self.session.identity.parent is None or stop in (None, "pending")
-        progress = Progress(self.prompts, stop is None, bool(self.blocking), answer)
+        progress = Progress(self.prompts_read, stop is None, bool(self.blocking), answer)
         with suppress(Overtaken, Refusal, Unavailable):
             yield from self._save(progress=progress, pause=pause)
 
@@ -137,7 +139,7 @@ class Conversation:
     ) -> Steps[None]:
         """Until `_close` says otherwise, the conversation is saved as interrupted."""
         history = self.history
-        progress = (progress or Progress(self.prompts, interrupted=True))._replace(
+        progress = (progress or Progress(self.prompts_read, interrupted=True))._replace(
             waiting=self.waiting.all(), length=len(history), digest=history.digest
         )
         added, history.saved = history.messages[history.saved :], len(history)
@@ -150,6 +152,7 @@ class Conversation:
         told = not self.blocking and (yield from self._make_decided_calls())
         if prompt is not None:
             self.history.extend([{"role": "user", "content": prompt}])
+            self.prompts_read = self.prompts
         if start.answered and not told and (yield from self.session.halt()) is None:
             if undecided := self.waiting.undecided():
                 return "pending", f"a person has yet to decide: {', '.join(undecided)}"
@@ -221,11 +224,13 @@ class Conversation:
         if reply.runnable:
             # Before any call starts, so that whoever takes the turn up after a crash replays it.
             yield from self._save(turn)
-        yield from self._make_calls(turn, reply.calls, reply.end)
+        yield from self._make_calls(turn, reply.calls, reply.end, is_new=True)
 
     def _resume_turn(self, calls: list[ToolCall], has_prompt: bool) -> Steps[None]:
         """Ends the turn that the history ends with, unless it still has to wait for a person."""
         turn = yield from self.store.turn(self.history.digest)
+        # Format 1 had another digest for a history that holds a very large integer.
+        turn = turn or (yield from self.store.turn(digest(self.history.messages)))
         if turn is None:
             text = ending.refused(_FOREIGN_CALL).outcome(None).text
             self.history.extend(self.format.answers(calls, [Answer(text, True)] * len(calls)))
@@ -238,7 +243,13 @@ class Conversation:
         yield from self._make_calls(turn, calls, WHOLE, wait=not has_news)
 
     def _make_calls(
-        self, turn: SavedTurn, calls: list[ToolCall], end: TurnEnd, *, wait: bool = True
+        self,
+        turn: SavedTurn,
+        calls: list[ToolCall],
+        end: TurnEnd,
+        *,
+        is_new: bool = False,
+        wait: bool = True,
     ) -> Steps[None]:
         """Makes the calls that have no answer. With `wait`, a pending one leaves the turn open."""
         ended: dict[int, Outcome] = {}
@@ -254,6 +265,9 @@ class Conversation:
         ]
         try:
             yield from self.session.turn(batch, end).make_all()
+            if is_new:
+                yield from self._look_at_requests()
+                self.waiting.forget_made()
             wait = wait and (yield from self.session.halt()) is None
         except GeneratorExit:
             raise
@@ -273,7 +287,8 @@ class Conversation:
             told[index] = outcome.text, outcome.is_error
             requests = self._requests_of(turn.scope, id, outcome)
             args = accepted_arguments(args) if requests else {}
-            self.waiting.ended(WaitingCall(tool, args, id, turn.scope, list(requests)), outcome)
+            call = WaitingCall(tool, args, id, turn.scope, list(requests))
+            self.waiting.ended(call, outcome, is_delegation=tool in self.delegates)
             self.outcomes.append(outcome)
             if outcome.status is not Status.PENDING:
                 turn.answers[index] = told[index]
@@ -286,7 +301,7 @@ class Conversation:
 
     def _look_at_requests(self) -> Steps[None]:
         if ids := self.waiting.ids():
-            self.waiting.update((yield from self.session.standings(ids)))
+            self.waiting.standings = yield from self.session.standings(ids)
 
     def _make_decided_calls(self) -> Steps[bool]:
         """Makes the calls of earlier turns that a person has decided. True if there were any."""
@@ -304,7 +319,9 @@ class Conversation:
             shown = ToolCall(waited.tool, waited.args, waited.id, waited.id)
             self.team.watcher.ended(self.session.identity, shown, outcome)
             requests = list(self._requests_of(waited.scope, waited.id, outcome))
-            is_kept = self.waiting.ended(waited._replace(approval_ids=requests), outcome)
+            is_kept = self.waiting.ended(
+                waited._replace(approval_ids=requests), outcome, is_delegation=bool(call.binding)
+            )
             text = notice(waited, outcome, is_kept)
             self.history.extend([{"role": "user", "content": text}])
             yield from self._save(None, [text])
@@ -351,7 +368,11 @@ class Conversation:
             failure = Refusal(Status.ERROR, "model", f"the model of {agent} failed", "", str(error))
         except Refusal as refusal:
             failure = refusal
-        self._blocking_children[key] = child.blocking
+        if failure.status is Status.PENDING:
+            waiting = dict.fromkeys(child.waiting.ids(), failure.reason)
+            self._blocking_children[key] = child.blocking or waiting
+        else:
+            yield from session.fail_task()
         # Otherwise the parent would take the task for untouched, and hand its writes out again.
         doubt = "; part of the task may have been done" * (failure.status is not Status.PENDING)
         raise replace(failure, message=failure.message + doubt, ran="yes") from None
@@ -364,9 +385,13 @@ def _answer_of(child: Conversation) -> Steps[str]:
         result = yield from child.run()
     except NothingToAnswer:  # The same call was made before, and ended that way.
         raise unanswered from None
-    if result.stop == "pending":
-        message, first = f"{name} waits for a person to approve a call", result.approval_ids[0]
-        raise Refusal(Status.PENDING, "approval", message, approval_id=first)
+    # An approved call that could not be made yet keeps the task open, or it would be lost.
+    if result.stop in ("pending", "done") and (ids := child.waiting.ids()):
+        what = (
+            "for a person to approve a call" if result.approval_ids else "to make an approved call"
+        )
+        first = (*result.approval_ids, *ids)[0]
+        raise Refusal(Status.PENDING, "approval", f"{name} waits {what}", approval_id=first)
     if result.stop in ("truncated", "refused"):
         raise replace(unanswered, remedy=result.reason)
     if result.stop == "limit" and (yield from child.session.time_left()) <= 0:

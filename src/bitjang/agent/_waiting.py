@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from .._base.outcome import Outcome, Refusal, Status
 from .._runtime.conversation import WaitingCall
@@ -18,7 +19,7 @@ class WaitingCalls:
     def __init__(self, calls: Sequence[WaitingCall] = ()) -> None:
         self._calls = {(call.scope, call.id): call for call in calls}
         # What has become of each request, as last read.
-        self.standings: dict[str, str] = {}
+        self.standings: dict[str, Any] = {}
 
     def all(self) -> list[WaitingCall]:
         return list(self._calls.values())
@@ -33,9 +34,8 @@ class WaitingCalls:
         call = self._calls.get((scope, id))
         return call.approval_ids[0] if call else None
 
-    def update(self, standings: Mapping[str, str]) -> None:
-        """Forgets the calls that the model has asked for again since, and that were made then."""
-        self.standings = dict(standings)
+    def forget_made(self) -> None:
+        """Forgets the calls that the model has just asked for again, and that were made then."""
         for key, call in list(self._calls.items()):
             if not call.begun and self._standings_of(call) == {"made"}:
                 del self._calls[key]
@@ -57,7 +57,7 @@ class WaitingCalls:
     def begin(self, call: WaitingCall) -> None:
         self._calls[call.scope, call.id] = call._replace(begun=True)
 
-    def ended(self, call: WaitingCall, outcome: Outcome) -> bool:
+    def ended(self, call: WaitingCall, outcome: Outcome, *, is_delegation: bool) -> bool:
         """Notes any call's outcome, and the requests that it waits for. True if it is kept."""
         earlier = self._calls.pop((call.scope, call.id), None)
         if outcome.status is Status.PENDING:
@@ -69,6 +69,9 @@ class WaitingCalls:
                 del self._calls[key]
             self._calls[call.scope, call.id] = call._replace(begun=False)
             self.standings |= dict.fromkeys(call.approval_ids, "pending")
+        elif earlier is not None and is_delegation and outcome.ran == "maybe":
+            # It was cancelled, and its child may still have approved calls to make.
+            self._calls[call.scope, call.id] = earlier._replace(begun=True)
         elif earlier is not None and outcome.ran == "no" and outcome.status in _MAY_PASS:
             self._calls[call.scope, call.id] = earlier._replace(begun=False)
         return (call.scope, call.id) in self._calls
