@@ -134,6 +134,17 @@ def test_a_call_that_the_model_repeated_meanwhile_is_paid_once(desk, chat_again)
     assert "receipt for A1" in desk.news() and desk.guard.approvals.list() == []
 
 
+def test_an_approval_that_the_models_own_repeat_spends_is_not_asked_for_again(desk):
+    def approve_then_repeat(_):
+        desk.guard.approvals.approve(id, by="kim")
+        return REFUND
+
+    [id] = desk.go_on("Refund A1.", REFUND).approval_ids
+    assert desk.go_on("Any news?", approve_then_repeat, "Refunded.").approval_ids == ()
+    assert desk.go_on("Thanks.", "You are welcome.").approval_ids == ()
+    assert (desk.paid, desk.guard.approvals.list()) == (["A1"], [])
+
+
 def test_a_call_that_the_application_made_itself_is_not_asked_for_again(desk):
     desk.guard.approvals.approve(desk.ask_then_chat(), by="kim")
     assert desk.run.call(*REFUND).status == "ok"

@@ -119,7 +119,7 @@ def test_a_large_structure_is_not_rendered_on_the_loop(project, entry):
     assert renderers and threading.main_thread() not in renderers
 
 
-@pytest.mark.parametrize("entry", [by_acall, by_batch])
+@every_async_entry
 def test_a_large_argument_is_not_checked_or_masked_on_the_loop(project, entry):
     run = project.start({echo: read("text")}, prompt="Go.")
     args = {"text": "A line of a long log.\n" * 400_000}

@@ -92,6 +92,9 @@ def test_a_question_and_its_refusal(guard, run_id):
         assert_spelt_out(reason)
     guard.approvals.reject(request.id, by=FORGED)
     assert_spelt_out(run.call("send", {"text": FORGED}).reason)
+    with pytest.raises(BitjangError) as raised:
+        guard.approvals.approve(request.id, by="kim")
+    assert_spelt_out(str(raised.value))
 
 
 def test_an_approver_that_fails(project):
@@ -106,6 +109,7 @@ def test_an_exception_that_names_what_is_unknown(guard):
     for attempt in (
         lambda: guard.start(FORGED),
         lambda: guard.start("main").delegate(FORGED),
+        lambda: guard.approvals.approve(FORGED, by="kim"),
     ):
         with pytest.raises(BitjangError) as raised:
             attempt()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .store import Facts
@@ -19,7 +19,7 @@ class PromptLog:
     first: int = 0
     end: int = 0
     characters: int = 0
-    # For each kind of value that can be picked out of prose, how many prompts have been indexed.
+    # For each index of the prompts, how many of them it covers.
     indexed: dict[str, int] = field(default_factory=dict)
 
     def add(self, facts: Facts, tick: int, text: str) -> None:
@@ -38,12 +38,14 @@ class PromptLog:
             yield number, tick, text
         self.indexed[kind] = self.end
 
-    def that_may_hold(self, facts: Facts, text: str) -> Iterator[tuple[int, str]]:
-        """The tick and text of the latest prompt, then of each earlier one that holds `text`."""
-        if self.end > self.first:
-            yield facts.get(_key(self.end - 1))
-        if self.end - 1 > self.first:
-            yield from facts.search(_key(self.first), _key(self.end - 2), text)
+    def that_may_hold(
+        self, facts: Facts, text: str, first: int, last: int
+    ) -> Iterable[tuple[int, str]]:
+        """The tick and text of each prompt, between these numbers, that may hold `text`."""
+        first = max(first, self.first)
+        if first == last:
+            return [facts.get(_key(first))]
+        return facts.search(_key(first), _key(last), text) if first < last else ()
 
 
 def _key(number: int) -> str:

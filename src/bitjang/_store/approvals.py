@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from .._base.errors import ApprovalError
+from .._base.printable import printable
 from .._base.store import Approval
 from .._db import Database, Row, SqlTransaction
 from .schema import decode, encode, key
@@ -68,7 +69,7 @@ def decide(sql: SqlTransaction, id: str, *, approve: bool, by: str) -> Approval:
     )
     rows = sql.query(f"{_SELECT} WHERE id = ?", (key(id),))
     if not rows:
-        raise ApprovalError(f"approval {id} is unknown: this store has no such request")
+        raise ApprovalError(f"approval {printable(id)} is unknown: this store has no such request")
     approval = _approval(rows[0])
     if decided:
         return approval
@@ -80,7 +81,7 @@ def decide(sql: SqlTransaction, id: str, *, approve: bool, by: str) -> Approval:
     if approval.by is None:
         raise ApprovalError(f"approval {id} is no longer needed: its call has been made since")
     verdict = "rejected" if approval.state == "rejected" else "approved"
-    raise ApprovalError(f"approval {id} was already decided: {verdict} by {approval.by}")
+    raise ApprovalError(f"approval {id} was already decided: {verdict} by {printable(approval.by)}")
 
 
 def get(sql: SqlTransaction, id: str) -> Approval | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,19 @@ from .._base.store import Facts
 from .._base.values import digest
 from . import in_prompt, is_known, keys, links, spellings
 from .prompt import PROSE_KINDS, named
+
+# For any other kind, an index of words tells which prompts can hold a value. No kind has this name.
+_WORDS = "*"
+_WORD = re.compile(r"[0-9A-Za-z]+")
+_MOST_WORDS = 8
+
+
+class _Entry(NamedTuple):
+    """The tick and the number of the first prompt that holds something, and the last's number."""
+
+    tick: int
+    first: int
+    last: int
 
 
 class Need(NamedTuple):
@@ -73,25 +87,34 @@ class Vouchers:
             return True
         # Each prompt is read for these kinds only once.
         if kind in PROSE_KINDS:
-            return self._in_index(kind, key)
+            [entry] = self._look_up(kind, [key])
+            return entry is not None and entry.tick <= self._as_of
         # However a path is written, its last part stands in the prompt.
         part = key.rpartition("/")[2] if kind == "path" else key
+        first, last = 0, self._prompts.end - 1
+        for entry in self._look_up(_WORDS, _WORD.findall(part)[:_MOST_WORDS]):
+            if entry is None:
+                return False
+            first, last = max(first, entry.first), min(last, entry.last)
         return any(
             tick <= self._as_of and in_prompt(prompt, kind, key, base=base)
-            for tick, prompt in self._prompts.that_may_hold(self._facts, part)
+            for tick, prompt in self._prompts.that_may_hold(self._facts, part, first, last)
         )
 
-    def _in_index(self, kind: str, key: str) -> bool:
-        """An entry is the tick of the first prompt with the value, and the number of the last."""
+    def _look_up(self, index: str, wanted: list[str]) -> list[_Entry | None]:
+        """Brings an index of the prompts up to date, and finds each of `wanted` in it."""
         facts = self._facts
-        found: dict[str, list[int]] = {}
-        for number, tick, text in self._prompts.take_unindexed(facts, kind):
-            for fact in (_index_fact(kind, each) for each in named(kind, text)):
-                found[fact] = [found[fact][0] if fact in found else tick, number]
-        for (fact, new), old in zip(found.items(), facts.get_many(list(found)), strict=True):
-            facts[fact] = [(old or new)[0], new[1]]
-        entry = facts.get(_index_fact(kind, key))
-        return entry is not None and entry[0] <= self._as_of and entry[1] >= self._prompts.first
+        found: dict[str, _Entry] = {}
+        for number, tick, text in self._prompts.take_unindexed(facts, index):
+            for each in set(_WORD.findall(text)) if index == _WORDS else named(index, text):
+                found[each] = found.get(each, _Entry(tick, number, number))._replace(last=number)
+        names = [_index_fact(index, each) for each in found]
+        for name, new, old in zip(names, found.values(), facts.get_many(names), strict=True):
+            facts[name] = [*(old or new)[:2], new.last]
+        entries = facts.get_many([_index_fact(index, each) for each in wanted])
+        return [
+            _Entry(*each) if each and each[2] >= self._prompts.first else None for each in entries
+        ]
 
 
 def _index_fact(kind: str, key: str) -> str:

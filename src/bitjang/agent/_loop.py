@@ -18,6 +18,7 @@ from .._base.printable import printable
 from .._base.values import digest
 from .._output import ending
 from .._runtime.conversation import Overtaken, Progress, SavedTurn, WaitingCall
+from .._runtime.driver import blocking
 from .._runtime.session import Session
 from .._wire import history as histories
 from .._wire.format import (
@@ -202,7 +203,8 @@ class Conversation:
         problem = attempt.value if attempt.kind == "returned" else ModelError(attempt.detail)
         if not isinstance(problem, ModelError):
             try:
-                return read(self.format, attempt.value, self.history)
+                reply: Reply = yield blocking(read, self.format, attempt.value, self.history)
+                return reply
             except ValueError as error:
                 problem = error
         raise ModelError(printable(f"{label}: {problem}"))
