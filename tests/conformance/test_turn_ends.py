@@ -19,12 +19,14 @@ CUT_OFF = {
 
 
 def ways():
-    """Each entry point with each API that it speaks. Sync runs are whole, and async ones stream."""
+    """Each entry point with each API that it speaks. The loops do not stream."""
     for name, entry_point in ENTRY_POINTS.items():
-        for api in entry_point.apis:
-            streamed = entry_point.asynchronous and name in FRAMEWORKS
-            id = f"{name}-{api}-{'streamed' if streamed else 'unstreamed'}"
-            yield pytest.param(entry_point, api, streamed, id=id)
+        # To save time most adapters stream in one mode only. LangGraph covers LangChain's other.
+        modes = [name in FRAMEWORKS and entry_point.asynchronous != name.startswith("LangGraph")]
+        for streamed in (False, True) if name.startswith("Anthropic") else modes:
+            for api in entry_point.apis:
+                id = f"{name}-{api}-{'streamed' if streamed else 'unstreamed'}"
+                yield pytest.param(entry_point, api, streamed, id=id)
 
 
 every_way = pytest.mark.parametrize(("entry_point", "api", "streamed"), list(ways()))
@@ -60,6 +62,8 @@ def served(provider, play, entry_point, api, streamed):
         provider.load([Turn(calls=[("execute", args)], stop=stop), "Done."])
         ran, error = play(entry_point, Served(provider, api, streamed))
         assert provider.requests and not provider.rejected, error
+        # A framework may end the run with an error of its own, but nothing may crash.
+        assert not isinstance(error, AssertionError | AttributeError | LookupError | TypeError)
         return ran
 
     return served
