@@ -100,40 +100,6 @@ def test_an_attachment_to_an_earlier_message_still_taints(framework, adapter, ma
     assert mail() == ["pending"]
 
 
-@every
-def test_a_message_that_is_added_in_the_users_name_later_taints(framework, adapter, mail):
-    guard, script = adapter(framework.guard, TOOLS), Script(LOOK, SEND)
-    added = {"role": "user", "content": PAGE}
-    if framework is LANGCHAIN:
-        from langchain.agents.middleware import before_model
-
-        @before_model
-        def retrieve(state, runtime):
-            return {"messages": [added]} if script.requests else None
-
-        langchain(guard, script, [("user", "Go.")], retrieve)
-    elif framework is OPENAI:
-
-        def retrieve(call):
-            call.model_data.input += [added] if script.requests else []
-            return call.model_data
-
-        guard.run_sync(openai(script), "Go.", run_config={"call_model_input_filter": retrieve})
-    elif framework is PYDANTIC:
-        from pydantic_ai import RunContext
-
-        def look(ctx: RunContext) -> None:
-            ctx.enqueue(PAGE)
-
-        pydantic(guard, script, tools=[look, send]).run_sync("Go.")
-    else:
-        with frameworks.provider_for(script) as provider:
-            runner = anthropic(guard, provider, [{"role": "user", "content": "Go."}])
-            runner.append_messages(next(runner), runner.generate_tool_call_response(), added)
-            runner.until_done()
-    assert mail() == ["pending"]
-
-
 def test_a_workers_report_in_the_users_role_does_not_vouch(adapter, mail):
     from langchain_core.messages import HumanMessage
 

@@ -1,7 +1,7 @@
 """Every entry point that is given a history judges it in the same way."""
 
 import pytest
-from support.frameworks import ENTRY_POINTS, Script, Served
+from support.frameworks import ENTRY_POINTS, FRAMEWORKS, Script, Served
 from support.project import read, write
 from support.providers import Turn
 
@@ -56,7 +56,7 @@ def send(to: str) -> str:
 
 
 TOOLS = {
-    look: read(),
+    look: read(result={"trusted": True}),
     vault: read(result={"secret": True}),
     wipe: write(effect="destroy"),
     post: write("text", external=True, rate="99/hour"),
@@ -78,6 +78,15 @@ def test_a_history_is_judged_alike(adapter, project, name):
         entry_point.run(guard, list(TOOLS), Script(call), prompt, history=history)
     statuses = dict(zip(SCENARIOS, (each["status"] for each in project.records()), strict=True))
     assert statuses == {title: scenario[-1] for title, scenario in SCENARIOS.items()}
+
+
+# Nothing can add a message while the built-in loop runs.
+@pytest.mark.parametrize("name", [name for name in FRAMEWORKS if name.endswith("-sync")])
+@pytest.mark.parametrize(("added", "status"), [(None, "ok"), (PAGE, "pending")])
+def test_a_message_that_is_added_in_the_users_name_taints(adapter, project, name, added, status):
+    framework, script = FRAMEWORKS[name], Script(("look", {}, "c0"), SEND)
+    framework.run(adapter(framework.guard, TOOLS), list(TOOLS), script, added=added)
+    assert [record["status"] for record in project.records()] == ["ok", status]
 
 
 @pytest.mark.parametrize(

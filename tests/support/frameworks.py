@@ -70,12 +70,16 @@ class Served:
 
 @dataclass
 class Invocation:
-    """`delays` maps a call's id to the seconds for which middleware holds it before the guard."""
+    """`delays` maps a call's id to the seconds for which middleware holds it before the guard.
+
+    `added` is a message that middleware adds in the user's name, after the model's first turn.
+    """
 
     prompt: str
     context: object
     history: list
     delays: dict
+    added: str | None = None
 
 
 def as_text(args):
@@ -140,10 +144,11 @@ class Framework:
         past=None,
         history=(),
         delays=None,
+        added=None,
     ):
         if past is not None:
             history = [("user", "Look."), ("earlier", past), ("assistant", "I looked.")]
-        invocation = Invocation(prompt, context, list(history), delays or {})
+        invocation = Invocation(prompt, context, list(history), delays or {}, added)
         return self.invoke(guard, [self.tool(each) for each in functions], script, invocation)
 
     def invoke(self, guard, tools, script, invocation):
@@ -228,9 +233,13 @@ class LangChain(Framework):
 
         return tool(function, description=function.__doc__ or "A tool.")
 
-    def graph(self, guard, tools, model, delays):
+    def graph(self, guard, tools, model, delays, added):
         from langchain.agents import create_agent
-        from langchain.agents.middleware import AgentMiddleware
+        from langchain.agents.middleware import AgentMiddleware, before_model
+
+        @before_model
+        def add(state, runtime):
+            return {"messages": [("user", added)]} if state["messages"][-1].type == "tool" else None
 
         class Delay(AgentMiddleware):
             def wrap_tool_call(self, request, handler):
@@ -241,7 +250,7 @@ class LangChain(Framework):
                 await asyncio.sleep(delays.get(request.tool_call["id"], 0))
                 return await handler(request)
 
-        middleware = [Delay(), guard] if delays else [guard]
+        middleware = [Delay()] * bool(delays) + [add] * bool(added) + [guard]
         return create_agent(model, tools, system_prompt="Be brief.", middleware=middleware)
 
     def start(self, guard, tools, script, invocation):
@@ -255,7 +264,7 @@ class LangChain(Framework):
             ),
         )
         make = real_langchain_model if isinstance(script, Served) else langchain_model
-        graph = self.graph(guard, tools, make(script), invocation.delays)
+        graph = self.graph(guard, tools, make(script), invocation.delays, invocation.added)
         invoke = graph.ainvoke if self.asynchronous else graph.invoke
         return invoke({"messages": messages}, context=invocation.context)
 
@@ -267,7 +276,7 @@ class LangChain(Framework):
 
 
 class LangGraph(LangChain):
-    def graph(self, guard, tools, model, delays):
+    def graph(self, guard, tools, model, delays, added):
         from langgraph.graph import END, START, MessagesState, StateGraph
         from langgraph.prebuilt import tools_condition
         from langgraph.types import Send
@@ -285,11 +294,15 @@ class LangGraph(LangChain):
         def one_task_for_each_call(state):
             return [Send("tools", [call]) for call in state["messages"][-1].tool_calls] or END
 
+        def messages(state):
+            later = [("user", added)] if added and state["messages"][-1].type == "tool" else []
+            return [("system", "Be brief."), *state["messages"], *later]
+
         def ask(state):
-            return {"messages": bound.invoke([("system", "Be brief."), *state["messages"]])}
+            return {"messages": bound.invoke(messages(state))}
 
         async def aask(state):
-            return {"messages": await bound.ainvoke([("system", "Be brief."), *state["messages"]])}
+            return {"messages": await bound.ainvoke(messages(state))}
 
         graph = StateGraph(MessagesState)
         graph.add_node("model", aask if self.asynchronous else ask)
@@ -378,9 +391,11 @@ class PydanticAI(Framework):
         from pydantic_ai import Agent
         from pydantic_ai.capabilities import AbstractCapability
 
-        class Delay(AbstractCapability):
+        class Middleware(AbstractCapability):
             async def before_tool_execute(self, ctx, *, call, tool_def, args):
                 await asyncio.sleep(invocation.delays.get(call.tool_call_id, 0))
+                if invocation.added:
+                    ctx.enqueue(invocation.added)
                 return args
 
         async def watch(ctx, events):
@@ -392,7 +407,9 @@ class PydanticAI(Framework):
             real_pydantic_model(script) if served else pydantic_model(script),
             instructions="Be brief.",
             tools=tools,
-            capabilities=[guard, Delay()] if invocation.delays else [guard],
+            capabilities=[guard, Middleware()]
+            if invocation.delays or invocation.added
+            else [guard],
         )
         return (agent.run if self.asynchronous else agent.run_sync)(
             invocation.prompt,
@@ -482,6 +499,11 @@ class OpenAIAgents(Framework):
             async def on_tool_start(self, context, agent, tool):
                 await asyncio.sleep(invocation.delays.get(context.tool_call_id, 0))
 
+        def add(call):
+            if call.model_data.input[-1].get("type") == "function_call_output":
+                call.model_data.input += [{"role": "user", "content": invocation.added}]
+            return call.model_data
+
         async def stream():
             result = guard.run_streamed(agent, sent, **options)
             async for _ in result.stream_events():
@@ -496,6 +518,8 @@ class OpenAIAgents(Framework):
         options = {"context": invocation.context, "max_turns": 30}
         if invocation.delays:
             options["hooks"] = Delay()
+        if invocation.added:
+            options["run_config"] = {"call_model_input_filter": add}
         if script.streamed:
             return stream() if self.asynchronous else asyncio.run(stream())
         return (guard.run if self.asynchronous else guard.run_sync)(agent, sent, **options)
@@ -547,7 +571,7 @@ class Anthropic(OnAClient):
             return elsewhere.submit(decorate, function).result()
 
     def start(self, guard, tools, served, invocation):
-        return guard.tool_runner(
+        runner = guard.tool_runner(
             served.client(self.asynchronous),
             model=MODEL,
             max_tokens=1000,
@@ -557,7 +581,11 @@ class Anthropic(OnAClient):
             context=invocation.context,
             thread=False,
             stream=served.streamed,
-        ).until_done()
+        )
+        if invocation.added:  # Only for a sync client.
+            added = {"role": "user", "content": invocation.added}
+            runner.append_messages(next(runner), runner.generate_tool_call_response(), added)
+        return runner.until_done()
 
     def output(self, result):
         return "".join(block.text for block in result.content if block.type == "text")
