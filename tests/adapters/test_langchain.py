@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 import pytest
@@ -13,6 +14,7 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime
+from langchain_core.exceptions import ModelError
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -20,8 +22,9 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, field_validator
-from support.frameworks import Script, langchain_model
+from support.frameworks import Script, Served, langchain_model, real_langchain_model
 from support.project import read, write
+from support.providers import NO_END, Provider, Turn
 
 from bitjang import Denied, PolicyError
 from bitjang.adapters.langchain import LangChainGuard
@@ -403,3 +406,23 @@ def test_other_providers_stop_reasons_are_read(adapter, pay, paid, metadata, run
 
     agent(Script(PAY), [pay], adapter(LangChainGuard, {"pay": write("amount")}), mark).invoke(GO)
     assert paid == [1] * runs
+
+
+@pytest.mark.filterwarnings("ignore:.*(beta|experimental)")
+@pytest.mark.parametrize("api", ["anthropic", "openai", "responses"])
+@pytest.mark.parametrize("how", ["messages", "events"])
+def test_a_graph_that_is_streamed_runs_only_whole_calls(adapter, pay, paid, api, how):
+    guard = adapter(LangChainGuard, {"pay": write("amount")})
+    ends = [("{}", "tool_use"), ("{", "tool_use"), ("{}", "max_tokens"), ("{}", NO_END)]
+    with Provider() as provider:
+        model = real_langchain_model(Served(provider, api, streamed=True))
+        graph = create_agent(model, [pay], middleware=[guard])
+        for amount, (braces, stop) in enumerate(ends):
+            args = f'{{"amount": {amount}{braces[1:]}'
+            provider.load([Turn(calls=[("pay", args)], stop=stop), "Done."])
+            with suppress(ModelError):
+                if how == "messages":
+                    list(graph.stream(GO, stream_mode="messages"))
+                else:
+                    list(graph.stream_events(GO, version="v3"))
+    assert paid == [0]
