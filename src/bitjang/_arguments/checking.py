@@ -189,9 +189,7 @@ class _RuleChecker:
                 passed[name] = self._object(argument, values[name], prefix + name)
             elif argument.rule is not None:
                 self._context.siblings = passed
-                self._context.anchor = any(
-                    other.rule and other.rule.relative_to == name for other in listed.values()
-                )
+                self._context.anchor = argument.is_anchor
                 passed[name] = self._value(argument, argument.rule, values[name], prefix + name)
             else:
                 passed[name] = values[name]

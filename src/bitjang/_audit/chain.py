@@ -16,6 +16,8 @@ TORN = b"\t<torn>\n"
 
 _SEAL = re.compile(rb',"seq":(\d{1,18}),"prev":"([0-9a-f]{64})","hash":"([0-9a-f]{64})"\}\n?\Z')
 _LONGEST_SEAL = 180
+# The last second that was formatted, and the start of a record in that second.
+_second = (b"", b"")
 
 
 class Seal(NamedTuple):
@@ -32,9 +34,13 @@ def new_writer() -> bytes:
 
 def body(event: str, members: bytes) -> bytes:
     """A record without its seal, timed now. `members` is JSON members, each ending in a comma."""
-    seconds, nanoseconds = divmod(time_ns(), 10**9)
-    time = f"{strftime('%Y-%m-%dT%H:%M:%S', gmtime(seconds))}.{nanoseconds // 1000:06}Z"
-    return b'{"v":1,"time":%b,"event":%b,%b' % (dumps(time), dumps(event), members)
+    global _second
+    now = dumps(time_ns())
+    second, opening = _second
+    if now[:-9] != second:
+        opening = strftime('{"v":1,"time":"%Y-%m-%dT%H:%M:%S.', gmtime(int(now[:-9]))).encode()
+        _second = now[:-9], opening
+    return b"".join((opening, now[-9:-3], b'Z","event":', dumps(event), b",", members))
 
 
 def notice(event: str, **fields: object) -> bytes:
@@ -44,9 +50,11 @@ def notice(event: str, **fields: object) -> bytes:
 
 def seal(record: bytes, writer: bytes, seq: int, prev: bytes) -> tuple[bytes, bytes]:
     """The line to store, and its hash."""
-    covered = b'%b"writer":%b,"seq":%d,"prev":"%b"' % (record, writer, seq, prev)
+    covered = b"".join(
+        (record, b'"writer":', writer, b',"seq":', dumps(seq), b',"prev":"', prev, b'"')
+    )
     digest = sha256(covered).hexdigest().encode()
-    return b'%b,"hash":"%b"}\n' % (covered, digest), digest
+    return b"".join((covered, b',"hash":"', digest, b'"}\n')), digest
 
 
 def seal_of(line: bytes) -> Seal | None:

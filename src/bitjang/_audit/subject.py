@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from hashlib import sha256
 from itertools import islice
 from math import isfinite
@@ -119,6 +120,11 @@ def _is_plain_name(name: Any) -> bool:
     )
 
 
+@lru_cache(maxsize=4096)
+def _is_plain_key(name: str) -> bool:
+    return bool(name) and not secrets_in(name) and not is_secret_name(name)
+
+
 def _plain_room(members: Any, names: frozenset[str], room: int, depth: int = 0) -> int:
     """What is left of `room` characters, if `members` is an object with nothing to mask or convert.
 
@@ -132,7 +138,7 @@ def _plain_room(members: Any, names: frozenset[str], room: int, depth: int = 0) 
         if name in LABELS:
             if not members.keys().isdisjoint(LABELS[name]):
                 return -1
-        elif not name or not _is_plain_name(name) or is_secret_name(name):
+        elif type(name) is not str or len(name) > _LONGEST_NAME or not _is_plain_key(name):
             return -1
         for item in value if type(value) is list and len(value) <= 64 else (value,):
             kind = type(item)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from .errors import Problem
@@ -53,6 +54,8 @@ class Argument:
     fields: Mapping[str, Argument] | None = None
     vouched: str | None = None
     outgoing: bool = False
+    # A sibling's rule is `relative_to` it.
+    is_anchor: bool = False
 
     @property
     def kind(self) -> str:
@@ -121,7 +124,7 @@ class Sandbox:
     processes: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Tool:
     name: str
     where: str
@@ -149,6 +152,10 @@ class Tool:
     # The tool's name on its server: `name` in the policy, else the tool's own.
     remote_name: str | None = None
     pin: str | None = None
+
+    @cached_property
+    def takes_vouched_values(self) -> bool:
+        return any(each.vouched or each.outgoing for _, each in self.arguments())
 
     def arguments(self) -> Iterator[tuple[tuple[str, ...], Argument]]:
         """Yields each entry under `args` at any depth, with its path, such as ("mail", "to")."""

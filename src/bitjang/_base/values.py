@@ -49,7 +49,7 @@ def parse(sent: object) -> dict[str, Any]:
         sent = decode(sent) if sent else {}
     elif sent is None:
         sent = {}
-    if not isinstance(sent, Mapping):
+    if not isinstance(sent, (dict, Mapping)):
         raise Invalid("the arguments must be a JSON object")
     arguments: dict[str, Any] = plain(sent)
     return arguments

@@ -89,7 +89,7 @@ def _admit(state: State, candidate: Candidate, may_wait: bool) -> Admission:
     dry_run = writing and effects.dry_run
     if writing and may_wait and not dry_run and (leased := writes.elsewhere(state, tool)):
         return leased
-    question = question_for(state, candidate, writes.unknown(state, tool, checked))
+    question = question_for(state, candidate)
     grounds.question = question
     if waited_for is not None and (request := state.shared.get_approval(waited_for)):
         if request.state == "rejected":
@@ -134,8 +134,7 @@ def decide(state: State, candidate: Candidate, may_wait: bool) -> Decision | wri
         raise loops.refusal(tool)
     if may_wait and state.tree.open_writes and (leased := writes.elsewhere(state, tool)):
         return leased
-    unknown = writes.unknown(state, tool, checked) if state.tree.open_writes else []
-    if (question := question_for(state, candidate, unknown)) is not None:
+    if (question := question_for(state, candidate)) is not None:
         candidate.grounds.question = question
         return Decision(Verdict.ASK, question.reason, question.rule, checked.values)
     reason = f"{tool.where}: allowed"
@@ -144,10 +143,11 @@ def decide(state: State, candidate: Candidate, may_wait: bool) -> Decision | wri
     return Decision(Verdict.ALLOW, reason, tool.where, checked.values)
 
 
-def question_for(state: State, candidate: Candidate, unknown: list[str]) -> Question | None:
-    """Every reason to ask a person. `unknown` are the earlier writes that the call may repeat."""
+def question_for(state: State, candidate: Candidate) -> Question | None:
+    """Every reason to ask a person."""
     policy, run, tool = candidate.effects.policy, candidate.effects.run, candidate.tool
     checked, grounds = candidate.checked, candidate.grounds
+    unknown = writes.unknown(state, tool, checked) if state.tree.open_writes else []
     tainted = provenance.doubts(state, policy, run, tool, checked.values, candidate.as_of)
     grounds.observed = checked.observed
     if tainted and policy.observe:

@@ -43,7 +43,7 @@ def doubts(
     own, found = state.of(run), []
     if own.tainted is None or own.tainted > as_of:
         return []
-    if _takes_vouched_values(tool):
+    if tool.takes_vouched_values:
         from .._vouching.needs import Vouchers, needs
 
         vouchers = Vouchers(policy, run.bind, state.facts, state.tree.prompts, as_of)
@@ -84,12 +84,8 @@ def remember_result(
     _remember(state, islice(found, _MOST_VOUCHERS_A_RESULT))
 
 
-def _takes_vouched_values(tool: Tool) -> bool:
-    return any(each.vouched or each.outgoing or each.fields for each in tool.args.values())
-
-
 def _vouchers_for(tool: Tool, values: Mapping[str, Any]) -> list[tuple[str, str]]:
-    if not _takes_vouched_values(tool):
+    if not tool.takes_vouched_values:
         return []
     from .._vouching.needs import needs
 

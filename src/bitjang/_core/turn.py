@@ -35,6 +35,8 @@ class _Position:
     arrived: Signal
     left: Signal
     outcome: Outcome | None = None
+    # The call as a framework brought it.
+    made: GuardedCall | None = None
     # Whether a later call has waited for it in vain, and whether both of them are writes.
     overdue: bool = False
     overtaken: bool = False
@@ -116,6 +118,12 @@ class ModelTurn:
             if not position.arrived.is_set():
                 _leave(position)
 
+    def untold(self, call_id: object) -> Steps[None]:
+        """The framework has replaced this call's result, so the model will not read it."""
+        for position in self._with_id(call_id):
+            if position.made is not None:
+                yield from position.made.abandon()
+
     def make(self, call: Call) -> Steps[Outcome]:
         """Makes a call in its place, though a framework may bring them all at once."""
         named = [each for each in self._with_id(call.id) if each.guarded.call.tool == call.tool]
@@ -129,6 +137,7 @@ class ModelTurn:
         guarded = GuardedCall(self._effects, self._unless_cut_off(call), self._as_of)
         if position is None:
             return (yield from guarded.make())
+        position.made = guarded
         position.arrived.set()
         if position.overtaken and guarded.refusal is None:
             message = "a later write of the same turn has been made already"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -69,9 +70,13 @@ def wrap(encoded: Encoded, source: str, limit: int, note: str = "") -> tuple[str
 
     The text is at most `limit` bytes, which is 500 or more.
     """
-    name = _shorten(_NOT_IN_SOURCE.sub("_", sanitise(source[:_SOURCE_BYTES])), _SOURCE_BYTES)
-    opening = f'<tool_output source="{name}">\n'
-    room = limit - len(f"{opening}{_CLOSING}".encode())
+    opening, tags_size = _opening(source)
+    room = limit - tags_size
+    if not note:
+        body = _unchanged_if_safe(encoded._shown_json, room)
+        if body is not None:
+            return f"{opening}{body}{_CLOSING}", False
+
     note = f"\n{defuse(sanitise(note))}" if note else ""
     # If both are long, the note gets a third of the room and the result the rest.
     budget = room - min(len(note.encode()), room // 3)
@@ -133,6 +138,14 @@ def _unchanged_if_safe(json: _Json, budget: int) -> str | None:
         return None
     safe = defuse(text)
     return safe if safe is text or len(safe.encode()) <= budget else None
+
+
+@lru_cache(maxsize=4096)
+def _opening(source: str) -> tuple[str, int]:
+    """The opening tag, and the size of both tags."""
+    name = _shorten(_NOT_IN_SOURCE.sub("_", sanitise(source[:_SOURCE_BYTES])), _SOURCE_BYTES)
+    opening = f'<tool_output source="{name}">\n'
+    return opening, len(opening.encode()) + len(_CLOSING)
 
 
 def _shorten(text: str, size: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from .._base.policy import Argument, Fixed, Keys
@@ -38,6 +39,7 @@ def build_arguments(
             hint = "Name an argument that has no relative_to."
             problems.add(at, f"{quoted(sibling)} is itself relative", hint)
         elif not problems.within(*keys, sibling):
+            built[sibling] = replace(built[sibling], is_anchor=True)
             try:
                 rule.verify_sibling(built[sibling].kind)
             except Mistake as mistake:

@@ -26,7 +26,7 @@ def below(path: str, folder: str) -> str | None:
 
 def folder_covered(folders: Collection[str], folder: str) -> bool:
     """Whether `folder` is one of `folders`, or lies in one."""
-    return any(below(folder, each) is not None for each in folders)
+    return "/" in folders or f"{folder}/".startswith(tuple([f"{each}/" for each in folders]))
 
 
 @dataclass(frozen=True, slots=True)

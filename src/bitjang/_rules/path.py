@@ -75,6 +75,7 @@ class PathRule(Rule):
         self._base = None if base is None else FolderEntry(base, resolver)
         self._exclusions = [Exclusion(entry, resolver) for entry in self.excluded]
         self._root_names = frozenset(name for entry in self._root_entries for name in entry.names)
+        self._fixed_roots = None if self._root_names else self.roots({})
 
     @classmethod
     def load(cls, options: dict[str, Any], folder: str) -> Self:
@@ -179,7 +180,7 @@ class PathRule(Rule):
 
     def _check(self, value: Any, context: Context) -> str:
         typed = _well_formed(value, context)
-        roots = self.roots(context.bind)
+        roots = self._fixed_roots or self.roots(context.bind)
         try:
             if self.relative_to is not None:
                 self._check_relative(typed, self.relative_to, roots, context)
@@ -200,6 +201,8 @@ class PathRule(Rule):
         return folders if len(folders) == 1 else []
 
     def _absolute(self, typed: str, context: Context) -> str:
+        if self._base is None and typed[:1] == "/":
+            return typed
         starts = self._starts(context.bind)
         if not starts and self._base is not None:
             names = self._base.names

@@ -119,6 +119,9 @@ class PythonSignature:
             try:
                 if name in sent:
                     typed[name] = self._validate(name, sent[name])
+                    if typed[name] is sent[name] and type(sent[name]) in SCALARS:
+                        values[name] = sent[name]
+                        continue
                     values[name] = plain(typed[name])
                     if mark_generated(values[name], sent[name]):
                         generated.add(name)
@@ -147,8 +150,10 @@ class PythonSignature:
         return typed
 
     def split(self, typed: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        kwargs = {name: default() for name, default in self._unlisted_defaults.items()} | typed
-        return tuple(kwargs.pop(name) for name in self._positional), kwargs
+        kwargs = dict(typed)
+        for name, default in self._unlisted_defaults.items():
+            kwargs[name] = default()
+        return tuple(map(kwargs.pop, self._positional)), kwargs
 
     def _validate(self, name: str, value: Any) -> Any:
         validator = self._adapters[name].validator
@@ -157,7 +162,8 @@ class PythonSignature:
                 typed = validator.validate_python(value)
             except ValidationError as error:
                 typed = _validate_as_json(validator, value, error)
-            if isinstance(typed, Iterator):  # pydantic would check an Iterable only as it is read.
+            # pydantic would check an Iterable only as it is read.
+            if typed is not value and isinstance(typed, Iterator):
                 typed = list(typed)
         except ValidationError as error:
             raise Invalid(explain(error, name)) from None

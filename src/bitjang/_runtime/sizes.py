@@ -13,6 +13,10 @@ _SCALARS = (int, float, bool, type(None))
 
 def is_small(value: object) -> bool:
     """False for any object but JSON's, since turning it into JSON can run any code."""
+    if type(value) is str:
+        return len(value) <= _BUDGET
+    if type(value) is Encoded:
+        return value.size <= _BUDGET
     left, unread = _BUDGET, [value]
     for each in unread:
         if type(each) is str:
@@ -20,8 +24,6 @@ def is_small(value: object) -> bool:
         elif type(each) is dict or type(each) is list or type(each) is tuple:
             if (left := left - _AN_ITEM * len(each)) >= 0:
                 unread += each.values() if type(each) is dict else each
-        elif type(each) is Encoded:
-            left -= each.size
         elif type(each) is Shaped:
             unread.append(each.data)
         elif type(each) not in _SCALARS:
