@@ -39,6 +39,12 @@ def test_a_write_whose_result_is_not_json_is_held(project, paid, entry, run_id, 
     assert paid == [1, 1]
 
 
+def test_a_workers_write_whose_result_is_not_json_is_held(project):
+    project.file("payments.py", "def pay(order): return object()")
+    run = project.start({"pay": write("order", function="payments:pay", isolation="process")})
+    assert statuses(run.call("pay", ORDER) for _ in range(2)) == ["error", "pending"]
+
+
 def test_the_loop_holds_a_write_whose_result_is_not_json(project, paid, run_id):
     def pay(order):
         paid.append(order)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._base.attempt import Attempt
@@ -121,7 +121,8 @@ def attempted(tool: Tool, attempt: Attempt, timeout: float) -> CallEnd:
     if attempt.kind == "returned":
         return returned(tool, attempt.value)
     if attempt.kind == "unusable":
-        return _unusable(tool, None, "cannot be used", attempt.detail)
+        end = _unusable(tool, None, "cannot be used", attempt.detail)
+        return replace(end, output=encode(attempt.detail))
     if attempt.kind in ("unstarted", "busy"):
         message = f"{tool.name} could not be started"
         return refused(Refusal(Status.ERROR, "unavailable", message, tool.where, attempt.detail))

@@ -71,7 +71,7 @@ def _attempt(
     try:
         return Attempt("returned", jsonable(value))
     except NotJson as error:
-        return Attempt("permanent", detail=f"the result is not JSON: {error}")
+        return Attempt("unusable", detail=f"the result is not JSON: {error}")
 
 
 def _run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:

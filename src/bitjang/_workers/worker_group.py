@@ -111,5 +111,5 @@ def _with_notes(attempt: Attempt, notes: tuple[str, ...]) -> Attempt:
     """Adds what the sandbox had to undo after the call. That turns a success into a failure."""
     if not notes:
         return attempt
-    kind = "permanent" if attempt.kind == "returned" else attempt.kind
+    kind = "unusable" if attempt.kind == "returned" else attempt.kind
     return Attempt(kind, detail="; ".join(filter(None, (attempt.detail, *notes))))

@@ -109,7 +109,7 @@ class WorkerHandle:
         except TimeoutError:
             return Attempt("timeout")
         except _Oversized:
-            return Attempt("permanent", detail=f"the result is over {MAX_REPLY // 10**6} MB")
+            return Attempt("unusable", detail=f"the result is over {MAX_REPLY // 10**6} MB")
         except (_Disconnected, OSError):
             return Attempt("passing", detail=_describe_exit((yield from self.end())))
         self.idle_since = time.monotonic()
@@ -254,7 +254,7 @@ def _parse(reply: bytearray) -> Attempt:
     match message:
         case ["returned", value, ""]:
             return Attempt("returned", value)
-        case ["permanent" | "passing" as kind, None, str(detail)]:
+        case ["permanent" | "passing" | "unusable" as kind, None, str(detail)]:
             return Attempt(kind, detail=detail[:_MAX_DETAIL].encode(errors="replace").decode())
     return _GARBLED
 
