@@ -14,6 +14,7 @@ from ._base.errors import (
     ToolError,
     Unavailable,
 )
+from ._base.media import Media
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Decision",
     "Denied",
     "Guard",
+    "Media",
     "Outcome",
     "PolicyError",
     "Run",

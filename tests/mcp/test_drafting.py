@@ -33,7 +33,7 @@ def test_a_clients_configuration_becomes_a_policy_with_no_secret_in_it(tmp_path,
     assert "dummy-secret" not in ran.output + (tmp_path / "draft.yaml").read_text()
     policy = load("draft.yaml")
     assert policy.servers["my_files"].env == {"TOKEN": "${TOKEN}"}
-    assert not policy.agents["assistant"].halts_on_violation
+    assert policy.agents["assistant"].on_violation == "continue"
     assert policy.tools["other_files_read"].remote_name == "files.read"
     assert policy.tools["other_act"].pin == pin_of(listed())
     assert received(tmp_path, "tools/call") == []

@@ -4,8 +4,9 @@ import sys
 import pytest
 from support.policies import FULL, problems, tool, write
 
+from bitjang._base.business import Rate
 from bitjang._base.errors import Problem
-from bitjang._base.policy import Fixed, Limits, Rate, Voucher
+from bitjang._base.policy import Fixed, Limits, Voucher
 from bitjang._policyfile import load
 from bitjang._policyfile.prices import cost_of
 
@@ -42,7 +43,7 @@ def test_tools_are_read_in_base_units_with_their_lines(full, tmp_path):
 def test_agents_servers_and_top_level_keys_are_read(full, tmp_path):
     assert full.agents["researcher"].limits == Limits(calls=None, duration=120, calls_stated=True)
     assert full.agents["assistant"].limits == Limits(iterations=12)
-    assert not full.agents["assistant"].halts_on_violation
+    assert full.agents["assistant"].on_violation == "continue"
     git = full.servers["git"]
     assert (git.command[-1], git.env) == ("8080", {"HOME": "${HOME}"})
     assert (git.sandbox.write, git.sandbox.memory) == ((f"{tmp_path}/repo",), 2**30)

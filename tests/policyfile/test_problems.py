@@ -83,7 +83,7 @@ MISTAKES = [
     ("servers: {s: {url: 'https://a.example', headers: {A: 'b\u00a0c'}}}", 1, "plain ASCII"),
     ("tools: {t: [\nagents: {}", 3, "starts on line 1"),
     (tool("approval:"), 5, "no value follows"),
-    (tool("approval: true"), 5, "always or none"),
+    (tool("approval: true"), 5, "always, tainted or none"),
     (tool("retries: 1", effect="write"), 5, "idempotent: true"),
     (tool("retries: true"), 5, "whole number"),
     (tool("max_calls: 010"), 5, "leading zero"),

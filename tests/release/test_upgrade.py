@@ -100,11 +100,10 @@ def test_a_write_is_replayed(app):
     assert (replayed.status, app.done) == ("ok", []) and "receipt for paid" in replayed.text
 
 
-@pytest.mark.parametrize("amount", ["40.00", 40])
-def test_a_write_of_unknown_effect_is_still_held(app, amount):
+def test_a_write_of_unknown_effect_is_still_held(app):
     run = app.guard.start("main", id="writes")
     assert run.call("charge", {"amount": "40.00"}, call_id="unknown").ran == "maybe"
-    assert (run.call("charge", {"amount": amount}).status, app.done) == ("pending", [])
+    assert (run.call("charge", {"amount": "40.00"}).status, app.done) == ("pending", [])
 
 
 def test_requests_stand_and_each_pays_once(app, kept):

@@ -24,11 +24,55 @@ BASE = {
 }
 ABSENT = object()
 ARG = "tools.t.args.a"
+FIRST = "tools.boxed.requires.first"
 STAFF = {"kind": "email", "when": {"role": "staff"}}
 
 # Where, a strict value, and one that allows more.
 WIDER = [
     ("environment", "staging", "production"),
+    ("labels", ["tenant"], ABSENT),
+    ("kinds.order", {"from": []}, ABSENT),
+    ("kinds.order.from", ["$orders"], ["$orders", "prompt"]),
+    ("remember", ABSENT, {"per": [], "within": "1d"}),
+    ("remember.per", ["$tenant", "$user"], ["$tenant"]),
+    ("remember.within", "1d", "2d"),
+    ("remember.kinds", ["email"], ABSENT),
+    ("prices.m.cache_read", "2 USD", "1 USD"),
+    ("prices.m.cache_write", "2 USD", "1 USD"),
+    ("agents.x.on_violation", ABSENT, "pause"),
+    ("agents.x.on_violation", "pause", "continue"),
+    ("agents.x.on_limit", ABSENT, "pause"),
+    ("agents.x.unlisted", ABSENT, "ask"),
+    ("agents.z.extends", ABSENT, "x"),
+    ("tools.t.approval", "tainted", ABSENT),
+    ("tools.t.approvers", {"roles": ["boss"]}, ABSENT),
+    ("tools.t.approvers.roles", ["boss"], ["boss", "clerk"]),
+    ("tools.t.approvers.except", "$user", ABSENT),
+    ("tools.t.validator", "rules:check", ABSENT),
+    ("tools.t.max_media", ABSENT, "6MB"),
+    ("tools.t.plain_args", ABSENT, ["a"]),
+    ("tools.t.result.media", ABSENT, ["image/*"]),
+    ("tools.t.rate.limit", "1/hour", "2/hour"),
+    ("tools.t.rate.per", ABSENT, ["$tenant"]),
+    ("tools.remote.args.u.follow", ABSENT, "same_site"),
+    ("tools.boxed.sandbox.hide", ["docs"], ABSENT),
+    ("tools.boxed.sandbox.read_only", ["docs"], ABSENT),
+    ("tools.boxed.sandbox.lifetime", ABSENT, "run"),
+    ("tools.boxed.requires", {"first": {"call": "t"}}, ABSENT),
+    (f"{FIRST}.args", {"a": "$args.a"}, ABSENT),
+    (f"{FIRST}.result.state", "open", ABSENT),
+    (f"{FIRST}.result.state", "open", ["open", "new"]),
+    (f"{FIRST}.result.state", {"not": ["shut", "lost"]}, {"not": "shut"}),
+    (f"{FIRST}.result.age", {"at_least": 18}, {"at_least": "17.5"}),
+    (f"{FIRST}.result.age", {"at_most": 65}, {"at_most": 66}),
+    (f"{FIRST}.within", "1h", ABSENT),
+    (f"{FIRST}.once", True, ABSENT),
+    (f"{FIRST}.otherwise", ABSENT, "ask"),
+    ("tools.t.totals", [{"max": 5}], ABSENT),
+    ("tools.t.totals", [{"sum": "a", "max": 5}], [{"sum": "a", "max": "5.01"}]),
+    ("tools.t.totals", [{"max": 5}], [{"ask_above": 5}]),
+    ("tools.t.totals", [{"max": 9, "ask_above": 5}], [{"max": 9}]),
+    ("tools.t.totals", [{"max": 5, "within": "forever"}], [{"max": 5, "within": "1d"}]),
     ("mode", ABSENT, "observe"),
     ("retention", "30d", "1d"),
     ("approval_expires", ABSENT, "2h"),
@@ -111,6 +155,13 @@ WIDER = [
 ]
 # Each may allow something that the other does not.
 UNSURE = [
+    (f"{FIRST}.call", "t", ["t", "remote"]),
+    (f"{FIRST}.result.owner", "$user", "$customer"),
+    ("tools.t.validator", "rules:check", "rules:other"),
+    ("tools.t.args.b.provided", "db", "other_db"),
+    ("tools.t.totals", [{"max": "$cap"}], [{"max": 5}]),
+    ("tools.t.totals", [{"max": 5, "name": "a"}], [{"max": 5, "name": "b"}]),
+    ("tools.t.totals", [{"max": 5, "per": ["$user"]}], [{"max": 5}]),
     ("audit", "a.jsonl", "b.jsonl"),
     ("store", "${ONE_DATABASE}", "${ANOTHER}"),
     ("prices.n", ABSENT, {"input": "1 USD", "output": "1 USD"}),
@@ -158,6 +209,11 @@ UNSURE = [
     (f"{ARG}.sql.functions", ABSENT, ["sum"]),
 ]
 HARMLESS = [
+    ("notify.urls", ["json://127.0.0.1/a"], ["json://127.0.0.1/b"]),
+    ("notify.page", ABSENT, "https://ops.example"),
+    ("agents.x.model_options", ABSENT, {"max_tokens": 5}),
+    ("servers.s.start_timeout", ABSENT, "5m"),
+    ("tools.t.totals", [{"max": 5}, {"sum": "a", "max": 9}], [{"sum": "a", "max": 9}, {"max": 5}]),
     ("version", ABSENT, 1),
     ("audit", ABSENT, "./.bitjang/audit.jsonl"),
     ("audit_rotate", ABSENT, "1MB"),
@@ -175,6 +231,13 @@ HARMLESS = [
 ]
 # What a key needs beside it before the policy loads.
 COMPANIONS = {
+    FIRST: (FIRST, {"call": "t"}),
+    "remember.": ("remember", {"per": [], "within": "1d"}),
+    "notify.": ("notify", {"urls": ["json://127.0.0.1/a"]}),
+    "agents.z.extends": ("agents.z", {"description": "A third."}),
+    "tools.t.approvers.": ("tools.t.approvers", {"roles": ["boss"]}),
+    "tools.t.rate.": ("tools.t.rate", {"limit": "1/hour"}),
+    "tools.remote.args.u": ("tools.remote.args.u", {"vouched": "url"}),
     "rates.mail": ("tools.t.rate", "mail"),
     "tools.t.external": ("tools.t.rate", "1/second"),
     "tools.t.result.vouches.address.": ("tools.t.result.vouches.address", STAFF),
@@ -205,7 +268,7 @@ def directions(tmp_path):
             data = copy.deepcopy(BASE)
             for prefix, companion in COMPANIONS.items():
                 if where.startswith(prefix):
-                    put(data, *companion)
+                    put(data, *copy.deepcopy(companion))
             put(data, where, value)
             (tmp_path / name).write_text(json.dumps(data))
         changes = compare(*load_both(str(tmp_path / "old"), str(tmp_path / "new")))
@@ -243,8 +306,11 @@ def test_moving_into_a_sandbox_only_narrows(directions):
 
 def test_every_key_that_a_policy_may_hold_has_a_case_here():
     steps = [where.split(".") for where, *_ in WIDER + UNSURE + HARMLESS]
+    # A list's keys are in the values that were tried.
+    lists = (each for where, *values in WIDER + UNSURE if "totals" in where for each in values)
+    steps += [list(total) for each in lists if each is not ABSENT for total in each]
     for part, shape in every_shape().items():
-        if part == "Example":
+        if part in ("Example", "Earlier"):
             continue
         # A rule's keys must be tried under that rule.
         rule = part.lower() if part.lower() in REGISTRY else None

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 from support.store import count_up, get, put
 
+from bitjang._base.business import Rate
 from bitjang._base.errors import Unavailable
-from bitjang._base.policy import Rate
 from bitjang._db import Schema, open_database
 
 

@@ -4,7 +4,7 @@ import pytest
 from support.forks import together
 from support.store import let_time_pass, rows_in
 
-from bitjang._base.policy import Rate
+from bitjang._base.business import Rate
 
 
 def take(store, count, window=3600, name="tool:send"):

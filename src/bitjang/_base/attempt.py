@@ -30,6 +30,8 @@ _PERMANENT = (
 # These are matched by name, so that no database driver or mail library has to be imported.
 _PERMANENT_NAMES = {"DataError", "IntegrityError", "ProgrammingError", "SMTPAuthenticationError"}
 _PASSING_STATUSES = {408, 425, 429}
+# The `value` of a permanent failure that was a `ToolError`, by which a tool says it did nothing.
+NO_EFFECT = "no effect"
 
 
 class Attempt(NamedTuple):
@@ -73,9 +75,9 @@ def failed(error: BaseException) -> Attempt:
     except Exception:  # The exception's class is the tool's code too.
         message, permanent = "", False
     name = type(error).__name__
-    return Attempt(
-        "permanent" if permanent else "passing", detail=f"{name}: {message}" if message else name
-    )
+    value = NO_EFFECT if permanent and isinstance(error, ToolError) else None
+    detail = f"{name}: {message}" if message else name
+    return Attempt("permanent" if permanent else "passing", value, detail)
 
 
 def _is_permanent(error: BaseException) -> bool:

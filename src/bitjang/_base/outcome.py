@@ -8,13 +8,14 @@ from enum import StrEnum
 from typing import Any, Final, Literal, NamedTuple, NoReturn
 
 from .errors import CallFailed, Denied
+from .media import Media
 from .printable import printable
 
 Ran = Literal["no", "yes", "maybe"]
 # Why a call was refused or asked about, or a run halted. docs/audit.md explains each.
 Cause = Literal[
     "cut_off", "out_of_order",
-    "unlisted_tool", "argument", "rule",
+    "unlisted_tool", "argument", "rule", "requirement", "total", "validator",
     "halted", "stop", "limit", "max_calls", "loop", "rate",
     "unknown_effect", "approval", "provenance", "refusal",
     "answer", "model", "cancelled", "unavailable",
@@ -22,7 +23,7 @@ Cause = Literal[
 # A finer reason than the cause, for programs that read the audit trail. A call can have several.
 Code = Literal[
     "unlisted_argument",
-    "unknown_effect", "threshold", "always",
+    "unknown_effect", "threshold", "always", "requirement", "total", "validator", "when_tainted",
     "unvouched", "destroy", "secret", "tainted", "untrusted_prompt",
 ]  # fmt: skip
 
@@ -71,6 +72,8 @@ class Outcome:
     approval_id: str | None = None
     _value: Any = None
     _parts: TextParts = field(default=TextParts(), compare=False)
+    # What `result.media` admits of the result, for the model to see beside `text`.
+    media: tuple[Media, ...] = ()
 
     @property
     def value(self) -> Any:
@@ -159,6 +162,12 @@ class Refusal(Exception):
     # For the audit trail: a finer reason, and the argument whose value a rule refused.
     code: Code | None = None
     argument: str | None = None
+    # The requirement that is unmet, also for the audit trail.
+    requirement: str | None = None
+    # What the model should do next, where the usual advice for the status does not fit.
+    advice: str = ""
+    # With `halts`: the tree only pauses, until the user's next prompt.
+    pauses: bool = False
 
     def copy(self) -> Refusal:
         """Each call raises a copy of a shared refusal, so that none gets another's traceback."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from .business import Approvers, CustomKind, Kept, Rate, Reference, Remember, Requirement, Total
 from .errors import Problem
 from .rule import Access, Effect, Rule
 
@@ -38,10 +39,12 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Fixed:
-    """The `value` rule: a constant, or the bound value called `name`."""
+    """The `value` rule: a constant, or the bound value called `name`. Or the `provided` rule."""
 
     constant: Any = None
     name: str | None = None
+    # The name of an object that the application provides. No record or digest holds it.
+    provided: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,13 +59,28 @@ class Argument:
     outgoing: bool = False
     # A sibling's rule is `relative_to` it.
     is_anchor: bool = False
+    # `follow: same_site`
+    follows: bool = False
+
+    @property
+    def is_provided(self) -> bool:
+        return self.fixed is not None and self.fixed.provided is not None
+
+    @property
+    def admits_free_text(self) -> bool:
+        """Whether the model can put words of its own in it. Its fields speak for themselves."""
+        if self.fixed is not None or self.fields is not None:
+            return False
+        return self.rule is None or self.rule.admits_free_text
 
     @property
     def kind(self) -> str:
-        """The policy's word for its rule: `any`, `value`, `fields`, or a registered kind."""
+        """The policy's word for its rule: `any`, `value`, `provided`, `fields`, or a kind."""
         if self.rule is not None:
             return self.rule.kind
-        return "value" if self.fixed else "any" if self.fields is None else "fields"
+        if self.fixed is not None:
+            return "provided" if self.is_provided else "value"
+        return "any" if self.fields is None else "fields"
 
     @property
     def sends_outward(self) -> bool:
@@ -98,18 +116,8 @@ class Result:
     vouches: tuple[Voucher, ...] = ()
     html: bool = False
     error_key: str | None = "error"
-
-
-@dataclass(frozen=True, slots=True)
-class Rate:
-    """At most `count` calls in any `window`."""
-
-    # The counter's key in the store: `tool:NAME`, or `rate:NAME` for a shared rate.
-    name: str
-    count: int
-    window: float
-    # As the policy wrote it.
-    text: str
+    # The types of media that reach the model, such as `image/*`.
+    media: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +130,9 @@ class Sandbox:
     env: tuple[str, ...] = ()
     memory: int | None = None
     processes: int | None = None
+    hide: tuple[str, ...] = ()
+    read_only: tuple[str, ...] = ()
+    lifetime: Literal["call", "run"] = "call"
 
 
 @dataclass(frozen=True)
@@ -152,6 +163,40 @@ class Tool:
     # The tool's name on its server: `name` in the policy, else the tool's own.
     remote_name: str | None = None
     pin: str | None = None
+    max_media: int = 5_000_000
+    plain_args: frozenset[str] = frozenset()
+    # `approval: tainted`
+    asks_when_tainted: bool = False
+    approvers: Approvers | None = None
+    # In the order of judging.
+    requires: tuple[Requirement, ...] = ()
+    totals: tuple[Total, ...] = ()
+    validator: str | None = None
+    # Set if another tool requires calls of this one.
+    kept: Kept | None = None
+
+    def references(self) -> Iterator[Reference]:
+        """Yields each `$name` of its business rules."""
+        for requirement in self.requires:
+            yield from requirement.references()
+        for total in self.totals:
+            yield from total.references()
+        yield from self.rate.per if self.rate else ()
+
+    def bound_names(self) -> set[str]:
+        """The bound values that its rules read."""
+        names = {each.name for each in self.references() if each.source == "bind"}
+        for _, argument in self.arguments():
+            names.update(argument.rule.names if argument.rule else ())
+            if argument.fixed and argument.fixed.name:
+                names.add(argument.fixed.name)
+        return names
+
+    @cached_property
+    def provided(self) -> dict[str, str]:
+        """For each provided parameter, the name that the application provides it under."""
+        fixed = ((name, each.fixed) for name, each in self.args.items())
+        return {name: each.provided for name, each in fixed if each and each.provided}
 
     @cached_property
     def takes_vouched_values(self) -> bool:
@@ -221,7 +266,11 @@ class Agent:
     model: str | None = None
     instructions: str = ""
     returns: Mapping[str, Any] | None = None
-    halts_on_violation: bool = True
+    on_violation: Literal["halt", "continue", "pause"] = "halt"
+    on_limit: Literal["halt", "pause"] = "halt"
+    # For hooks: a tool that the policy does not define is put to a person.
+    asks_for_unlisted: bool = False
+    model_options: Mapping[str, Any] = field(default_factory=dict)
     untrusted_prompt: bool = False
     limits: Limits = Limits()
     # The MCP servers whose resources, and whose prompts, the agent may read through the proxy.
@@ -239,6 +288,7 @@ class Server:
     env: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     sandbox: Sandbox | None = None
+    start_timeout: float = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,6 +297,28 @@ class Price:
 
     input: float
     output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Notify:
+    """Where a new request is announced. Either may hold `${VARIABLES}`, not yet expanded."""
+
+    urls: tuple[str, ...] = field(repr=False)
+    page: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """A call that an example takes as made. It failed if `ok` is false."""
+
+    call: str
+    args: Mapping[str, Any] = field(default_factory=dict)
+    result: Any = None
+    ok: bool = True
+    # How many seconds before the example's own call.
+    ago: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -259,6 +331,7 @@ class Example:
     bind: Mapping[str, Any] = field(default_factory=dict)
     prompt: str = ""
     tainted: bool = False
+    after: tuple[Earlier, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -284,6 +357,20 @@ class Policy:
     servers: Mapping[str, Server] = field(default_factory=dict)
     prices: Mapping[str, Price] = field(default_factory=dict)
     examples: tuple[Example, ...] = ()
+    labels: tuple[str, ...] = ()
+    kinds: Mapping[str, CustomKind] = field(default_factory=dict)
+    remember: Remember | None = None
+    notify: Notify | None = None
+
+    def bound_names(self) -> set[str]:
+        """The bound values that its rules, labels and questions read."""
+        names = {*self.labels, *(self.remember.per if self.remember else ())}
+        names.update(name for kind in self.kinds.values() for name in kind.names)
+        for tool in self.tools.values():
+            names |= tool.bound_names()
+            if tool.approvers and tool.approvers.but_not:
+                names.add(tool.approvers.but_not)
+        return names
 
     def team(self, agent: str) -> list[Agent]:
         """`agent`, then every agent that work can reach from it by delegation."""

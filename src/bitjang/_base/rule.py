@@ -61,6 +61,8 @@ class Context:
     resolve: Callable[[str], str]
     # What `~` stands for.
     home: str
+    # What the application provides. None where no tool will run, as in `bitjang explain`.
+    provided: Mapping[str, Any] | None = None
     # The sibling arguments checked so far; those with `relative_to` are checked last.
     siblings: Mapping[str, Any] = field(default_factory=dict)
     # True while checking an argument that a sibling's `relative_to` names.
@@ -181,6 +183,11 @@ class Rule(ABC):
     @property
     def limits_target(self) -> bool:
         """Whether it limits what a call acts on. A length limit alone, for one, does not."""
+        return True
+
+    @property
+    def admits_free_text(self) -> bool:
+        """Whether the model can put words of its own, such as a link, in a value that passes."""
         return True
 
     def warnings(self) -> Iterator[tuple[str, str, str]]:

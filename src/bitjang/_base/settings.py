@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple
@@ -81,10 +82,29 @@ def _rate(value: object) -> WrittenRate:
     return WrittenRate(int(match[1]), _duration((match[2] or "1") + match[3]), str(value).strip())
 
 
-def _rate_or_name(value: object) -> WrittenRate | str:
-    return (
-        value if isinstance(value, str) and re.fullmatch(r"[^\W\d][\w.-]*", value) else _rate(value)
-    )
+def _rate_or_mapping(value: object) -> WrittenRate | dict[str, Any]:
+    """A mapping has a `limit` and a `per`, and is read as a part of its own."""
+    return value if isinstance(value, dict) else _rate(value)
+
+
+def _rate_or_name(value: object) -> WrittenRate | dict[str, Any] | str:
+    is_name = isinstance(value, str) and re.fullmatch(r"[^\W\d][\w.-]*", value)
+    return str(value) if is_name else _rate_or_mapping(value)
+
+
+def _window(value: object) -> float:
+    return math.inf if str(value).strip().lower() == "forever" else _duration(value)
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _media_type(value: object) -> str:
+    if not re.fullmatch(r"[a-z]+/(\*|[a-z0-9][a-z0-9.+-]*)", text := str(value).strip().lower()):
+        hint = "Write one such as image/* or application/pdf."
+        raise Mistake(f"expected a type of media, not {_shown(value)}", hint)
+    return text
 
 
 def _count(least: int) -> Callable[[object], int]:
@@ -179,6 +199,11 @@ def _schema(pattern: str, example: str, *, none: bool = False) -> WithJsonSchema
     return WithJsonSchema({"type": types, "pattern": f"^{pattern}$", "examples": [example]})
 
 
+def _or_rate_part(pattern: str, *types: str) -> WithJsonSchema:
+    text = {"type": ["string", *types], "pattern": f"^{pattern}$", "examples": ["20/hour"]}
+    return WithJsonSchema({"anyOf": [text, {"part": "Rate"}]})
+
+
 _WITH_UNIT = r"[0-9.]+\s*[A-Za-z]+"
 _PER = r"[0-9]+\s*(/|per\s)\s*[0-9.]*\s*[A-Za-z]+"
 _TEXT = WithJsonSchema({"type": ["string", "integer"]})
@@ -190,11 +215,15 @@ Size = Annotated[int, PlainValidator(_size), _schema(_WITH_UNIT, "50KB")]
 SizeOrNone = Annotated[int | None, _or_none(_size), _schema(_WITH_UNIT, "100MB", none=True)]
 Money = Annotated[float, PlainValidator(_money), _schema(_WITH_UNIT, "1 USD")]
 MoneyOrNone = Annotated[float | None, _or_none(_money), _schema(_WITH_UNIT, "0.50 USD", none=True)]
-SharedRate = Annotated[WrittenRate, PlainValidator(_rate), _schema(_PER, "20/hour")]
+Window = Annotated[float, PlainValidator(_window), _schema(rf"(?:{_WITH_UNIT}|forever)", "1d")]
+PlainRate = Annotated[WrittenRate, PlainValidator(_rate), _schema(_PER, "20/hour")]
+SharedRate = Annotated[
+    WrittenRate | dict[str, Any], PlainValidator(_rate_or_mapping), _or_rate_part(_PER)
+]
 RateOrName = Annotated[
-    WrittenRate | str | None,
+    WrittenRate | dict[str, Any] | str | None,
     _or_none(_rate_or_name),
-    _schema(rf"(?:{_PER}|[^0-9].*)", "20/hour", none=True),
+    _or_rate_part(rf"(?:{_PER}|[^0-9].*)", "null"),
 ]
 Count = Annotated[int, PlainValidator(_count(0)), WithJsonSchema({"type": "integer", "minimum": 0})]
 CountOrNone = Annotated[int | None, _or_none(_count(0)), WithJsonSchema(_COUNT_OR_NONE)]
@@ -209,6 +238,8 @@ NumberOrName = Annotated[
 Flag = Annotated[bool, PlainValidator(_flag), WithJsonSchema({"enum": [True, False, *_TRUTH]})]
 Text = Annotated[str, PlainValidator(_text), _TEXT]
 NonEmpty = Annotated[str, PlainValidator(_non_empty), _TEXT]
+OneOrMore = Annotated[list[NonEmpty], BeforeValidator(_as_list, list[NonEmpty] | str)]
+MediaType = Annotated[str, PlainValidator(_media_type), WithJsonSchema({"type": "string"})]
 Kind = Annotated[str, PlainValidator(kind), WithJsonSchema({"type": "string"})]
 Version = Annotated[int, PlainValidator(_version), WithJsonSchema({"const": 1})]
 Environment = Annotated[

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 
 class Mistake(ValueError):
@@ -38,6 +38,15 @@ def key(description: str, default: Any = None, **options: Any) -> Any:
     if isinstance(default, list | dict):
         return Field(default_factory=type(default), description=description, **options)
     return Field(default, description=description, **options)
+
+
+def nested(shape: str) -> WithJsonSchema:
+    """Marks a key whose value has the shape of this name. schema.py turns the mark into a `$ref`.
+
+    The key's type is `Any` because the loader checks the value separately, so that a mistake in it
+    does not hide those around it.
+    """
+    return WithJsonSchema({"part": shape})
 
 
 def quoted(text: str) -> str:

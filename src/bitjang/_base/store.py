@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol
 
-from .policy import Rate
+from .business import Rate
 
 
 @dataclass(frozen=True, slots=True)

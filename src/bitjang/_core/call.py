@@ -130,7 +130,7 @@ class GuardedCall:
                 self.checked = yield from self._effects.compute(self.call.args, self._check)
                 self._log.args = self.checked.values
             except Refusal as refusal:
-                if refusal.violation and self._run.agent.halts_on_violation:
+                if refusal.violation and self._run.agent.on_violation != "continue":
                     refusal.halts = self._run.root.id
                 self.checked, self.refusal, self._log.args = None, refusal, None
 

@@ -143,6 +143,7 @@ class ModelTurn:
             message = "a later write of the same turn has been made already"
             remedy = f"the framework held this call back for more than {_ARRIVAL_WAIT:g} s"
             guarded.refusal = Refusal(Status.INVALID, "out_of_order", message, "", remedy)
+            guarded.refusal.advice = "Call it again if it is still needed."
         try:
             try:
                 yield from self._wait_for_earlier(position)

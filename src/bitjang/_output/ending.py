@@ -52,6 +52,10 @@ class CallEnd:
     refusal: Refusal | None = None
     # The tool may have done its work, though the model is not told that it did.
     effect_untold: bool = False
+    # The tool ran, but raised `ToolError` at every attempt, and so is known to have done nothing.
+    had_no_effect: bool = False
+    # The fields of its result that other tools require, taken before any masking.
+    kept_fields: Any = None
     attempts: int = 1
     timeouts: int = 0
     warns_of_loop: bool = False
@@ -88,10 +92,11 @@ def refused(refusal: Refusal | Unavailable, ran: Ran = "no") -> CallEnd:
             message += ", so the result is withheld, though the tool was started"
         refusal = Refusal(Status.ERROR, "unavailable", message, "", str(refusal), ran=ran)
     opening, advice = _OPENINGS[refusal.status]
-    if refusal.halts is not None:
+    if refusal.halts is not None and refusal.pauses:
+        advice = "Make no more calls until the user's next message. Say what could not be done."
+    elif refusal.halts is not None:
         advice = "The run has been stopped. Do not retry; make no more calls."
-    elif refusal.cause == "out_of_order":
-        advice = "Call it again if it is still needed."
+    advice = refusal.advice or advice
     note, untold = f"{opening}: {sentence(refusal.message)} {advice}", refusal.ran == "maybe"
     return CallEnd(
         refusal.status, refusal.ran, None, None, note, refusal.reason, "", refusal, untold

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
-from .._base.policy import Agent, Example, Keys, Limits
+from .._base.policy import Agent, Earlier, Example, Keys, Limits
 from .._base.shape import quoted
 from . import shapes
 from .problems import Problems
@@ -16,18 +17,54 @@ from .tools import TOOL_NAME
 # An agent's or a server's name goes into run ids and command lines.
 NAME = re.compile(r"\w[\w.-]{0,63}")
 NAME_HINT = "Use up to 64 letters, digits, _, - and ., starting with a letter or a digit."
+# The keys whose field in `Agent` is another word.
+_FIELDS = {"prompt": "untrusted_prompt", "unlisted": "asks_for_unlisted"}
 
 
 def build_agents(top: shapes.Policy, problems: Problems) -> dict[str, Agent]:
-    agents = {name: _agent(name, data, top, problems) for name, data in top.agents.items()}
+    written = {
+        name: read(shapes.Agent, data, ("agents", name), problems)
+        for name, data in top.agents.items()
+    }
+    own = {name: _agent(name, shape, top, problems) for name, shape in written.items()}
+    agents = {name: _extended(name, own, written, problems) for name in own}
     for name in dict.fromkeys(each for agent in agents.values() for each in agent.delegates):
         _check_delegate(agents[name], top, problems)
     return agents
 
 
-def _agent(name: str, data: Any, top: shapes.Policy, problems: Problems) -> Agent:
+def _extended(
+    name: str, own: Mapping[str, Agent], written: Mapping[str, shapes.Agent], problems: Problems
+) -> Agent:
+    """The agent, with what it has from those that it extends."""
+    line = [name]
+    while (base := written[line[-1]].extends) is not None:
+        keys = ("agents", line[-1], "extends")
+        if base not in own:
+            problems.unknown(keys, base, "agent", own)
+        elif base in line:
+            problems.add(keys, f"{base} would extend itself", "Remove one `extends`.")
+        else:
+            line.append(base)
+            continue
+        break
+    agent = own[line.pop()]
+    for each in reversed(line):
+        shape, new = written[each], own[each]
+        stated = (_FIELDS.get(key, key) for key in shape.model_fields_set - {"extends"})
+        changes = {field: getattr(new, field) for field in ("name", "where", *stated)}
+        for field in ("tools", "delegates"):
+            changes[field] = tuple(dict.fromkeys(getattr(agent, field) + getattr(new, field)))
+        keys_set = shape.limits.keys() if isinstance(shape.limits, dict) else set()
+        limits = {k: getattr(new.limits, k) for k in keys_set & shapes.Limits.model_fields.keys()}
+        calls_stated = agent.limits.calls_stated or new.limits.calls_stated
+        changes["limits"] = replace(agent.limits, **limits, calls_stated=calls_stated)
+        agent = replace(agent, **changes)
+    return agent
+
+
+def _agent(name: str, shape: shapes.Agent, top: shapes.Policy, problems: Problems) -> Agent:
     keys = ("agents", name)
-    shape = read(shapes.Agent, data, keys, problems)
     if not NAME.fullmatch(name):
         problems.add(keys, "this cannot be an agent's name", NAME_HINT)
     if shape.returns is not None:
@@ -51,7 +88,10 @@ def _agent(name: str, data: Any, top: shapes.Policy, problems: Problems) -> Agen
         model=shape.model,
         instructions=shape.instructions,
         returns=shape.returns,
-        halts_on_violation=shape.on_violation == "halt",
+        on_violation=shape.on_violation,
+        on_limit=shape.on_limit,
+        asks_for_unlisted=shape.unlisted == "ask",
+        model_options=shape.model_options,
         untrusted_prompt=shape.prompt == "untrusted",
         limits=Limits(**dict(limits), calls_stated="calls" in limits.model_fields_set),
         resources=existing("resources", "servers"),
@@ -107,6 +147,13 @@ def build_examples(top: shapes.Policy, problems: Problems) -> tuple[Example, ...
         # An example may show that a tool which the policy does not list is denied.
         if shape.call not in top.tools and shape.expect != "deny" and not problems.at("tools"):
             problems.unknown((*keys, "call"), shape.call, "tool", top.tools)
+        after = []
+        for number, written in enumerate(shape.after):
+            earlier = read(shapes.Earlier, written, (*keys, "after", number), problems)
+            if earlier.call not in top.tools and not problems.within(*keys, "after", number):
+                problems.unknown((*keys, "after", number, "call"), earlier.call, "tool", top.tools)
+            after.append(Earlier(**dict(earlier)))
         if not problems.within(*keys):
-            examples.append(Example(problems.source.cite(*keys), **dict(shape)))
+            stated: dict[str, Any] = dict(shape) | {"after": tuple(after)}
+            examples.append(Example(problems.source.cite(*keys), **stated))
     return tuple(examples)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 from .._base.policy import Argument, Fixed, Keys
@@ -19,6 +20,11 @@ from .reading import read
 
 def missing_extra(extra: str, keys: Keys, problems: Problems) -> None:
     problems.add(keys, f"this needs the `{extra}` extra", f"Run: pip install 'bitjang[{extra}]'")
+
+
+def need_extra(module: str, extra: str, keys: Keys, problems: Problems) -> None:
+    if find_spec(module) is None:
+        missing_extra(extra, keys, problems)
 
 
 def build_arguments(
@@ -60,11 +66,12 @@ def _argument(data: Any, keys: Keys, folder: str, problems: Problems) -> Argumen
         )
         return Argument(where)
     shape = read(shapes.argument_shape(*REGISTRY), data, keys, problems)
-    kinds = [key for key in data if key in (*REGISTRY, "value", "fields")]
+    kinds = [key for key in data if key in (*REGISTRY, "value", "provided", "fields")]
     if len(kinds) > 1:
         problems.add(keys, f"{' and '.join(kinds)} cannot stand together", "Keep one rule.")
-    elif kinds == ["value"] and (shape.vouched or shape.outgoing):
-        problems.add(keys, "the model cannot set a `value`", "Remove `vouched` and `outgoing`.")
+    elif kinds in (["value"], ["provided"]) and (shape.vouched or shape.outgoing):
+        what = "a `value`" if kinds == ["value"] else "what is provided"
+        problems.add(keys, f"the model cannot set {what}", "Remove `vouched` and `outgoing`.")
     elif kinds == ["fields"] and shape.vouched:
         problems.add((*keys, "vouched"), "an object cannot be vouched", "Move it to a field.")
     rules = [
@@ -74,9 +81,10 @@ def _argument(data: Any, keys: Keys, folder: str, problems: Problems) -> Argumen
     if shape.fields is not None:
         fields = build_arguments(shape.fields, (*keys, "fields"), folder, problems)
     fixed = _fixed(shape.value, (*keys, "value"), problems) if "value" in data else None
-    return Argument(
-        where, rules[0] if rules else None, fixed, fields, shape.vouched, shape.outgoing
-    )
+    if shape.provided is not None:
+        fixed = Fixed(provided=shape.provided)
+    rule, follows = rules[0] if rules else None, shape.follow is not None
+    return Argument(where, rule, fixed, fields, shape.vouched, shape.outgoing, follows=follows)
 
 
 def _rule(kind: str, data: Any, keys: Keys, folder: str, problems: Problems) -> Rule | None:

@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from importlib.util import find_spec
 from types import MappingProxyType
 from typing import Any
 
@@ -17,14 +16,17 @@ from .._base.errors import PolicyError, Problem
 from .._base.policy import Policy, Price, Source
 from .._base.shape import Mistake, quoted
 from . import shapes
+from .across_tools import check_whole, link
 from .agents import build_agents, build_examples
-from .arguments import missing_extra
+from .arguments import need_extra
 from .document import from_python, read_text
 from .prices import cost_of
 from .problems import Problems
+from .questions import build_kinds, build_labels, build_notify, build_remember
 from .reading import read
+from .sandbox import VARIABLE_NAME, absolute
 from .servers import build_server
-from .tools import VARIABLE_NAME, absolute, build_tool
+from .tools import build_tool
 
 _VARIABLE = re.compile(rf"\$\{{({VARIABLE_NAME.pattern})\}}")
 
@@ -68,7 +70,10 @@ def load(
         name: build_tool(name, entry, os.getcwd() if name in from_code else folder, top, problems)
         for name, entry in top.tools.items()
     }
-    tools = {name: tool for name, tool in built.items() if tool}
+    tools = link({name: tool for name, tool in built.items() if tool}, top.tools, problems)
+    for name, rate in top.rates.items():
+        if isinstance(rate, dict):
+            read(shapes.Rate, rate, ("rates", name), problems)
     loaded = Policy(
         source=problems.source,
         path=path,
@@ -95,7 +100,12 @@ def load(
             for model, entry in top.prices.items()
         },
         examples=build_examples(top, problems),
+        labels=build_labels(top.labels, problems),
+        kinds=build_kinds(top.kinds, problems),
+        remember=build_remember(top.remember, problems),
+        notify=build_notify(top.notify, problems),
     )
+    check_whole(loaded, problems)
     _check_files(loaded, problems)
     _check_prices(loaded, problems)
     found = [*problems.found, *(check(loaded) if check else ())]
@@ -131,8 +141,7 @@ def _path_or_url(key: str, written: str, folder: str, problems: Problems) -> str
     elif re.search(r"\$\{|(^|/)\$[A-Za-z_]", _VARIABLE.sub("", written)):
         problems.add((key,), "this variable would not be expanded", "Write it as ${NAME}.")
     elif url := re.match(r"postgres(?:ql)?://(.*)", value, re.IGNORECASE | re.DOTALL):
-        if find_spec("psycopg") is None:
-            missing_extra("postgres", (key,), problems)
+        need_extra("psycopg", "postgres", (key,), problems)
         return f"postgresql://{url[1]}"
     elif re.search(r"://|^postgres(ql)?:|\b(password|dbname)\s*=|^:memory:$", value):
         problems.add((key,), "this is neither a path nor a postgresql:// URL", "Write one of them.")

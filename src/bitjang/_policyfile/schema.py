@@ -6,14 +6,15 @@ from typing import Any
 
 from .._base.shape import Shape
 from .._rules import REGISTRY, rule_class
-from . import shapes
+from . import sandbox, servers, shapes
 
+_MODULES = (shapes.__name__, sandbox.__name__, servers.__name__)
 _ANY = {"const": "any", "description": "Any value that the tool's own types accept."}
 
 
 def every_shape() -> dict[str, type[Shape]]:
     """The shape of each part of a policy and of each rule, by its name in the schema."""
-    parts = (each for each in Shape.__subclasses__() if each.__module__ == shapes.__name__)
+    parts = (each for each in Shape.__subclasses__() if each.__module__ in _MODULES)
     return {
         **{kind.title(): rule_class(kind).shape for kind in REGISTRY},
         **{shape.__name__: shape for shape in parts},
@@ -47,6 +48,8 @@ def _schema_of(shape: type[Shape]) -> dict[str, Any]:
         if key in shape.may_be_blank:
             field["type"] = [field["type"], "null"]
         for holder in (field, field.get("additionalProperties"), field.get("items")):
+            choices = holder.get("anyOf", []) if isinstance(holder, dict) else []
+            holder = next((each for each in choices if "part" in each), holder)
             if isinstance(holder, dict) and "part" in holder:
                 holder["allOf"] = [{"$ref": f"#/definitions/{holder.pop('part')}"}]
     return schema

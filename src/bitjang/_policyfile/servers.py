@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from .._base.policy import Server
-from . import shapes
+from .._base import policy
+from .._base import settings as v
+from .._base.shape import Shape, key, nested
 from .agents import NAME, NAME_HINT
 from .problems import Problems
 from .reading import read
-from .tools import VARIABLE_NAME, build_sandbox
+from .sandbox import VARIABLE_NAME, build_sandbox
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HTTP_URL = re.compile(r"https?://[^\s/]\S*", re.IGNORECASE)
 
 
-def build_server(name: str, data: Any, folder: str, problems: Problems) -> Server:
+class Server(Shape):
+    command: list[v.Text] = key("The program and its arguments.", [])
+    url: v.NonEmpty = key("A Streamable HTTP endpoint.")
+    env: v.Environment = key("Variables for the command, or the names of those to pass on.", {})
+    headers: dict[str, v.Text] = key("HTTP headers; a value may hold ${VARIABLES}.", {})
+    sandbox: Annotated[Any, nested("Sandbox")] = key("Confine the command to these grants.")
+    start_timeout: v.Duration = key("How long it may take to start. Default: 60s.", 60.0)
+
+
+def build_server(name: str, data: Any, folder: str, problems: Problems) -> policy.Server:
     keys = ("servers", name)
-    shape = read(shapes.Server, data, keys, problems)
+    shape = read(Server, data, keys, problems)
     if not NAME.fullmatch(name):
         problems.add(keys, "this cannot be a server's name", NAME_HINT)
     if bool(shape.command) == bool(shape.url) and not problems.within(*keys):
@@ -31,8 +41,8 @@ def build_server(name: str, data: Any, folder: str, problems: Problems) -> Serve
         problems.add((*keys, "url"), "expected an HTTP URL", "Write one such as https://host/mcp.")
     if bool(shape.command) != bool(shape.url):
         other, its_keys = ("command", ("env", "sandbox")) if shape.url else ("url", ("headers",))
-        for key in shape.model_fields_set.intersection(its_keys):
-            problems.add((*keys, key), f"this is for a server with a {other}", "Remove it.")
+        for each in shape.model_fields_set.intersection(its_keys):
+            problems.add((*keys, each), f"this is for a server with a {other}", "Remove it.")
     for variable in shape.env:
         if not VARIABLE_NAME.fullmatch(variable):
             hint = "Write env: [NAME], or env: {NAME: value}."
@@ -44,4 +54,12 @@ def build_server(name: str, data: Any, folder: str, problems: Problems) -> Serve
     sandbox = None
     if "sandbox" in shape.model_fields_set:
         sandbox = build_sandbox(shape.sandbox, (*keys, "sandbox"), folder, problems)
-    return Server(name, tuple(shape.command), shape.url, shape.env, shape.headers, sandbox)
+    return policy.Server(
+        name,
+        tuple(shape.command),
+        shape.url,
+        shape.env,
+        shape.headers,
+        sandbox,
+        shape.start_timeout,
+    )

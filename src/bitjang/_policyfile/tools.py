@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import Any
 
 from .._base import settings
-from .._base.policy import Keys, Rate, Result, Sandbox, Tool, Voucher
+from .._base.policy import Keys, Result, Tool, Voucher
 from .._base.shape import Mistake, quoted
-from .._rules.hosts import check_pattern
 from .._rules.names import name_in
 from . import shapes
-from .arguments import build_arguments, missing_extra
+from .arguments import build_arguments, need_extra
+from .business import BusinessReader
 from .problems import Problems
+from .questions import build_approvers, check_follow
 from .reading import keys_of, read
+from .references import dotted
+from .sandbox import build_sandbox
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _FUNCTION = re.compile(r"[\w-]+(\.[\w-]+)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
 _LEAST_OUTPUT = 500
 # A tool with a mistake in one of these keys is not built, since checking its function or its
@@ -42,12 +41,14 @@ def build_tool(
         )
     _check_call_settings(shape, keys, problems)
     _check_server_and_isolation(shape, keys, top, problems)
+    args = build_arguments(shape.args, (*keys, "args"), folder, problems)
+    business = BusinessReader(name, shape, args, problems)
     tool = Tool(
         name=name,
         where=problems.source.cite(*keys),
         effect=shape.effect,
         timeout=shape.timeout,
-        args=build_arguments(shape.args, (*keys, "args"), folder, problems),
+        args=args,
         function=shape.function,
         description=shape.description,
         isolation=shape.isolation,
@@ -55,7 +56,7 @@ def build_tool(
         idempotent=shape.idempotent,
         retries=(2 if shape.effect == "read" else 0) if shape.retries is None else shape.retries,
         max_output=shape.max_output,
-        rate=_rate(name, shape.rate, top.rates, problems),
+        rate=business.rate(top.rates),
         max_calls=shape.max_calls,
         poll=shape.poll,
         identity=tuple(shape.identity),
@@ -67,7 +68,15 @@ def build_tool(
         server=shape.server,
         remote_name=(shape.name or name) if shape.server else None,
         pin=shape.pin,
+        max_media=shape.max_media,
+        plain_args=frozenset(shape.plain_args),
+        asks_when_tainted=shape.approval == "tainted",
+        approvers=build_approvers(shape.approvers, (*keys, "approvers"), problems),
+        requires=business.requirements(),
+        totals=business.totals(),
+        validator=shape.validator,
     )
+    check_follow(tool, problems)
     _check_argument_names(shape, tool, keys, problems)
     if not problems.within(*keys):
         return tool
@@ -98,7 +107,14 @@ def _check_argument_names(shape: shapes.Tool, tool: Tool, keys: Keys, problems: 
     if problems.at(*keys, "args"):
         return
     at_any_depth = [path[-1] for path, _ in tool.arguments()]
-    for key, known in (("identity", list(shape.args)), ("secret_args", at_any_depth)):
+    chosen = [name for name, argument in tool.args.items() if not argument.is_provided]
+    for name in tool.plain_args & tool.secret_args:
+        problems.add((*keys, "plain_args"), f"{name} is under `secret_args` too", "Keep one.")
+    for path in (path for path, each in tool.arguments() if each.is_provided and path[1:]):
+        hint = "Give the function a parameter of its own for it."
+        problems.add(tool.keys_of(path), "a field cannot be provided", hint)
+    lists = {"identity": chosen, "secret_args": at_any_depth, "plain_args": at_any_depth}
+    for key, known in lists.items():
         for index, name in enumerate(getattr(shape, key)):
             if name not in known:
                 problems.unknown((*keys, key, index), name, "argument", known)
@@ -140,63 +156,12 @@ def _check_server_and_isolation(
         )
 
 
-def _rate(
-    tool: str,
-    written: settings.WrittenRate | str | None,
-    shared: Mapping[str, settings.WrittenRate],
-    problems: Problems,
-) -> Rate | None:
-    if isinstance(written, settings.WrittenRate):
-        return Rate(f"tool:{tool}", *written)
-    if written is None:
-        return None
-    if written in shared:
-        return Rate(f"rate:{written}", *shared[written])
-    if not problems.within("rates"):
-        problems.unknown(("tools", tool, "rate"), written, "shared rate", shared)
-    return None
-
-
-def build_sandbox(data: Any, keys: Keys, folder: str, problems: Problems) -> Sandbox:
-    if data == {}:
-        return Sandbox()
-    shape = read(shapes.Sandbox, data, keys, problems)
-    for key in ("read", "write", "hosts"):
-        for index, entry in enumerate(getattr(shape, key)):
-            if "$" in entry or (key != "hosts" and "*" in entry):
-                hint = "Write it in full. A $name belongs in the argument's rule."
-                problems.add((*keys, key, index), f"{quoted(entry)} is not expanded here", hint)
-    for host in shape.hosts:
-        try:
-            if "$" not in host:
-                check_pattern(host)
-        except ValueError as error:
-            problems.add((*keys, "hosts"), str(error), 'Write host, host:port or "*.host".')
-    for index, name in enumerate(shape.env):
-        if not VARIABLE_NAME.fullmatch(name):
-            problems.add(
-                (*keys, "env", index), "expected a variable's name", "Write only the name."
-            )
-    return Sandbox(
-        read=tuple(absolute(path, folder) for path in shape.read),
-        write=tuple(absolute(path, folder) for path in shape.write),
-        hosts=tuple(shape.hosts),
-        env=tuple(shape.env),
-        memory=shape.memory,
-        processes=shape.processes,
-    )
-
-
-def absolute(path: str, folder: str) -> str:
-    return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
-
-
 def _result(data: Any, keys: Keys, problems: Problems) -> Result:
     if data == {}:
         return Result()
     shape = read(shapes.Result, data, keys, problems)
-    if shape.html and find_spec("selectolax") is None:
-        missing_extra("html", (*keys, "html"), problems)
+    if shape.html:
+        need_extra("selectolax", "html", (*keys, "html"), problems)
     vouchers = []
     for path, written in shape.vouches.items():
         at = (*keys, "vouches", path)
@@ -207,12 +172,19 @@ def _result(data: Any, keys: Keys, problems: Problems) -> Result:
                 vouchers.append(_voucher(path, each, each_at, problems))
             except Mistake as mistake:
                 problems.add_mistake(each_at, mistake)
-    return Result(shape.trusted, shape.secret, tuple(vouchers), shape.html, shape.error_key)
+    return Result(
+        shape.trusted,
+        shape.secret,
+        tuple(vouchers),
+        shape.html,
+        shape.error_key,
+        tuple(shape.media),
+    )
 
 
 def _voucher(path: str, data: Any, keys: Keys, problems: Problems) -> Voucher:
     if not isinstance(data, dict):
-        return Voucher(_dotted(path), settings.kind(data))
+        return Voucher(dotted(path), settings.kind(data))
     shape = read(shapes.Voucher, data, keys, problems)
     conditions = []
     for field, wanted in shape.when.items():
@@ -226,15 +198,5 @@ def _voucher(path: str, data: Any, keys: Keys, problems: Problems) -> Voucher:
                 name_in(str(each), "value")
             except ValueError as error:
                 problems.add(at, str(error), "Write $name alone, and bind all of it.")
-        conditions.append((_dotted(field), allowed))
-    return Voucher(_dotted(path), shape.kind, tuple(conditions))
-
-
-def _dotted(path: str) -> tuple[str, ...]:
-    steps = () if path == "." else tuple(path.split("."))
-    if "" in steps or "[" in path:
-        raise Mistake(
-            f"{quoted(path)} is not the path of a field",
-            'Write one such as contacts.address, or "." for the result. Lists need no brackets.',
-        )
-    return steps
+        conditions.append((dotted(field), allowed))
+    return Voucher(dotted(path), shape.kind, tuple(conditions))

@@ -93,6 +93,10 @@ class NumberRule(Rule):
     def canonical(self, value: Any) -> Any:
         return canonical_number(value)
 
+    @property
+    def admits_free_text(self) -> bool:
+        return False
+
     def changes_to(self, new: Self) -> Changes:
         for limit, words, more in (
             ("min", "the minimum", NARROWS),

@@ -62,6 +62,10 @@ class TextRule(Rule):
     def limits_target(self) -> bool:
         return self.one_of is not None or self.pattern is not None
 
+    @property
+    def admits_free_text(self) -> bool:
+        return self.one_of is None
+
     def changes_to(self, new: Self) -> Changes:
         choices = optional("must now be one of {}", "need not be one of {}", allowlist("the value"))
         yield from under("one_of", choices(self.one_of, new.one_of))

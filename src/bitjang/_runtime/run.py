@@ -65,9 +65,17 @@ class Run:
         """Outside text that did not come through a tool. It taints the run, and is wrapped."""
         return drive(self._session.add_untrusted(text))
 
-    def record_turn(self, model: str, input_tokens: int | None, output_tokens: int | None) -> None:
-        """Counts one model turn. Going past a limit halts the run."""
-        drive(self._session.record_turn(model, input_tokens, output_tokens))
+    def record_turn(
+        self,
+        model: str,
+        input_tokens: int | None,
+        output_tokens: int | None,
+        cache_read_tokens: int = 0,
+        cache_write_tokens: int = 0,
+    ) -> None:
+        """Counts one model turn. The cached tokens are parts of `input_tokens`."""
+        cached = cache_read_tokens, cache_write_tokens
+        drive(self._session.record_turn(model, input_tokens, output_tokens, *cached))
 
     @property
     def halted(self) -> bool:

@@ -290,25 +290,41 @@ class Session:
         return self._effects.timed(name, function, timeout, *args)
 
     def record_turn(
-        self, model: str, input_tokens: int | None, output_tokens: int | None
+        self,
+        model: str,
+        input_tokens: int | None,
+        output_tokens: int | None,
+        cache_read_tokens: int = 0,
+        cache_write_tokens: int = 0,
+        response: Any = None,
     ) -> Steps[float | None]:
-        """Gives the turn's cost, if it is known. A count is None where the server gave none."""
+        """Gives the turn's cost, if it is known. A count is None where the server gave none.
+
+        The cached tokens are parts of `input_tokens`. A provider's `response` can tell more of what
+        is billed than these counts do.
+        """
         _need_text(model, "model")
-        for count in (input_tokens, output_tokens):
+        cached = cache_read_tokens, cache_write_tokens
+        for count in (input_tokens, output_tokens, *cached):
             if count is not None and (type(count) is not int or not 0 <= count < 2**53):
                 raise ValueError(f"a count of tokens is a whole number, not {count!r}")
+        if None in cached or sum(cached) > (input_tokens or 0):
+            raise ValueError("the cached tokens are whole numbers, and parts of `input_tokens`")
         effects, run, policy = self._effects, self.identity, self.policy
         tokens, cost = None, None
         if input_tokens is not None and output_tokens is not None:
             tokens = input_tokens + output_tokens
             # The first use loads the table of prices, which takes too long for an event loop.
-            cost = yield blocking(cost_of, policy, model, input_tokens, output_tokens)
+            counts = input_tokens, output_tokens, *cached
+            cost = yield blocking(cost_of, policy, model, *counts, response)
 
         def count_turn(state: State) -> None:
             budgets.count_time(state, run)
             budgets.count_turn(state, policy.source, run, model, tokens, cost)
 
         usage = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost": cost}
+        if any(cached):
+            usage |= {"cache_read_tokens": cached[0], "cache_write_tokens": cached[1]}
         yield from effects.note(run, "turn", {"model": model, **usage})
         yield from effects.save(count_turn)
         return cost

@@ -6,7 +6,7 @@ the window, so a decision reads two index entries, however large N is.
 
 from __future__ import annotations
 
-from .._base.policy import Rate
+from .._base.business import Rate
 from .._db import SqlTransaction
 from .schema import key
 

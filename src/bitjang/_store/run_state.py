@@ -57,8 +57,8 @@ def _from_format_1(stored: dict[str, Any], facts: Facts) -> TreeState:
     facts["prompts"] = None
     for tick, old in stored["open_writes"].items():
         lease = Lease(old["owner"], 0.0, old["deadline"]) if old["owner"] else None
-        # Its identity was hashed as it was spelt, so any call of the tool may be the same one.
-        write = OpenWrite("", old["tool"], [], old["identity"], lease)
+        # Its identity was hashed as it was spelt, so only that spelling is known to be the same.
+        write = OpenWrite("", old["tool"], old["identity_args"], old["identity"], lease)
         tree.open_writes[tick] = write
     return tree
 

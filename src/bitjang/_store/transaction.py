@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._base.policy import Rate
+from .._base.business import Rate
 from .._base.store import Approval
 from .._db import SqlTransaction
 from . import approvals, rates

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .._base.attempt import Attempt
+from .._base.attempt import NO_EFFECT, Attempt
 from .protocol import BEGUN, CHUNK, HEADER, MAX_REPLY, frame
 from .waiting import Wait, Waiting, poller
 
@@ -254,8 +254,11 @@ def _parse(reply: bytearray) -> Attempt:
     match message:
         case ["returned", value, ""]:
             return Attempt("returned", value)
-        case ["permanent" | "passing" | "unusable" as kind, None, str(detail)]:
-            return Attempt(kind, detail=detail[:_MAX_DETAIL].encode(errors="replace").decode())
+        case ["permanent" | "passing" | "unusable" as kind, value, str(detail)] if value in (
+            None,
+            NO_EFFECT,
+        ):
+            return Attempt(kind, value, detail[:_MAX_DETAIL].encode(errors="replace").decode())
     return _GARBLED
 
 

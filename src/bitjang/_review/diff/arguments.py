@@ -58,6 +58,8 @@ def _argument(old: Argument, new: Argument, sandbox: bool) -> Changes:
         yield from under("vouched", vouched(old.vouched, new.vouched))
         outgoing = switch(NARROWS, "its links now need vouchers", "its links need no vouchers")
         yield from under("outgoing", outgoing(old.outgoing, new.outgoing))
+        follows = switch(WIDENS, "may now follow a site's links", "follows no links now")
+        yield from under("follow", follows(old.follows, new.follows))
 
 
 def _is_checked(argument: Argument) -> bool:
@@ -69,6 +71,8 @@ def _grants_access(argument: Argument) -> bool:
 
 
 def _fixed(fixed: Fixed) -> str:
+    if fixed.provided is not None:
+        return f"provided as {fixed.provided}"
     return as_json(fixed.constant) if fixed.name is None else f"${fixed.name}"
 
 

@@ -9,6 +9,7 @@ from fractions import Fraction
 from operator import contains
 from typing import Any
 
+from ..._base.business import Rate
 from ..._base.changes import (
     NARROWS,
     NEITHER,
@@ -26,21 +27,27 @@ from ..._base.changes import (
     switch,
     under,
 )
-from ..._base.policy import Agent, Policy, Rate, Server, Tool, Voucher
+from ..._base.policy import Agent, Policy, Server, Tool, Voucher
 from ..._rules.folders import folder_covered
 from ..._rules.hosts import host_covered
 from .arguments import argument_changes
+from .business import (
+    approver_changes,
+    kind_changes,
+    remember_changes,
+    requirement_changes,
+    total_changes,
+)
 
 # The fields whose key in the file is another word.
 _KEYS = {
     "always_ask": "approval",
-    "halts_on_violation": "on_violation",
+    "asks_for_unlisted": "unlisted",
     "observe": "mode",
     "remote_name": "name",
     "staging": "environment",
     "untrusted_prompt": "prompt",
 }
-_ISOLATIONS = ("sandbox", "process", "thread")
 _bytes = "{:,} bytes".format
 _dollars = "{:g} USD".format
 _reworded = differs(NEITHER, "is changed")
@@ -80,6 +87,14 @@ def _grants(verb: str, covers: Covers = contains) -> Comparison:
     return entries(f"may now {verb} {{}}", f"may no longer {verb} {{}}", covers)
 
 
+def _ranked(words: str, *strictest_first: str) -> Comparison:
+    def compare(old: str, new: str) -> Changes:
+        looser = strictest_first.index(new) > strictest_first.index(old)
+        return differs(WIDENS if looser else NARROWS, words)(old, new)
+
+    return compare
+
+
 SANDBOX = Part(
     {
         "read": _grants("read", folder_covered),
@@ -89,6 +104,11 @@ SANDBOX = Part(
         # An unset limit is the sandbox's own default, which cannot be compared here.
         "memory": amount("the stated memory limit", _bytes, none=math.nan),
         "processes": amount("the stated process limit", none=math.nan),
+        "hide": entries("now hides {}", "no longer hides {}", folder_covered, more=NARROWS),
+        "read_only": entries(
+            "may no longer change {}", "may now change {}", folder_covered, more=NARROWS
+        ),
+        "lifetime": _ranked("lasts for a {new}, not for a {old}", "call", "run"),
     }
 )
 
@@ -124,6 +144,7 @@ RESULT = Part(
         "vouches": _vouchers,
         "html": switch(NARROWS, "only visible text is passed on", "hidden text is passed on too"),
         "error_key": differs(WIDENS, "a failure is marked by {new}, not by {old}"),
+        "media": entries("now passes {} to the model", "no longer passes {} to the model"),
     }
 )
 
@@ -140,15 +161,12 @@ def _rate(old: Rate, new: Rate) -> Changes:
         else:
             faster = new.count * old.window > old.count * new.window
             yield Change(WIDENS, words if faster else f"{words}, which allows a larger burst")
+    per = entries("is now counted apart for each {}", "is no longer counted apart for each {}")
+    yield from under("per", per(old.per, new.per))
     if old.name != new.name and old.name.startswith("rate:"):
         yield Change(WIDENS, f"no longer counts against the shared rate {old.name[5:]}")
     elif old.name != new.name:
         yield Change(NARROWS, f"now counts against the shared rate {new.name[5:]}")
-
-
-def _isolation(old: str, new: str) -> Changes:
-    looser = _ISOLATIONS.index(new) > _ISOLATIONS.index(old)
-    return differs(WIDENS if looser else NARROWS, "runs in a {new}, not in a {old}")(old, new)
 
 
 def _identity(old: tuple[str, ...], new: tuple[str, ...]) -> Changes:
@@ -163,7 +181,7 @@ TOOL = Part(
         "timeout": amount("the timeout", duration),
         "function": differs(WIDENS, "runs {new}, not {old}"),
         "description": _reworded,
-        "isolation": _isolation,
+        "isolation": _ranked("runs in a {new}, not in a {old}", "sandbox", "process", "thread"),
         "external": switch(
             NARROWS,
             "now needs approval once a secret was read",
@@ -183,14 +201,29 @@ TOOL = Part(
         "server": differs(WIDENS, "is on the server {new}, not on {old}"),
         "remote_name": differs(WIDENS, "calls the server's {new}, not {old}"),
         "pin": optional("is now pinned", "is no longer pinned", differs(WIDENS, "has another pin")),
+        "max_media": amount("the most media in a result", _bytes),
+        "plain_args": entries("the audit no longer masks {} for its name", "the audit may mask {}"),
+        "approvers": optional(
+            "now only some may decide", "anyone may now decide", approver_changes
+        ),
+        "requires": requirement_changes,
+        "totals": total_changes,
+        "validator": optional(
+            "is now checked by {}",
+            "is no longer checked by {}",
+            differs(WIDENS, "is checked by {new}, not by {old}"),
+        ),
     },
-    ("name", "where", "args", "sandbox"),
+    ("name", "where", "args", "sandbox", "kept", "asks_when_tainted"),
 )
 
 
 def _tool(old: Tool, new: Tool) -> Changes:
     confined = old.isolation == new.isolation == "sandbox"
     yield from TOOL(old, new)
+    if not new.always_ask:
+        asks = switch(NARROWS, "now asks in a tainted run", "no longer asks in a tainted run")
+        yield from under("approval", asks(old.asks_when_tainted, new.asks_when_tainted))
     yield from under("args", argument_changes(old.args, new.args, confined))
     if confined:
         yield from under("sandbox", SANDBOX(old.sandbox, new.sandbox))
@@ -213,6 +246,12 @@ LIMITS = Part(
     ("calls_stated",),
 )
 
+
+def _on_violation(old: str, new: str) -> Changes:
+    verb = {"halt": "halts", "pause": "pauses", "continue": "goes on"}[new]
+    return _ranked(f"now {verb} after a violation", "halt", "pause", "continue")(old, new)
+
+
 AGENT = Part(
     {
         "tools": _grants("call"),
@@ -225,9 +264,12 @@ AGENT = Part(
             "its answer may now be anything",
             differs(WIDENS, "its answer has another schema, which may admit more"),
         ),
-        "halts_on_violation": switch(
-            NARROWS, "now halts after a violation", "now goes on after a violation"
+        "on_violation": _on_violation,
+        "on_limit": _ranked("will {new} at a limit, and not {old}", "halt", "pause"),
+        "asks_for_unlisted": switch(
+            WIDENS, "a person may now allow an unlisted tool", "an unlisted tool is now denied"
         ),
+        "model_options": _reworded,
         "untrusted_prompt": switch(
             NARROWS, "its prompt now taints", "its prompt now vouches, and no longer taints"
         ),
@@ -269,6 +311,7 @@ SERVER = Part(
         "env": _settings("variable"),
         "headers": _settings("header"),
         "sandbox": optional("is now in a sandbox", "is no longer in a sandbox", SANDBOX),
+        "start_timeout": amount("the time to start", duration, more=NEITHER),
     },
     ("name",),
 )
@@ -284,7 +327,13 @@ def _known(old: Mapping[str, tuple[str, ...]], new: Mapping[str, tuple[str, ...]
         yield from under(kind, vouched(old.get(kind, ()), new.get(kind, ())))
 
 
-PRICE = Part({key: amount("the price", _dollars, more=NARROWS) for key in ("input", "output")})
+def _notify(old: object, new: object) -> Changes:
+    if old != new:
+        yield Change(NEITHER, "requests are announced elsewhere")
+
+
+_price = amount("the price", _dollars, more=NARROWS, none=math.nan)
+PRICE = Part(dict.fromkeys(("input", "output", "cache_read", "cache_write"), _price))
 
 POLICY = Part(
     {
@@ -301,6 +350,12 @@ POLICY = Part(
         "tools": _by_name(_new_tool, Change(NARROWS, "is removed"), _tool),
         "servers": _by_name(_new_server, Change(NARROWS, "is removed"), SERVER),
         "known": _known,
+        "labels": entries(
+            "{} is now a label", "{} is no longer a label, so its stops lapse", more=NARROWS
+        ),
+        "kinds": kind_changes,
+        "remember": remember_changes,
+        "notify": _notify,
         "prices": _by_name(
             lambda _: iter([Change(WIDENS, "has a new price, so a cost limit may last longer")]),
             Change(WIDENS, "has no stated price, so a cost limit may last longer"),
