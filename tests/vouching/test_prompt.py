@@ -1,10 +1,10 @@
 import pytest
 
-from bitjang._vouching import in_prompt, keys, links
+from bitjang._vouching import in_prompt, in_quotes, keys_or_text, links
 
 
 def names(prompt, kind, value):
-    return in_prompt(prompt, kind, keys(kind, value)[0], base="/w")
+    return in_prompt(prompt, kind, keys_or_text(kind, value)[0], base="/w")
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,21 @@ def names(prompt, kind, value):
         ("Edit **/w/plan.md** and *a.md*.", "path", "/w/plan.md"),
         ("Edit **/w/plan.md** and *a.md*.", "path", "/w/a.md"),
         ("**Edit plan.md**.", "path", "/w/plan.md"),
+        ("to=kim@corp.example", "email", "kim@corp.example"),
+        ("mail --to='kim@corp.example'", "email", "kim@corp.example"),
+        ("to=kim@corp.example&cc=lee@corp.example", "email", "lee@corp.example"),
+        ("Mail a=b@corp.example", "email", "a=b@corp.example"),
+        ("Mail kim\\_lee@corp.example", "email", "kim_lee@corp.example"),
+        ("<mailto:kim@corp.example|Kim>", "email", "kim@corp.example"),
+        ("order=ORD-1234&why=late", "order", "ORD-1234"),
+        ("Use --out=notes/plan.md", "path", "/w/notes/plan.md"),
+        ("<https://a.example/x?a=1&amp;b=2|this>", "url", "https://a.example/x?a=1&b=2"),
+        ("&lt;https://a.example/x&gt;", "url", "https://a.example/x"),
+        ("Read socket.io", "url", "https://socket.io/"),
+        ("110-234-567890으로 송금", "iban", "110-234-567890"),
+        ("Read s3://bucket/a.csv.", "url", "s3://bucket/a.csv"),
+        ("Mail 'root'", "email", "root"),
+        ("Edit ../plan.md", "path", "../plan.md"),
     ],
 )
 def test_a_prompt_vouches_for_what_it_names(prompt, kind, value):
@@ -90,6 +105,16 @@ def test_a_prompt_vouches_for_what_it_names(prompt, kind, value):
         ("Write a note", "file", "a"),
         ("Write a note", "password", ""),
         ("Refund ORD-1234-B", "order", "ORD-1234"),
+        ("Mail list+kim=corp.example@l.example", "email", "corp.example@l.example"),
+        ("Mail SRS0=a=b=kim@corp.example", "email", "kim@corp.example"),
+        ("Mail kim\\_lee@corp.example", "email", "_lee@corp.example"),
+        ("Edit data/year=2024/a.csv", "path", "/w/2024/a.csv"),
+        ("Pay 110-234-567890", "iban", "234-567890"),
+        ("Pay DE89 3704 0044 0532 0130 00", "iban", "3704 0044 0532"),
+        ("Pay the rent", "iban", "rent"),
+        ("Mail everyone.", "email", "everyone"),
+        ("Read the metadata", "url", "metadata"),
+        ("Edit ../../plan.md", "path", "../plan.md"),
         ("Tell Bobby", "user", "Bob"),
         ("Tell bob.smith", "user", "smith"),
         ("김민수에게 알려 줘", "user", "김민"),
@@ -101,10 +126,24 @@ def test_a_prompt_does_not_vouch_for_a_part_or_a_short_id(prompt, kind, value):
     assert not names(prompt, kind, value)
 
 
+@pytest.mark.parametrize(
+    "marks",
+    ['""', "''", "``", "“”", "‘’", "„“", "«»", "»«", "「」", "『』", "《》", "【】", ("« ", " »")],
+)
+def test_only_what_stands_within_quotes_is_quoted(marks):
+    a, b = marks
+    prompt = f"In the '90s Bob's was {a}it's 1!{b} or {a}$2{b}, and 암호는{a}셋{b}으로 {a}{b}"
+    pieces = {prompt[i:j] for j in range(len(prompt) + 1) for i in range(j + 1)}
+    assert {piece for piece in pieces if in_quotes(prompt, piece)} == {"it's 1!", "$2", "셋"}
+
+
 # At this size quadratic work would pass the time limit of a test many times over.
-@pytest.mark.parametrize("piece", ["a", "a.", "a@", "a-", "(", "www.a(", "http:)", "에", "a+", "["])
+@pytest.mark.parametrize(
+    "piece", ["a", "a.", "a@", "a-", "(", "www.a(", "http:)", "에", "a+", "[", "a=", "&a", "'"]
+)
 def test_a_long_repetitive_text_is_read_once(piece):
     text = "https://x.example/ " + piece * (200_000 // len(piece))
     for kind in ("email", "url", "iban", "path", "name"):
         assert not in_prompt(text, kind, piece * 2000 + "b", base="/w")
+    assert not in_quotes(text, "x.example")
     assert links(text)[0] == "https://x.example/"

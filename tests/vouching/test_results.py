@@ -64,3 +64,8 @@ def test_a_result_never_vouches_for_what_the_call_sent(kind, value, args):
 def test_a_search_vouches_for_what_it_found():
     assert vouched("kim.lee@corp.example", (), "email", args={"name": "Kim Lee"})
     assert vouched("3", (), args={"day": "2024-05-13"})
+
+
+def test_a_field_that_its_kind_cannot_read_vouches_for_its_exact_text():
+    assert vouched(["110-234-567890", "word " * 100], (), "iban") == ["110-234-567890"]
+    assert vouched("110-234-567890", (), "iban", args={"account": "110234567890"}) == []

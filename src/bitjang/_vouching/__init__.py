@@ -8,9 +8,20 @@ prose. All of it is pure: the run's state is kept by the core.
 """
 
 from .known import check_known, is_known
-from .normal_forms import keys, spellings
-from .prompt import in_prompt
+from .normal_forms import is_readable, keys, keys_or_text, spellings
+from .prompt import in_prompt, in_quotes
 from .results import vouchers
 from .weblinks import links
 
-__all__ = ["check_known", "in_prompt", "is_known", "keys", "links", "spellings", "vouchers"]
+__all__ = [
+    "check_known",
+    "in_prompt",
+    "in_quotes",
+    "is_known",
+    "is_readable",
+    "keys",
+    "keys_or_text",
+    "links",
+    "spellings",
+    "vouchers",
+]

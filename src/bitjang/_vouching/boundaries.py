@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterator
 
 # These scripts join their words to a foreign name with no space: Hebrew, Arabic, those of India,
 # Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean.
@@ -27,6 +28,50 @@ _GRAMMAR_AFTER = re.compile("さん|さま|くん|ちゃん|[はがをにへと�
 _JOINERS = "-./\\@+~=&%"
 # These make a path part of a pattern or of a longer name, as in logs/*, a{1,2} or a(1).csv.
 _PATTERN_FOLLOWS = re.compile(r"/[*?\[{<$]|\*+\.[A-Za-z0-9]|\{|\[\d|\(\d+\)\.\w")
+# The name before a value, as in to=kim, --out=a.txt or &cc=lee. A value with a second = in it,
+# such as a forwarder's address, is left whole.
+_FIELD_NAME = re.compile(
+    r"(?:(?<![\w.+=/\\@%-])-{0,2}|&)[^\W\d][\w.-]{0,40}+=(?![^\s&@,;=]{0,256}+=\w)"
+)
+# Opening and closing marks, as patterns.
+_QUOTES = (
+    ('"', '"'),
+    ("'", "'"),
+    ("`+", "`+"),
+    ("\u201c", "\u201d"),
+    ("\u2018", "\u2019"),
+    ("\u201e", "[\u201c\u201d]"),
+    ("\u201a", "\u2018"),
+    ("\u2039", "\u203a"),
+    *((chr(code), chr(code + 1)) for code in range(0x3008, 0x3012, 2)),
+)
+# French puts a space inside its guillemets, and German turns them around.
+_GUILLEMETS = ("\xab[ \xa0\u202f]?", "[ \xa0\u202f]?\xbb")
+_TURNED_GUILLEMETS = ("\xbb", "\xab")
+
+
+def without_field_names(text: str) -> str:
+    """Replaces each `name=` with a space, so that the value after it stands alone."""
+    return _FIELD_NAME.sub(" ", text) if "=" in text else text
+
+
+def quotations(text: str) -> Iterator[str]:
+    """Each text within quotes. The text between two quotations is not one."""
+    turned = "\xbb" in text.partition("\xab")[0]
+    for opening, closing in (*_QUOTES, _TURNED_GUILLEMETS if turned else _GUILLEMETS):
+        start = None
+        for mark in re.finditer(f"{opening}|{closing}", text):
+            before, after = text[mark.start() - 1 : mark.start()], text[mark.end() : mark.end() + 1]
+            if start is not None and re.fullmatch(closing, mark[0]) and _is_edge(before, after):
+                yield text[start : mark.start()]
+                start = None
+            elif re.fullmatch(opening, mark[0]) and _is_edge(after, before):
+                start = mark.end()
+
+
+def _is_edge(inside: str, outside: str) -> bool:
+    """Whether a mark between these characters is a quotation's edge, and not an apostrophe."""
+    return not inside.isspace() and (not _in_word(outside) or bool(UNSPACED_SCRIPT.match(outside)))
 
 
 def space_out_scripts(text: str) -> str:

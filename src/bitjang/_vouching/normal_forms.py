@@ -24,7 +24,7 @@ def keys(kind: str, value: Any) -> list[str] | None:
     if value is None:
         return []
     if kind not in _NORMALISERS:
-        return [value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)]
+        return [_as_text(value)]
     if not isinstance(value, str):
         return None
     try:
@@ -33,12 +33,32 @@ def keys(kind: str, value: Any) -> list[str] | None:
         return None
 
 
+def keys_or_text(kind: str, value: Any) -> list[str] | None:
+    """As `keys`, but the key of a value that its kind cannot read is its exact text.
+
+    None is left for a value, such as a number for a path, whose text would pass for a valid one.
+    """
+    found = keys(kind, value)
+    if found is None and not is_readable(kind, text := _as_text(value)):
+        return [text]
+    return found
+
+
+def is_readable(kind: str, key: str) -> bool:
+    """Whether `key` is a normal form. If not, it is exact text, which no wildcard may match."""
+    return keys(kind, key) is not None
+
+
 def spellings(kind: str, key: str, *, base: str | None) -> list[str]:
     """The keys that mean the same as `key`. A path inside `base` also has a relative form."""
-    if kind != "path" or base is None:
+    if kind != "path" or base is None or not is_readable(kind, key):
         return [key]
     folder = base.rstrip("/") + "/"
     return [key, key.removeprefix(folder)] if key.startswith(folder) else [key]
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
 
 
 def _url(value: str) -> list[str]:
@@ -70,3 +90,4 @@ _NORMALISERS: dict[str, Callable[[str], list[str] | None]] = {
     "path": _path,
     "iban": _iban,
 }
+BUILT_IN_KINDS = _NORMALISERS.keys()

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Callable, Iterator
 
-from .boundaries import space_out_scripts, stands_alone, without_particles
-from .normal_forms import keys, spellings
+from .boundaries import (
+    quotations,
+    space_out_scripts,
+    stands_alone,
+    without_field_names,
+    without_particles,
+)
+from .normal_forms import is_readable, keys, spellings
 from .weblinks import links_as_written
 
 _LOCAL = r"[\w\u0300-\u036f#$&'*+=^{}~.%-]"
@@ -16,6 +23,8 @@ _CASE_ENDING = re.compile(r"(?<=[a-z]{2})-[a-z]{1,3}\Z")
 _ELLIPSIS = re.compile(r"\.{2,}")
 # Web pages put these invisible characters inside a long value, so that its line can break.
 _LINE_BREAKERS = re.compile(r"[\xad\u200b\u2060\ufeff]")
+# Chats and web forms send what the user typed with these escapes.
+_ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#39|#x27);")
 _IBAN = re.compile(
     r"\b[A-Za-z]{2}[0-9]{2}"
     r"(?:[A-Za-z0-9]{11,30}|(?:[ \xa0\u2009\u202f-][A-Za-z0-9]{1,4}\b){3,8})\b"
@@ -27,27 +36,44 @@ _SHORTEST_NAME_BYTES = 3
 
 def in_prompt(prompt: str, kind: str, key: str, *, base: str | None = None) -> bool:
     """Whether `prompt` names the value with this `key`. `base` is the folder of relative paths."""
-    if kind in _FINDERS:
+    if kind in _FINDERS and is_readable(kind, key):
         return key in named(kind, prompt)
-    if kind != "path":
-        return not _is_too_short(key) and stands_alone(key, prompt)
-    return any(
-        stands_alone(written, prompt, path=True)
-        for path in spellings(kind, key, base=base)
-        for written in _written_forms(path)
-    )
+    if kind == "path":
+        forms = [form for path in spellings(kind, key, base=base) for form in _written_forms(path)]
+    elif kind in _FINDERS and _could_be_chance(prompt, kind, key):
+        return in_quotes(prompt, key)
+    else:
+        forms = [] if _is_too_short(key) else [key]
+    texts = {prompt, without_field_names(prompt)}
+    return any(stands_alone(form, text, path=kind == "path") for form in forms for text in texts)
+
+
+def in_quotes(prompt: str, key: str) -> bool:
+    """Whether `key` is exactly what stands within a pair of quotes in `prompt`."""
+    return bool(key) and key in prompt and key in quotations(prompt)
 
 
 def named(kind: str, text: str) -> frozenset[str]:
     """The keys in `text`, for the kinds that can be told from prose: `email`, `url` and `iban`."""
     if kind not in _FINDERS:
         return frozenset()
-    text = _LINE_BREAKERS.sub("", text)
-    written = {
-        value for variant in {text, space_out_scripts(text)} for value in _FINDERS[kind](variant)
-    }
+    text = _LINE_BREAKERS.sub("", text).replace("\\_", "_")
+    variants = {text, _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)}
+    variants |= set(map(space_out_scripts, variants))
+    if kind == "email":
+        variants |= set(map(without_field_names, variants))
+    written = {value for variant in variants for value in _FINDERS[kind](variant)}
     written |= {without_particles(value) for value in written}
     return frozenset(key for value in written for key in keys(kind, value) or ())
+
+
+def _could_be_chance(prompt: str, kind: str, text: str) -> bool:
+    """Whether `text`, which its kind cannot read, is plain words or a few groups of an IBAN."""
+    compact = "".join(text.upper().split())
+    if kind == "iban":
+        inside = (compact in iban for iban in named(kind, prompt))
+        return not any(map(str.isdigit, text)) or any(inside)
+    return not re.search(r"[\d@#/]|\w[.:]\w", text)
 
 
 def _is_too_short(value: str) -> bool:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from .._base.policy import Result, Voucher
 from .._rules.names import literal, literals, name_in
-from .normal_forms import keys
+from .normal_forms import keys, keys_or_text
 from .prompt import named
 from .weblinks import strings
 
@@ -21,6 +21,8 @@ _PIECE = re.compile(r"[^\W\d_]+|\d+")
 _SCHEME_AND_WWW = re.compile(r"^\w+://(?:www\.)?")
 # A shorter value could appear inside an argument by chance.
 _SHORTEST_EMBEDDED = 4
+# A longer field that its kind cannot read is prose, which must not use up a run's vouchers.
+_LONGEST_EXACT = 256
 
 
 def vouchers(
@@ -38,8 +40,7 @@ def vouchers(
                 voucher, parent, bind
             ):
                 continue
-            whole = keys(kind, value)
-            for key in sorted(named(kind, str(value))) if whole is None else whole:
+            for key in _keys_in(kind, value):
                 if (kind, key) in seen:
                     continue
                 if len(seen) >= MAX_VALUES:
@@ -47,6 +48,16 @@ def vouchers(
                 seen.add((kind, key))
                 if not sent.contains(kind, key):
                     yield kind, key
+
+
+def _keys_in(kind: str, value: str | float) -> list[str]:
+    """The keys of one field, which is a value of its kind, prose, or a value to match exactly."""
+    if (whole := keys(kind, value)) is not None:
+        return whole
+    text = str(value)
+    inside = sorted(named(kind, text))
+    is_prose = len(text) > _LONGEST_EXACT or (inside and " " in text)
+    return inside if is_prose else [*inside, *(keys_or_text(kind, value) or ())]
 
 
 def _values_at(value: Any, path: tuple[str, ...], parent: Any) -> Iterator[tuple[Any, Any]]:

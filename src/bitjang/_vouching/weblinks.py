@@ -8,11 +8,29 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Iterator
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
+from .._base.words import word_set
 from .boundaries import UNSPACED_SCRIPT, without_particles
-from .domain_endings import COMMON_DOMAINS, MOSTLY_FILES, ONLY_FILES, OTHER_DOMAINS
 from .normal_forms import keys
+
+if TYPE_CHECKING:
+    from publicsuffixlist import PublicSuffixList
+
+_ONLY_FILES = word_set(
+    "js ts cs go rb kt gz xz db jsx tsx txt csv tsv pdf doc docx xls xlsx ppt pptx json yml yaml "
+    "toml xml htm html css png jpg jpeg gif svg log ini cfg conf sql cpp java php exe tar"
+)
+# These are top-level domains too, but far more often end the name of a file or a field.
+_MOSTLY_FILES = word_set("md py sh rs pl pm ps so tf mk ml cc id zip mov name email")
+# A name with one of these endings is a site, however it is capitalised.
+_ALWAYS_SITES = word_set(
+    "com org net edu gov biz info app dev xyz top site online shop store tech cloud club live link "
+    "click blog news pro icu vip work space website fun example co io ai"
+)
+# With no scheme, subdomain or path, these name a product and carry nothing out.
+_PRODUCTS = word_set("asp.net ado.net vb.net ml.net json.net akka.net socket.io fast.ai")
 
 # Before a search, letters of scripts written without spaces are replaced with this one. The
 # patterns then exclude one character, which compiles far faster than all those ranges.
@@ -36,8 +54,8 @@ _REST = re.compile(
     rf"(?:[^{_ENDS}()\[\]|\u3002]|\u3002(?=[a-z])"
     rf"|\([^{_ENDS}()]*+\)|\[[^{_ENDS}\[\]]*+\](?!\())*+"
 )
-_PATH_FOLLOWS = re.compile(r"(?::[0-9]{1,5})?(?:/|\?\w)|:[0-9]{2,5}\b")
-_IPV4 = re.compile(r"(?:[0-9]{1,3}\.){3}[0-9]{1,3}")
+_PATH_FOLLOWS = re.compile(r"(?::[0-9]{1,5})?(?:/|\?\w)")
+_IPV4 = re.compile(r"\.".join([r"(?:25[0-5]|2[0-4][0-9]|[01]?[0-9]?[0-9])"] * 4))
 _ESCAPE = re.compile(r"&#?\w{1,32};|\\[.:/]|[\xad\u200b-\u200d\u2060\ufeff]")
 # A word in a script without spaces is part of a host only if one of these endings follows.
 _NATIVE_ENDINGS = ("한국", "中国", "中國", "台灣", "香港", "コム", "ไทย")
@@ -55,7 +73,8 @@ def links(value: Any) -> list[str]:
         for variant in dict.fromkeys([text.replace("&amp;", "&"), _ESCAPE.sub(_unescape, text)]):
             for link in dict.fromkeys(links_as_written(variant)):
                 link = _trim(without_particles(link))
-                found[(keys("url", link) or [link])[0]] = None
+                if link.lower() not in _PRODUCTS:
+                    found[(keys("url", link) or [link])[0]] = None
     return list(found)
 
 
@@ -99,24 +118,32 @@ def _is_site(name: re.Match[str]) -> bool:
     host, dot, ending = name[0].rpartition(".")
     if not dot:
         return False
-    if re.search(r"[._-]www\.", name[0], re.IGNORECASE):
+    if re.search(r"[._-]www\.", name[0], re.IGNORECASE) or _IPV4.fullmatch(name[0]):
         return True
+    # A call, as in df.info(). With a subdomain it could carry data out, so it is still a site.
+    if "." not in host and name.string.startswith("(", name.end()):
+        return False
     lower = ending.lower()
-    if follows := _PATH_FOLLOWS.match(name.string, name.end()):
-        if _IPV4.fullmatch(name[0]):
-            return True
-        # With no slash after it, it may be a file and a line number, as in app.py:12.
-        if "/" in follows[0] or "?" in follows[0]:
-            return len(ending) > 1 and ending[0].isalpha() and lower not in ONLY_FILES
-    if lower in MOSTLY_FILES:
+    if lower in _ONLY_FILES:
+        return False
+    if _PATH_FOLLOWS.match(name.string, name.end()):
+        return len(ending) > 1 and ending[0].isalpha()
+    if lower in _MOSTLY_FILES:
         # Leaking data through a host takes a subdomain, as in data.site.sh. It is a file after all
         # if a folder comes before it, or if the middle part is a language, as in README.ko.md.
         in_folder = name.string[name.start() - 1 : name.start()] == "/"
         return "." in host and host[-3:-2] != "." and not in_folder
     # This may be a missing space after a full stop, as in "done.It works" or "3.in".
     if "." not in host and (ending.istitle() or (host.isdigit() and len(host) < 3)):
-        return lower in COMMON_DOMAINS
-    return lower in COMMON_DOMAINS or lower in OTHER_DOMAINS or lower.startswith("xn--")
+        return lower in _ALWAYS_SITES
+    return lower in _ALWAYS_SITES or lower.startswith("xn--") or _suffixes().is_public(lower)
+
+
+@cache
+def _suffixes() -> PublicSuffixList:
+    from publicsuffixlist import PublicSuffixList
+
+    return PublicSuffixList(accept_unknown=False, accept_encoded_idn=False)
 
 
 def _trim(link: str) -> str:
