@@ -8,10 +8,12 @@ from typing import Any
 from .._base.attempt import Attempt
 from .._base.binding import Shaped
 from .._base.errors import Unavailable
+from .._base.media import Media
 from .._base.outcome import Outcome, Ran, Refusal, Status, TextParts, sentence
 from .._base.policy import Tool
 from .._base.printable import printable
-from .jsonable import NotJson
+from .jsonable import NotJson, unpacked
+from .media import MediaFilter
 from .render import Encoded, encode, wrap
 from .secrets import Secrets
 
@@ -62,6 +64,8 @@ class CallEnd:
     # Set by `outcome`, if the output had to be cut to fit.
     truncated: bool = False
     secrets: Secrets | None = None
+    # The media in `output` that the policy admits.
+    media: tuple[Media, ...] = ()
 
     def mask(self, tool: Tool | None, secrets: Secrets) -> None:
         """Takes the run's secrets out of all but `value`."""
@@ -81,7 +85,9 @@ class CallEnd:
         parts = TextParts(
             note, self.output is not None, self.secrets.mask if self.secrets else None
         )
-        return Outcome(self.status, self.ran, text, reason, approval_id, self.value, parts)
+        return Outcome(
+            self.status, self.ran, text, reason, approval_id, self.value, parts, self.media
+        )
 
 
 def refused(refusal: Refusal | Unavailable, ran: Ran = "no") -> CallEnd:
@@ -152,8 +158,12 @@ def returned(tool: Tool, value: Any) -> CallEnd:
     data, failed = value, False
     if type(value) is Shaped:
         value, data, failed = value
+    media, html = MediaFilter(tool, failed=failed), tool.result.html
     try:
-        output = encode(data, html=tool.result.html)
+        output = encode(data, html=html, on_media=media.describe)
+        if tool.isolation != "thread" and data is value and output.has_packed_media:
+            value = data = unpacked(data)
+            output = encode(data, html=html, on_media=media.describe)
     except NotJson as error:
         return _unusable(tool, value, "is not JSON", str(error))
     key = tool.result.error_key
@@ -165,7 +175,9 @@ def returned(tool: Tool, value: Any) -> CallEnd:
         if complaint is not None and fields is data:
             complaint = encode(complaint).data
     if not failed and not complaint:
-        return CallEnd(Status.OK, "yes", value, output)
+        return CallEnd(Status.OK, "yes", value, output, media=tuple(media.admitted))
+    if media.admitted:
+        output = encode(data, html=html, on_media=MediaFilter(tool, failed=True).describe)
     note = f"Failed: {tool.name} returned the error above. {_NO_RETRY}"
     reason = f"{tool.name} returned an error"
     return CallEnd(Status.ERROR, "yes", value, output, note, reason, str(complaint)[:100_000])

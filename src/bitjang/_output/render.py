@@ -11,7 +11,7 @@ import orjson
 
 from .cap import cap, serialise
 from .html import visible
-from .jsonable import jsonable
+from .jsonable import PACKED, OnMedia, jsonable
 from .sanitise import SUSPECT, sanitise
 from .tags import BRACKETS, defuse
 
@@ -23,6 +23,7 @@ _ONLY_PLAIN = (
 )
 _ESCAPED_CONTROL = re.compile(r"\\[ubf]")
 _NOT_IN_SOURCE = re.compile(rf"[^\w .:/@-]|[{BRACKETS}]")
+_PACKED = f'{{"{PACKED}":'.encode()
 _SOURCE_BYTES = 80
 _LONG_STRING = 1 << 17
 _CLOSING = "\n</tool_output>"
@@ -51,13 +52,17 @@ class Encoded:
         """A fresh copy of the JSON value, neither sanitised nor cut."""
         return orjson.loads(self._json)
 
+    @property
+    def has_packed_media(self) -> bool:
+        return _PACKED in self._json
 
-def encode(value: Any, *, html: bool = False) -> Encoded:
+
+def encode(value: Any, *, html: bool = False, on_media: OnMedia = repr) -> Encoded:
     """Raises `NotJson`. With `html`, the model is shown the visible text of any markup."""
     try:
         json = _dumps(value)
     except orjson.JSONEncodeError:
-        value = jsonable(value)
+        value = jsonable(value, on_media)
         json = _dumps(value)
     if not html:
         return Encoded(json, value, json)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from hashlib import blake2s
 from typing import Any
 
 from .._base.attempt import Attempt
 from .._base.binding import Shaped
+from .._base.media import Media, from_base64
 from .._base.policy import Tool
+from .._output.jsonable import distinct
 from .messages import (
     INTERNAL_ERROR,
     PARSE_ERROR,
@@ -45,7 +46,7 @@ def read_tool_result(tool: Tool, result: Message) -> Shaped:
         raise BadAnswer("the server sent a result whose `content` is malformed")
     failed = bool(result.get("isError"))
     if structured is not None and not failed and not _only_wraps_text(tool, structured, content):
-        return Shaped(result, structured)
+        return Shaped(result, _with_media(structured, content))
     parts = [_data_in(block) for block in content]
     return Shaped(result, parts[0] if len(parts) == 1 else parts or structured, failed)
 
@@ -79,15 +80,44 @@ def _data_in(block: Message) -> Any:
     if block["type"] == "text":
         container = container_in(block["text"])
         return block["text"] if container is None else container
-    if type(block.get("resource")) is dict:
-        return {**block, "resource": _without_bytes(block["resource"], "blob")}
-    return _without_bytes(block, "data")
+    resource = block.get("resource")
+    if type(resource) is dict and type(resource.get("blob")) is str:
+        return {**block, "resource": {**resource, "blob": media_in(block)}}
+    return media_in(block) or block
 
 
-def _without_bytes(holder: Message, key: str) -> Message:
-    encoded = holder.get(key)
-    if type(encoded) is not str:
-        return holder
-    # The digest keeps two different pictures from looking like a loop.
-    digest = blake2s(encoded.encode(errors="replace")).hexdigest()[:12]
-    return {**holder, key: f"[{len(encoded) * 3 // 4} bytes of binary data, {digest}]"}
+def media_in(block: Message) -> Media | str | None:
+    """A content block's media, or a line if that cannot be decoded. None if it has none."""
+    text = _base64_in(block)
+    holder = block["resource"] if type(block.get("resource")) is dict else block
+    return None if text is None else from_base64(text, holder.get("mimeType"))
+
+
+def _base64_in(block: Message) -> str | None:
+    is_resource = type(block.get("resource")) is dict
+    text = block["resource"].get("blob") if is_resource else block.get("data")
+    return text if type(text) is str and block.get("type") != "text" else None
+
+
+def _with_media(structured: Any, content: list[Message]) -> Any:
+    """A structured result, with the media of `content` where it repeats that, or else beside it."""
+    media = {text: media_in(block) for block in content if (text := _base64_in(block))}
+    if not media:
+        return structured
+    unplaced = dict(media)
+
+    def place(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: place(item) for key, item in value.items()}
+        if type(value) is str and value in media:
+            return unplaced.pop(value, "[the same media again]")
+        return list(map(place, value)) if type(value) is list else value
+
+    try:
+        placed = place(structured)
+    except RecursionError:
+        raise BadAnswer("the server's structured result is nested too deeply") from None
+    if not unplaced:
+        return placed
+    fields = placed.items() if type(placed) is dict else [("result", placed)]
+    return distinct([*fields, ("media", list(unplaced.values()))])
