@@ -18,8 +18,10 @@ from ._base.media import Media
 
 __version__ = "0.1.0"
 __all__ = [
+    "REMEMBER",
     "Approval",
     "ApprovalError",
+    "Ask",
     "BitjangError",
     "CallFailed",
     "Decision",
@@ -28,6 +30,7 @@ __all__ = [
     "Media",
     "Outcome",
     "PolicyError",
+    "Refuse",
     "Run",
     "Status",
     "ToolError",
@@ -37,15 +40,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from ._base.approval import REMEMBER, Approval
     from ._base.outcome import Decision, Outcome, Status, Verdict
-    from ._base.store import Approval
+    from ._base.validators import Ask, Refuse
     from ._runtime.guard import Guard
     from ._runtime.run import Run
     from ._runtime.safe_tool import safe_tool
 else:
     # On first use, since each worker imports this package and needs none of them.
     _HOMES = {
-        "Approval": "._base.store",
+        **dict.fromkeys(["Approval", "REMEMBER"], "._base.approval"),
+        **dict.fromkeys(["Ask", "Refuse"], "._base.validators"),
         **dict.fromkeys(["Decision", "Outcome", "Status", "Verdict"], "._base.outcome"),
         "Guard": "._runtime.guard",
         "Run": "._runtime.run",

@@ -15,6 +15,7 @@ from .._base.outcome import Code, Refusal, Status, quoted, sentence
 from .._base.policy import Argument, Tool
 from .._base.rule import Context, Mistyped, Rule, Violation
 from .._base.values import Invalid, WithDefaults, decode, digest, parse, plain, without_generated
+from .blanks import without_blanks
 from .equality import canonical_arguments
 
 
@@ -24,6 +25,8 @@ class Checked:
 
     values: dict[str, Any]
     typed: dict[str, Any]
+    # The values, with one spelling for all that are equal, and none that a default factory made.
+    canonical: Mapping[str, Any] = field(default_factory=dict)
     # Identifies the call for approvals, replay and loop detection. Equal values give one digest.
     digest: str = ""
     # The same, of only the arguments that the tool's `identity` names, if it names any.
@@ -44,10 +47,28 @@ class _Unlisted(Invalid):
 
 def check_arguments(binding: Binding, sent: object, context: Context, observe: bool) -> Checked:
     """Raises a `Refusal`: `invalid` for malformed arguments, `denied` for a violation."""
+    try:
+        return _check(binding, sent, context, observe)
+    except Refusal:
+        checked = without_blanks(
+            binding, sent, lambda less: _check(binding, less, context, observe)
+        )
+        if checked is None:
+            raise
+        return checked
+
+
+def _check(binding: Binding, sent: object, context: Context, observe: bool) -> Checked:
     tool, signature = binding.tool, binding.signature
     try:
-        checked = Checked(*signature.convert(_admit_names(tool.args, parse(sent), "", context)))
-        values = _RuleChecker(context, checked, observe).fields(tool.args, checked.values, "")
+        admitted = _admit_names(tool.args, parse(sent), "", context)
+        if tool.provided and context.provided is not None:
+            admitted |= _provided(tool, context.provided)
+        given = set(admitted)
+        checked = Checked(*signature.convert(admitted))
+        defaults = checked.values.keys() - given
+        checker = _RuleChecker(context, checked, observe)
+        values = checker.fields(tool.args, checked.values, "", defaults)
         for name, value in values.items():
             if value != checked.values[name]:
                 checked.typed[name] = signature.retype(name, value)
@@ -64,9 +85,12 @@ def check_arguments(binding: Binding, sent: object, context: Context, observe: b
     if isinstance(checked.values, WithDefaults):
         generated = checked.values.generated
         stable = {key: without_generated(values[key]) for key in values if key not in generated}
+    if defaults and (blank := {name for name in defaults if values.get(name) == ""}):
+        values = WithDefaults(values)
+        values.defaults = blank
     checked.values = values
     checked.spelt_digest, checked.spelt_identity = digests = _digests(tool, stable)
-    canonical = canonical_arguments(binding, stable)
+    canonical = checked.canonical = canonical_arguments(binding, stable)
     checked.digest, checked.identity = digests if canonical is stable else _digests(tool, canonical)
     return checked
 
@@ -74,6 +98,13 @@ def check_arguments(binding: Binding, sent: object, context: Context, observe: b
 def _digests(tool: Tool, values: Mapping[str, Any]) -> tuple[str, str]:
     whole = digest(tool.name, values)
     return whole, digest([values.get(name) for name in tool.identity]) if tool.identity else whole
+
+
+def within(scope: Any, checked: Checked) -> Checked:
+    """The same arguments in another scope are another call."""
+    checked.digest = checked.spelt_digest = digest(checked.digest, scope)
+    checked.identity = checked.spelt_identity = digest(checked.identity, scope)
+    return checked
 
 
 def carry_over(binding: Binding, checked: Checked, approved: Mapping[str, Any]) -> None:
@@ -92,7 +123,8 @@ def carry_over(binding: Binding, checked: Checked, approved: Mapping[str, Any]) 
             except Invalid as error:
                 raise Refusal(Status.INVALID, "argument", str(error), binding.tool.where) from None
             values[name] = value
-    checked.values = values
+    marked = isinstance(checked.values, WithDefaults)
+    checked.values = _with_fields(checked.values, values) if marked else values
 
 
 def _as_approved(argument: Argument | None, current: Any, approved: Any) -> Any:
@@ -133,7 +165,8 @@ def _admit_names(
             raise _unlisted(listed, prefix, name)
     for name, argument in listed.items():
         if argument.fixed is not None:
-            sent[name] = _fixed_value(argument, prefix + name, context)
+            if argument.fixed.provided is None:
+                sent[name] = _fixed_value(argument, prefix + name, context)
         elif argument.fields is not None and name in sent:
             sent[name] = _admit_names_within(argument.fields, sent[name], prefix + name, context)
     return sent
@@ -157,6 +190,23 @@ def _unlisted(listed: Mapping[str, Argument], prefix: str, name: str) -> Invalid
     )
 
 
+def _provided(tool: Tool, provided: Mapping[str, Any]) -> dict[str, Any]:
+    values = {}
+    for parameter, name in tool.provided.items():
+        try:
+            in_process = tool.isolation == "thread" and tool.server is None
+            values[parameter] = provided[name] if in_process else plain(provided[name])
+        except (KeyError, Invalid) as error:
+            what = (
+                "..." if isinstance(error, KeyError) else "a JSON value, as it leaves the process"
+            )
+            message = f"the application has not provided what {tool.name} needs"
+            remedy = f"pass provide={{{name!r}: {what}}} to guard.start"
+            where = tool.args[parameter].where
+            raise Refusal(Status.ERROR, "argument", message, where, remedy) from None
+    return values
+
+
 def _fixed_value(argument: Argument, label: str, context: Context) -> Any:
     fixed = argument.fixed
     assert fixed is not None
@@ -178,11 +228,17 @@ class _RuleChecker:
         self._context, self._checked, self._observe = context, checked, observe
 
     def fields(
-        self, listed: Mapping[str, Argument], values: dict[str, Any], prefix: str
+        self,
+        listed: Mapping[str, Argument],
+        values: dict[str, Any],
+        prefix: str,
+        defaults: Set[str],
     ) -> dict[str, Any]:
         """Returns the listed values as their rules normalised them."""
         passed: dict[str, Any] = {}
         for name, argument in listed.items():
+            if argument.fixed is not None and argument.is_provided:
+                continue  # Only the tool gets it, among the typed values.
             if name not in values:
                 _refuse_missing_fixed(argument, prefix + name, None)
             elif argument.fields is not None:
@@ -190,10 +246,21 @@ class _RuleChecker:
             elif argument.rule is not None:
                 self._context.siblings = passed
                 self._context.anchor = argument.is_anchor
-                passed[name] = self._value(argument, argument.rule, values[name], prefix + name)
+                is_blank = name in defaults and values[name] == ""
+                check = self._empty_default if is_blank else self._value
+                passed[name] = check(argument, argument.rule, values[name], prefix + name)
             else:
                 passed[name] = values[name]
         return passed
+
+    def _empty_default(self, argument: Argument, rule: Rule, value: str, label: str) -> Any:
+        """It names nothing, so no rule refuses it. A rule may still give it a meaning."""
+        try:
+            return rule.check(value, self._context)
+        except (Mistyped, Violation):
+            return value
+        finally:
+            self._context.questions.clear()
 
     def _object(self, argument: Argument, value: Any, label: str) -> Any:
         if isinstance(value, list):
@@ -209,7 +276,7 @@ class _RuleChecker:
         for name in value:
             if name not in listed and name not in _defaults_in(value):
                 raise _unlisted(listed, label + ".", name)
-        return _with_fields(value, self.fields(listed, value, label + "."))
+        return _with_fields(value, self.fields(listed, value, label + ".", _defaults_in(value)))
 
     def _value(self, argument: Argument, rule: Rule, value: Any, label: str) -> Any:
         if isinstance(value, list):

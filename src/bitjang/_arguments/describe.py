@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
 from .._base.binding import Binding
-from .._base.policy import Argument
+from .._base.business import value_in_words
+from .._base.policy import Argument, Tool
 from .schemas import DEFINITIONS, MAX_SCHEMA_DEPTH, follow
 
 SYSTEM_NOTICE = (
@@ -21,11 +22,23 @@ SYSTEM_NOTICE = (
 
 def describe_tool(binding: Binding, bind: Mapping[str, Any]) -> dict[str, Any]:
     tool = binding.tool
+    about = tool.description or binding.signature.description
     return {
         "name": tool.name,
-        "description": tool.description or binding.signature.description,
+        "description": "\n\n".join(filter(None, [about, " ".join(_first(tool))])),
         "input_schema": narrow_schema(binding.signature.schema, tool.args, bind),
     }
+
+
+def _first(tool: Tool) -> Iterator[str]:
+    """Yields a sentence for each call that must come before a call of this tool."""
+    for requirement in tool.requires:
+        words = f"First call {' or '.join(requirement.calls)}"
+        same = [f"{name} set to {value_in_words(each)}" for name, each in requirement.args.items()]
+        words += f" with {' and '.join(same)}" * bool(same)
+        words += ", afresh for each call of this tool" * requirement.once
+        conditions = "; ".join(condition.in_words for condition in requirement.result)
+        yield f"{words}. In its result, {conditions}." if conditions else f"{words}."
 
 
 def narrow_schema(

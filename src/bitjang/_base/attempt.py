@@ -46,6 +46,7 @@ class Attempt(NamedTuple):
     expired    The deadline passed before it could begin.
     unstarted  It never began. `detail` is Bitjang's own text, and says why.
     busy       It never began, for a reason that may pass. `detail` is as for `unstarted`.
+    unreported Another program was to run it, and never said what came of that.
     """
 
     kind: Literal[
@@ -58,6 +59,7 @@ class Attempt(NamedTuple):
         "expired",
         "unstarted",
         "busy",
+        "unreported",
     ]
     value: object = None
     detail: str = ""
@@ -66,6 +68,12 @@ class Attempt(NamedTuple):
     def may_pass(self) -> bool:
         """Whether trying again could help."""
         return self.kind in ("passing", "timeout", "busy")
+
+    @property
+    def had_no_effect(self) -> bool:
+        """Whether it never began, or ended in a `ToolError`."""
+        declined = self.kind == "permanent" and self.value == NO_EFFECT
+        return declined or self.kind in ("expired", "unstarted", "busy")
 
 
 def failed(error: BaseException) -> Attempt:

@@ -79,6 +79,10 @@ class Call:
     refusal: Refusal | None = None
     # The request that this call waited for earlier. If a person rejected it, the call is denied.
     approval_id: str | None = None
+    # JSON that tells the call from others beside its arguments. A person who is asked sees it too.
+    scope: Any = None
+    # A reason of the entry point's own to ask a person.
+    doubt: str = ""
 
     def __post_init__(self) -> None:
         if self.id is not None and type(self.id) is not str:

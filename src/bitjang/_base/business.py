@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from .changes import duration
+from .changes import as_json, duration
+from .numbers import amount_text
 
 Path = tuple[str, ...]
 
@@ -25,6 +26,20 @@ class Reference:
     def __str__(self) -> str:
         return "$" + ".".join((self.name, *self.path))
 
+    @property
+    def in_words(self) -> str:
+        """For the model, which has not seen the policy."""
+        if self.source == "bind":
+            return f"this run's {self.name}"
+        owner = "this call" if self.source == "args" else f"the {self.name}"
+        return f"{owner}'s {'.'.join(self.path)}"
+
+
+def value_in_words(value: Any) -> str:
+    if isinstance(value, Decimal):
+        return amount_text(value)
+    return value.in_words if isinstance(value, Reference) else as_json(value)
+
 
 @dataclass(frozen=True, slots=True)
 class Condition:
@@ -34,6 +49,12 @@ class Condition:
     test: Literal["is", "not", "at_least", "at_most"]
     values: tuple[Any, ...]
     where: str
+
+    @property
+    def in_words(self) -> str:
+        test = {"is": "be", "not": "not be"}.get(self.test) or f"be {self.test.replace('_', ' ')}"
+        values = " or ".join(map(value_in_words, self.values))
+        return f"{'.'.join(self.path) or 'the result'} must {test} {values}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +104,8 @@ class Total:
 
     @property
     def scope_in_words(self) -> str:
-        each = f"for each {' and '.join(map(str, self.per))} " if self.per else ""
+        names = (".".join((each.name, *each.path)).removeprefix("args.") for each in self.per)
+        each = f"for each {' and '.join(names)} " if self.per else ""
         if self.within is None or math.isinf(self.within):
             return each + ("in one run" if self.within is None else "over all time")
         return f"{each}within {duration(self.within)}"

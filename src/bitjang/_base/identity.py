@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .policy import Agent
@@ -24,6 +24,13 @@ class RunIdentity:
     quarantined: bool = False
     # If set on a root, its approvals hold in every run with the same scope, not just in its tree.
     approval_scope: str | None = None
+    # The bound values that the policy's `labels` names, as text.
+    labels: Mapping[str, str] = field(default_factory=dict)
+    provided: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # Set on a named root: the digest of `bind`, by which a handle from before a rebind is known.
+    bind_digest: str = ""
+    # False on a root whose client also acts unseen, so that a repeated call may be no loop at all.
+    sees_all_calls: bool = True
 
     def chain(self) -> Iterator[RunIdentity]:
         """This run, then its ancestors."""

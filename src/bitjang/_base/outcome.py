@@ -18,13 +18,13 @@ Cause = Literal[
     "unlisted_tool", "argument", "rule", "requirement", "total", "validator",
     "halted", "stop", "limit", "max_calls", "loop", "rate",
     "unknown_effect", "approval", "provenance", "refusal",
-    "answer", "model", "cancelled", "unavailable",
+    "answer", "model", "cancelled", "unavailable", "unreported",
 ]  # fmt: skip
 # A finer reason than the cause, for programs that read the audit trail. A call can have several.
 Code = Literal[
     "unlisted_argument",
-    "unknown_effect", "threshold", "always", "requirement", "total", "validator", "when_tainted",
-    "unvouched", "destroy", "secret", "tainted", "untrusted_prompt",
+    "unknown_effect", "threshold", "always", "requirement", "total", "validator", "unreadable",
+    "unvouched", "destroy", "secret", "when_tainted", "tainted", "untrusted_prompt",
 ]  # fmt: skip
 
 # The value of an outcome that was read back from the store.

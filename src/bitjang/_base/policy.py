@@ -202,6 +202,18 @@ class Tool:
     def takes_vouched_values(self) -> bool:
         return any(each.vouched or each.outgoing for _, each in self.arguments())
 
+    @cached_property
+    def follows_links(self) -> bool:
+        return any(each.follows for _, each in self.arguments())
+
+    @cached_property
+    def has_business_rules(self) -> bool:
+        return bool(self.requires or self.totals or self.validator or (self.rate and self.rate.per))
+
+    @cached_property
+    def has_shared_totals(self) -> bool:
+        return any(total.within is not None for total in self.totals)
+
     def arguments(self) -> Iterator[tuple[tuple[str, ...], Argument]]:
         """Yields each entry under `args` at any depth, with its path, such as ("mail", "to")."""
         for name, argument in self.args.items():
@@ -239,7 +251,9 @@ def _chosen(
             yield from _chosen(listed, item, prefix)
     elif isinstance(values, Mapping):
         for name, argument in listed.items():
-            if name in values and argument.fixed is None:
+            # An empty default names nothing.
+            is_blank = name in getattr(values, "defaults", ()) and values.get(name) == ""
+            if name in values and argument.fixed is None and not is_blank:
                 yield prefix + name, argument, values[name]
                 if argument.fields is not None:
                     yield from _chosen(argument.fields, values[name], f"{prefix}{name}.")
@@ -334,7 +348,7 @@ class Example:
     after: tuple[Earlier, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Policy:
     source: Source
     # The policy file, resolved; None for a mapping.
@@ -371,6 +385,10 @@ class Policy:
             if tool.approvers and tool.approvers.but_not:
                 names.add(tool.approvers.but_not)
         return names
+
+    @cached_property
+    def takes_vouched_values(self) -> bool:
+        return any(tool.takes_vouched_values for tool in self.tools.values())
 
     def team(self, agent: str) -> list[Agent]:
         """`agent`, then every agent that work can reach from it by delegation."""

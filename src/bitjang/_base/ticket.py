@@ -11,16 +11,29 @@ from .printable import printable
 from .rule import Effect
 
 
+class Doubted(NamedTuple):
+    """A value that lacks a voucher. `key` is its normal form, if it has one."""
+
+    argument: str
+    kind: str
+    key: str | None
+    shown: Any
+
+
 class Doubt(NamedTuple):
     """One reason to ask a person. `rule` is the policy's FILE:LINE, if a line is behind it."""
 
     code: Code
     rule: str
     why: str
+    # Tells it from a call's other doubts of this code, whatever line or wording they have.
+    subject: str = ""
+    value: Doubted | None = None
 
     @staticmethod
     def in_words(doubts: Sequence[Doubt]) -> str:
-        return printable("; ".join(f"{why} ({rule})" if rule else why for _, rule, why in doubts))
+        words = (f"{each.why} ({each.rule})" if each.rule else each.why for each in doubts)
+        return printable("; ".join(words))
 
     @staticmethod
     def codes(doubts: Sequence[Doubt]) -> list[Code]:
@@ -33,9 +46,15 @@ class Question(NamedTuple):
     cause: Cause
     rule: str
     reason: str
-    codes: list[Code]
+    doubts: list[Doubt]
     # The ticks of the earlier writes that the call may repeat.
     unknown_writes: list[str]
+    # A key for each thing that it asks. An answer is good for these, and no others.
+    asked: list[str]
+
+    @property
+    def codes(self) -> list[Code]:
+        return Doubt.codes(self.doubts)
 
 
 class Consent(NamedTuple):
@@ -48,11 +67,33 @@ class Consent(NamedTuple):
     args: Mapping[str, Any]
     # The id of the stored approval, which admission spends. An approver's answer has none.
     id: str | None = None
+    # As `Question.asked`, or None for a request that release 0.1 stored.
+    asked: Sequence[str] | None = None
+    # Those of the person, or None for an approver.
+    roles: Sequence[str] | None = None
+    # The program that runs the tool asks its user afterwards, so only a result shows a yes.
+    presumed: bool = False
+
+
+class Charge(NamedTuple):
+    """An amount that a call has reserved. `entry` is its number, in a ledger of the store."""
+
+    ledger: str
+    amount: str
+    entry: int | None
+
+
+class Reached(NamedTuple):
+    """Where a total stands with this call's amount, for the audit trail."""
+
+    rule: str
+    sum: str
+    max: str | None
 
 
 @dataclass(slots=True)
 class Grounds:
-    """What was known when a call was decided, for its audit records."""
+    """What was known when a call was decided, and what it reserved."""
 
     tainted: bool = False
     secret: bool = False
@@ -62,6 +103,10 @@ class Grounds:
     # Under `mode: observe`, what would have stopped the call.
     observed: Sequence[str] = ()
     observed_codes: Sequence[Code] = ()
+    totals: Sequence[Reached] = ()
+    charges: Sequence[Charge] = ()
+    # The keys of the records that permitted only this call.
+    spent_records: Sequence[str] = ()
 
 
 class Lease(NamedTuple):
@@ -108,6 +153,10 @@ class Ticket:
     replay_key: str | None = None
     # The id of the request for approval that this very call left earlier, if it left one.
     request: str | None = None
+    # Where its record is filed, if another tool requires calls of this one.
+    record_keys: Sequence[str] = ()
+    # The host whose links on the resulting page may be followed.
+    site: str | None = None
 
     @property
     def leaves_request_unused(self) -> bool:

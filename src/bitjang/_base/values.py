@@ -6,6 +6,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from enum import Enum
 from hashlib import sha256
 from typing import Any
@@ -70,6 +71,14 @@ def decode(text: str | bytes) -> Any:
         return from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError) as error:
         raise Invalid(f"the arguments are not valid JSON: {str(error)[:200]}") from None
+
+
+def json_in(result: Any) -> Any:
+    """A result that is the JSON text of an object or a list is read as that."""
+    if isinstance(result, str) and result.lstrip()[:1] in ("{", "["):
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(result)
+    return result
 
 
 def plain(value: Any) -> Any:

@@ -9,8 +9,8 @@ import click
 from rich.console import Console
 from rich.text import Text
 
+from .._base.approval import Approval
 from .._base.printable import printable
-from .._base.store import Approval
 from ._control import by_option, control_of
 from ._folding import show
 

@@ -51,6 +51,7 @@ def _spent(source: Source, run: RunIdentity, limit: str, message: str) -> Refusa
         source.cite("agents", run.agent.name, "limits", limit),
         f"raise limits.{limit} if the work needs more",
         halts=run.id,
+        pauses=limit == "iterations" and run.agent.on_limit == "pause",
     )
 
 

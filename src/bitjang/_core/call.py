@@ -17,14 +17,17 @@ has already stopped always says so.
 3. Admission (admission.py), in one transaction, so that nothing is checked without being reserved:
    a. A write that comes again with the same call id and arguments gets its first outcome
       (writes.py). So does a call that waited for a person and has been made since (requests.py).
-   b. A run that is halted, killed or finished makes no calls (state.py).
+   b. A run that is halted, paused, killed or finished makes no calls (state.py).
    c. A spent limit (budgets.py) or a loop (loops.py) is `limited`.
    d. If another process has a write of the same tool open, and no `identity` tells the two apart,
       the call waits to see that the other process lives.
-   e. A person is asked (approval.py) if a write may be a repeat, if the policy says so, or if the
-      run is tainted and the call is one that a misled model could abuse (provenance.py). With no
-      answer yet the call is `pending`. After any wait it starts again from step 2.
-   f. A spent rate is `limited`.
+   e. The business rules (business.py): an unmet requirement is `denied`, a total past its `max` is
+      `limited`, and then the validator has its say.
+   f. A person is asked (questions.py, approval.py) if a write may be a repeat, if the policy says
+      so, or if the run is tainted and the call is one that a misled model could abuse
+      (provenance.py). With no answer yet the call is `pending`.
+   g. A spent rate is `limited`.
+   After any wait, for a process, a validator or a person, the call starts again from step 2.
 4. Intent. The call is on the audit trail, or it does not start.
 
 `begin` gives an outcome or a `Ticket`. Whoever holds the ticket runs the tool, and gives the
@@ -38,11 +41,13 @@ could not be saved is kept in this process, and is applied ahead of any later on
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from difflib import get_close_matches
 
-from .._arguments.checking import Checked, carry_over, check_arguments
+from .._arguments.checking import Checked, carry_over, check_arguments, within
 from .._base.attempt import Attempt
 from .._base.binding import Binding, Call, Steps
+from .._base.business import Rate
 from .._base.errors import Unavailable
 from .._base.identity import RunIdentity
 from .._base.outcome import Decision, Outcome, Ran, Refusal, Status, Verdict, quoted
@@ -50,13 +55,17 @@ from .._base.policy import Policy, Tool
 from .._base.ticket import Consent, Grounds, OpenWrite, Question, Ticket
 from .._output import ending
 from .._output.ending import CallEnd
+from .._output.render import encode
 from . import admission, approval, provenance, settlement, writes
-from .admission import Candidate
+from .candidate import Candidate, uses_store
 from .effects import Cancelled, Effects
 from .state import State
+from .validation import ToValidate, Validated, validate
 
 # An approval can be outdated by the time that it is spent. After this many, the call gives up.
 _MOST_QUESTIONS = 3
+# The same for a validator's answers, which are outdated when a record or the taint changes.
+_MOST_VALIDATIONS = 12
 # How long a call waits for a sign of another process's write, and how often it looks, in seconds.
 _LEASE_WAIT, _LEASE_POLL = 2.0, 0.02
 
@@ -74,6 +83,9 @@ class GuardedCall:
         self.refusal = call.refusal
         self._ticket: Ticket | None = None
         self._replay: writes.Replay | None = None
+        self._validated: Validated | None = None
+        self._validations = 0
+        self._rate: Rate | None = None
         # What is true of the tool if the caller gives up now.
         self._ran: Ran = "no"
 
@@ -132,13 +144,14 @@ class GuardedCall:
             except Refusal as refusal:
                 if refusal.violation and self._run.agent.on_violation != "continue":
                     refusal.halts = self._run.root.id
+                    refusal.pauses = self._run.agent.on_violation == "pause"
                 self.checked, self.refusal, self._log.args = None, refusal, None
 
     def decide(self) -> Steps[Decision]:
         """What `begin` would say, apart from rates and replays. It counts and records nothing."""
         may_wait = True
 
-        def decide(state: State) -> Decision | writes.Leased:
+        def decide(state: State) -> Decision | ToValidate | writes.Leased:
             try:
                 state.need_open(self._run)
                 return admission.decide(state, self._candidate(None), may_wait)
@@ -147,23 +160,40 @@ class GuardedCall:
 
         while True:
             yield from self.check()
+            shared = self.tool is not None and uses_store(self._effects.policy, self.tool)
             found = yield from self._effects.transact(
-                decide, kill_switch=True, reads=self.call.args
+                decide, kill_switch=True, shared=shared, reads=self.call.args
             )
             if isinstance(found, Decision):
                 return found
-            may_wait = False
-            yield from self._wait_for_writes(found)
+            if isinstance(found, ToValidate):
+                yield from self._validate(found)
+            else:
+                may_wait = False
+                yield from self._wait_for_writes(found)
+
+    def _validate(self, shown: ToValidate) -> Steps[None]:
+        binding, checked = self._passed()
+        self._validations += 1
+        if self._validations > _MOST_VALIDATIONS:
+            message = "the run kept changing while the call was validated"
+            self.refusal = Refusal(Status.ERROR, "validator", message)
+        else:
+            self._validated = yield from validate(
+                self._effects, binding.tool, checked.values, shown
+            )
 
     def _candidate(self, consent: Consent | None) -> Candidate:
         binding, checked = self._passed()
         sent = self._effects, self.call, self._log.name
-        return Candidate(*sent, binding.tool, checked, self.as_of, self.grounds, consent)
+        answers = consent, self._validated
+        return Candidate(*sent, binding.tool, checked, self.as_of, self.grounds, *answers)
 
     def _check(self) -> Checked:
         effects, binding = self._effects, self._granted()
         context = effects.context(binding.tool)
-        return check_arguments(binding, self.call.args, context, effects.policy.observe)
+        checked = check_arguments(binding, self.call.args, context, effects.policy.observe)
+        return checked if self.call.scope is None else within(self.call.scope, checked)
 
     def _granted(self) -> Binding:
         name, binding = self.call.tool, self._binding
@@ -196,13 +226,17 @@ class GuardedCall:
                 # Only once: a write that begins after this call came cannot be what it repeats.
                 may_wait = False
                 yield from self._wait_for_writes(answer)
+            elif isinstance(answer, ToValidate):
+                yield from self._validate(answer)
             elif not isinstance(answer, Question):
+                self._rate = candidate.rate
                 return answer
             elif (questions := questions + 1) > _MOST_QUESTIONS:
                 message = "the call kept changing while it was approved"
                 raise Refusal(Status.ERROR, "approval", message)
             else:
                 consent = yield from approval.obtain(candidate, answer)
+                self._validated = None
                 self._log.start_timer()  # The wait for a person is no part of the call's duration.
 
     def _refuse(self, refusal: Refusal) -> Steps[None]:
@@ -246,6 +280,7 @@ class GuardedCall:
             self._ran = "no"
             raise
         attempts, timeouts = 1, int(attempt.kind == "timeout")
+        had_no_effect = attempt.had_no_effect
         while attempt.may_pass and attempts <= tool.retries:
             yield from effects.back_off(attempts)
             try:
@@ -254,18 +289,19 @@ class GuardedCall:
                 if again.digest != checked.digest:
                     break
                 carry_over(binding, again, checked.values)
-                time_left = yield from admission.admit_retry(effects, tool)
+                time_left = yield from admission.admit_retry(effects, tool, self._rate)
             except (Refusal, Unavailable):
                 break
             retry = yield from self._log.invoke(binding, again.typed, time_left)
             if retry.kind in ("unstarted", "expired"):
                 break
             attempts, timeouts = attempts + 1, timeouts + (retry.kind == "timeout")
+            had_no_effect = had_no_effect and retry.had_no_effect
             # A try that was turned away does not undo what an earlier one may have done.
             if retry.kind != "busy":
                 attempt, timeout = retry, time_left
         end = yield from effects.compute(attempt.value, ending.attempted, tool, attempt, timeout)
-        end.attempts, end.timeouts = attempts, timeouts
+        end.attempts, end.timeouts, end.had_no_effect = attempts, timeouts, had_no_effect
         return end
 
     def _close(self, end: CallEnd) -> Steps[Outcome]:
@@ -277,7 +313,14 @@ def finish(effects: Effects, ticket: Ticket, attempt: Attempt) -> Steps[Outcome]
     # If the policy has lost the tool since, nothing speaks for its result.
     tool = effects.policy.tools.get(ticket.tool) or Tool(ticket.tool, "", ticket.effect, math.inf)
     log = effects.open_log(Call(ticket.tool, ticket.args, ticket.call_id), tool, ticket)
-    end = yield from effects.compute(attempt.value, ending.attempted, tool, attempt, ticket.timeout)
+    if attempt.kind == "unreported":
+        # It holds no later write: most often the other program's user has said no.
+        refusal = Refusal(Status.ERROR, "unreported", "its result never came", ran="maybe")
+        end = replace(ending.refused(refusal), output=encode(None), effect_untold=False)
+    else:
+        ended = ending.attempted, tool, attempt, ticket.timeout
+        end = yield from effects.compute(attempt.value, *ended)
+        end.had_no_effect = attempt.had_no_effect
     return (yield from settlement.close(effects, log, ticket.grounds, ticket, end))
 
 

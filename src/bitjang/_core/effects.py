@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
+from .._base.approval import Approval, Memo
 from .._base.attempt import Attempt
 from .._base.binding import Binding, Call, Steps
 from .._base.identity import RunIdentity
@@ -12,6 +13,7 @@ from .._base.outcome import Outcome, Status
 from .._base.policy import Policy, Tool
 from .._base.rule import Context
 from .._base.ticket import Grounds, Ticket
+from .._base.validators import Proposal
 from .._output.ending import CallEnd
 from .._output.secrets import Secrets
 from .state import State
@@ -85,6 +87,15 @@ class Effects(Protocol):
 
     def ask(self, approver: Callable[..., Any], *question: Any) -> Steps[Attempt]:
         """It times out when a request for approval would have expired."""
+
+    def validate(self, tool: Tool, proposal: Proposal) -> Steps[Attempt]:
+        """Runs the tool's validator, under the tool's timeout."""
+
+    def announce(self, request: Approval) -> None:
+        """Makes a new request known. It neither waits nor raises."""
+
+    def remember(self, memo: Memo, tool: str, by: str) -> Steps[None]:
+        """Records and stores an approver's "always"."""
 
     def together(self, work: Sequence[Steps[None]]) -> Steps[object]:
         """Overlaps `work`. An interruption is thrown into each part that has begun."""

@@ -1,6 +1,7 @@
 """Loops: a call, or a cycle of up to four, repeated with unchanged results.
 
-The third round carries a warning, the fourth is refused, and a second refusal halts the run.
+The third round carries a warning, the fourth is refused, and a second refusal halts the run. Where
+the client also acts unseen, as behind a proxy, nothing halts, and calls 30 s apart are no repeat.
 """
 
 from __future__ import annotations
@@ -14,17 +15,27 @@ from .state import RecentCall, RunState, State
 
 _LONGEST_CYCLE = 4
 _ROUNDS = 3
+_FAR_APART = 30.0
 
 
-def repeated(run: RunState, digest: str, now: float) -> RecentCall | None:
+def repeated(state: State, run: RunIdentity, digest: str) -> RecentCall | None:
     """The call that this one would repeat, if it would be part of a fourth round."""
-    recent = run.recent
+    recent, now = state.of(run).recent, state.now
+    if _is_far_apart(state, run, digest):
+        return None
     for period in range(1, len(recent) // _ROUNDS + 1):
         if recent[-period].digest == digest and _cycles(
             recent, period, (_ROUNDS - 1) * period, now
         ):
             return recent[-period]
     return None
+
+
+def _is_far_apart(state: State, run: RunIdentity, digest: str) -> bool:
+    if run.root.sees_all_calls:
+        return False
+    same = [call.at for call in state.of(run).recent if call.digest == digest]
+    return bool(same) and state.now - same[-1] > _FAR_APART
 
 
 def refusal(tool: Tool) -> Refusal:
@@ -36,18 +47,21 @@ def refusal(tool: Tool) -> Refusal:
 def refuse_repeat(state: State, run: RunIdentity, tool: Tool, digest: str, as_of: float) -> None:
     """Raises if the call would be part of a fourth round."""
     own = state.of(run)
-    if (earlier := repeated(own, digest, state.now)) is None:
+    if (earlier := repeated(state, run, digest)) is None:
+        if _is_far_apart(state, run, digest):
+            own.recent = []
         return
     # It stays in the cycle, or the cycle's next call would look like a fresh start.
     _add(own, replace(earlier, tick=state.next_tick()))
     # Refusals in one turn count once, since the model has not yet seen the first.
     was_told = own.loop_refused is not None and own.loop_refused <= as_of
     own.loop_refused = own.loop_refused or state.tree.tick
-    raise replace(refusal(tool), halts=run.id if was_told else None)
+    halts = run.id if was_told and run.root.sees_all_calls else None
+    raise replace(refusal(tool), halts=halts, pauses=run.agent.on_limit == "pause")
 
 
-def begin(run: RunState, tick: int, digest: str) -> None:
-    _add(run, RecentCall(tick, digest))
+def begin(run: RunState, tick: int, digest: str, now: float) -> None:
+    _add(run, RecentCall(tick, digest, None, None, now))
 
 
 def cancel(run: RunState, tick: int) -> None:

@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from .._arguments.answers import admits_free_text, check_answer
 from .._base.conversation import quotes_a_result, without_results
 from .._base.errors import Denied
 from .._base.identity import RunIdentity
+from .._base.labels import labels_in
 from .._base.outcome import Refusal, Status, quoted
 from .._base.policy import Agent, Policy
-from .._base.values import digest
 from . import budgets, writes
-from .state import RunState, State
+from .state import REBOUND, RunState, StaleHandle, State
 
 MAX_DEPTH = 5
 
 
-def attach(state: State, run: RunIdentity) -> None:
-    """Starts the run, or resumes it. Raises ValueError if its id belongs to another run."""
-    own = state.find(run)
+def attach(state: State, run: RunIdentity, rebind: bool = False) -> bool:
+    """Starts the run, or resumes it. True if it now has other bound values than before.
+
+    Raises ValueError if its id belongs to another run.
+    """
+    own, rebound = state.find(run), False
     if run.parent is None:
-        bind = digest(run.bind)
-        if own is None:
-            state.tree.bind = bind
-        elif own.agent != run.agent.name:
+        if own is not None and own.agent != run.agent.name:
             raise ValueError(f"run {run.id!r} belongs to the agent {own.agent!r}")
-        elif state.tree.bind != bind:
-            raise ValueError(f"run {run.id!r} was started with another `bind`")
+        if rebound := own is not None and state.tree.bind != run.bind_digest:
+            _rebind(state, run, rebind)
+        state.tree.bind = run.bind_digest
+        if run.labels:
+            # The store finds a run by this fact. A label that the policy has dropped is kept.
+            state.facts["labels"] = (state.facts.get("labels") or {}) | dict(run.labels)
     state.runs.setdefault(run.id, RunState(run.agent.name)).active_since = state.now
     _inherit(state, run)
     if run.agent.untrusted_prompt:
@@ -36,6 +41,21 @@ def attach(state: State, run: RunIdentity) -> None:
         state.taint(run, "its prompt")
     # This notes the kill switch as it stands, so that only a later stop halts the run.
     state.halted(run)
+    return rebound
+
+
+def _rebind(state: State, run: RunIdentity, allowed: bool) -> None:
+    if not allowed:
+        raise ValueError(f"run {run.id!r} was started with another `bind`; see `rebind`")
+    before = state.facts.get("labels") or {}
+    for name, value in before.items():
+        if labels_in(run.bind, [name]).get(name) != value:
+            raise ValueError(f"run {run.id!r} has another {name}, and a label cannot change")
+    # A stop of its old labels halts it. One that was lifted before it had a new label does not.
+    state.halted(replace(run, labels=before, bind_digest=""))
+    state.of(run).stop_generation = None
+    state.tree.rebound_at = state.next_tick()
+    state.shared.expire_approvals_of(run.id)
 
 
 def detach(state: State, run: RunIdentity) -> None:
@@ -43,17 +63,23 @@ def detach(state: State, run: RunIdentity) -> None:
     state.of(run).active_since = None
 
 
-def add_prompt(state: State, run: RunIdentity, text: str) -> None:
-    own = state.of(run)
+def add_prompt(state: State, run: RunIdentity, text: str, from_user: bool = True) -> None:
+    """A prompt that a model wrote, such as a child's task, neither vouches nor ends a pause."""
+    own, tree = state.of(run), state.tree
+    if run.root.bind_digest not in ("", tree.bind):
+        raise StaleHandle(Status.HALTED, "halted", REBOUND)
     own.prompts, own.iterations, own.recent = own.prompts + 1, 0, []
     # The time since the last event was the user's.
     own.active_since = state.now
     state.facts[f"prompt:{run.id}"] = text
-    # A child's prompt is a task, which a model may have written, so it never vouches.
-    if run.parent is None and not run.agent.untrusted_prompt:
-        state.tree.prompts.add(state.facts, state.next_tick(), without_results(text))
-        if quotes_a_result(text):
-            state.taint(run, "the outside text in its prompt")
+    if from_user and run.parent is None:
+        if tree.pause is not None:
+            tree.pause = own.loop_refused = None
+        tree.followed = 0
+        if not run.agent.untrusted_prompt:
+            tree.prompts.add(state.facts, state.next_tick(), without_results(text))
+            if quotes_a_result(text):
+                state.taint(run, "the outside text in its prompt")
     _inherit(state, run)
 
 
@@ -100,7 +126,8 @@ def child(
     """A child's tools are its own, less whatever any delegator above it withheld."""
     tools = frozenset(agent.tools) if ceiling is None else ceiling.intersection(agent.tools)
     quarantined = not admits_free_text(agent.returns)
-    return RunIdentity(id, agent, tools, parent.bind, parent, ceiling, quarantined)
+    place = id, agent, tools, parent.bind, parent, ceiling, quarantined
+    return RunIdentity(*place, labels=parent.labels, provided=parent.provided)
 
 
 def answer(state: State, policy: Policy, run: RunIdentity, answer: Any) -> Any:
@@ -109,8 +136,8 @@ def answer(state: State, policy: Policy, run: RunIdentity, answer: Any) -> Any:
     state.need_running(run.parent)
     budgets.count_time(state, run)
     if (halted := state.halted(run)) is not None:
-        message = f"{run.agent.name} was stopped ({halted.halt_cause}) before it answered"
-        raise Refusal(Status.LIMITED, "limit", message, "", halted.halt or "", ran="yes")
+        message = f"{run.agent.name} was stopped ({halted.cause}) before it answered"
+        raise Refusal(Status.LIMITED, "limit", message, "", halted.reason, ran="yes")
     value = check_answer(policy.source, run.agent, answer)
     state.of(run).finished = True
     writes.end_task(state, run, reported=True)

@@ -5,18 +5,21 @@ Rights are not state. They come from the policy as a `RunIdentity`, so no change
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._base.errors import BitjangError
 from .._base.identity import RunIdentity
 from .._base.outcome import KeptValues, Refusal, Status
-from .._base.prompts import PromptLog
+from .._base.prompts import TextLog
 from .._base.store import Facts, KillSwitch, Shared
 from .._base.ticket import OpenWrite
 
 _MOST_SOURCES = 8
+# So many of the latest results are kept, to show a person where a value came from.
+_MOST_RESULTS = 200
+REBOUND = "the run has been resumed with other bound values"
 
 
 @dataclass(slots=True)
@@ -27,6 +30,7 @@ class RecentCall:
     result: str | None = None
     # For a tool with `poll`: until this time, repeating it is no loop.
     polls_until: float | None = None
+    at: float = 0.0
 
 
 @dataclass(slots=True)
@@ -68,14 +72,22 @@ class TreeState:
     # A digest of the bound values, which may be secret.
     bind: str = ""
     vouchers: int = 0
-    prompts: PromptLog = field(default_factory=PromptLog)
+    prompts: TextLog = field(default_factory=TextLog)
+    results: TextLog = field(default_factory=lambda: TextLog("heard", _MOST_RESULTS))
+    # How many records of required calls it keeps, and how many links it has followed this prompt.
+    records: int = 0
+    followed: int = 0
+    # The tick of the last rebind. Records, and vouchers other than prompts, lapse there.
+    rebound_at: int = 0
+    # The reason and the cause, while the tree refuses every call until the user's next prompt.
+    pause: Sequence[str] | None = None
     has_requests: bool = False
     # By the tick of their admission.
     open_writes: dict[str, OpenWrite] = field(default_factory=dict)
 
 
-class Forgotten(Refusal, BitjangError):
-    """The store no longer holds the run. Outside a call, this reaches the application."""
+class StaleHandle(Refusal, BitjangError):
+    """The run is forgotten or rebound. Outside a call, this reaches the application."""
 
     def __str__(self) -> str:
         return self.reason
@@ -85,6 +97,8 @@ class Halt(NamedTuple):
     run: RunIdentity
     reason: str
     cause: str
+    # The tree goes on at the user's next prompt.
+    is_pause: bool = False
 
 
 @dataclass(slots=True)
@@ -115,7 +129,7 @@ class State:
 
     def of(self, run: RunIdentity) -> RunState:
         if (own := self.runs.get(run.id) or self.find(run)) is None:
-            raise Forgotten(Status.HALTED, "halted", "the store no longer holds this run")
+            raise StaleHandle(Status.HALTED, "halted", "the store no longer holds this run")
         return own
 
     def next_tick(self) -> int:
@@ -129,29 +143,43 @@ class State:
             own.halt, own.halt_cause = reason, cause
             self.new_halts.append(Halt(run, reason, cause))
 
-    def halted(self, run: RunIdentity) -> RunState | None:
-        """The run whose halt stops this one, if any. A kill switch becomes a halt here."""
+    def pause(self, run: RunIdentity, reason: str, cause: str) -> None:
+        """Stops the whole tree until the user's next prompt."""
+        if self.tree.pause is None:
+            self.tree.pause = reason, cause
+            self.new_halts.append(Halt(run.root, reason, cause, is_pause=True))
+
+    def halted(self, run: RunIdentity) -> Halt | None:
+        """What stops this run, if anything. A kill switch becomes a halt here."""
         own = self.of(run)
+        if run.bind_digest and run.bind_digest != self.tree.bind:
+            return Halt(run, REBOUND, "halted")
         if self.kill_switches is not None and own.halt is None:
             switch = self.kill_switches.get(own.agent)
+            switch = switch and switch.for_labels(run.labels)
             if own.stop_generation is None:
                 own.stop_generation = switch.generation if switch else 0
             if switch is not None and switch.stops(own.stop_generation):
                 self.halt(run, f"the agent {own.agent} was stopped with `bitjang stop`", "stop")
-        if run.parent is not None and (above := self.halted(run.parent)):
-            return above
-        return own if own.halt is not None else None
+        above = self.halted(run.parent) if run.parent is not None else None
+        if own.halt is not None and (above is None or above.is_pause):
+            return Halt(run, own.halt, own.halt_cause or "")
+        if above is None and self.tree.pause is not None:
+            return Halt(run, self.tree.pause[0], self.tree.pause[1], is_pause=True)
+        return above
 
     def need_running(self, run: RunIdentity) -> None:
-        if (halted := self.halted(run)) is not None:
-            raise Refusal(
-                Status.HALTED, "halted", "the run has been stopped", "", halted.halt or ""
-            )
+        if (halt := self.halted(run)) is None:
+            return
+        what = "is paused until the user's next message" if halt.is_pause else "has been stopped"
+        raise Refusal(Status.HALTED, "halted", f"the run {what}", "", halt.reason)
 
-    def need_open(self, run: RunIdentity) -> None:
+    def need_open(self, run: RunIdentity, *, even_if_finished: bool = False) -> None:
         """Raises unless the run may make calls."""
         self.need_running(run)
-        if run.parent is not None and any(self.of(each).finished for each in run.chain()):
+        if run.parent is None or even_if_finished:
+            return
+        if any(self.of(each).finished for each in run.chain()):
             raise Refusal(Status.HALTED, "halted", "the run has given its answer")
 
     def taint(self, run: RunIdentity, source: str) -> None:

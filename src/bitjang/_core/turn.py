@@ -124,6 +124,12 @@ class ModelTurn:
             if position.made is not None:
                 yield from position.made.abandon()
 
+    def wait_for_place(self, call_id: object) -> Steps[float]:
+        """Waits for the calls ahead of this one. Gives the tick as of which it will be judged."""
+        for position in self._with_id(call_id):
+            yield from self._wait_for_earlier(position)
+        return self._as_of
+
     def make(self, call: Call) -> Steps[Outcome]:
         """Makes a call in its place, though a framework may bring them all at once."""
         named = [each for each in self._with_id(call.id) if each.guarded.call.tool == call.tool]

@@ -42,6 +42,8 @@ class CallLog:
         self.extra: Fields = {}
         self.span: Any = None
         self._subject: Subject | None = None
+        # Until the call is done with, a reload must not close the workers of its snapshot.
+        self._in_use = effects.snapshot.in_use()
 
     def start_timer(self) -> None:
         self.started = monotonic()
@@ -75,6 +77,10 @@ class CallLog:
                 fields["codes"] = [refusal.code] if refusal.code else []
             if refusal.argument is not None:
                 fields["argument"] = refusal.argument
+            if refusal.requirement is not None:
+                fields["requirement"] = refusal.requirement
+        if grounds.charges and (end.ran == "no" or end.had_no_effect):
+            fields["given_back"] = True
         if end.status is Status.HALTED:
             # The reason can quote another call's argument, which this record could not mask.
             fields["reason"] = "the run was already stopped"
@@ -139,8 +145,15 @@ def _decision(grounds: Grounds, allowed_by: str | None) -> Fields:
     }
     if grounds.secret:
         fields["secret"] = True
+    if grounds.totals:
+        fields["totals"] = [each._asdict() for each in grounds.totals]
     if (question := grounds.question) is not None:
         fields["verdict"], fields["codes"] = "ask", question.codes
+        if doubted := [each.value for each in question.doubts if each.value]:
+            fields["unvouched"] = [
+                {"argument": each.argument, "kind": each.kind, "value": each.key}
+                for each in doubted
+            ]
         if allowed_by:
             fields |= {"rule": question.rule, "cause": question.cause, "reason": question.reason}
     if allowed_by and grounds.consent is not None:

@@ -86,6 +86,14 @@ async def adrive(steps: Steps[T]) -> T:
             error = raised
 
 
+async def off_the_loop(work: Callable[[], T]) -> T:
+    def steps() -> Steps[T]:
+        result: T = yield blocking(work)
+        return result
+
+    return await adrive(steps())
+
+
 def together(work: Sequence[Steps[T]]) -> Steps[list[T]]:
     """Overlaps `work`: in tasks under the async driver, and in threads under the sync one."""
     # The sync driver answers this with `bool()`, which is False.

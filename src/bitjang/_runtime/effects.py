@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from .._audit import Subject
+from .._base.approval import Approval, Memo
 from .._base.attempt import Attempt
 from .._base.binding import Binding, Call, Steps
 from .._base.errors import Unavailable
@@ -19,10 +20,12 @@ from .._base.policy import Tool
 from .._base.rule import Context
 from .._base.store import KillSwitch
 from .._base.ticket import Ticket
+from .._base.validators import Proposal
 from .._core.state import State
 from .._output.secrets import Secrets
 from . import driver, telemetry
 from .call_log import CallLog
+from .control import memo_in_record
 from .deadline import CALLER, Job, is_async
 from .driver import blocking, drive, waiting
 from .resolve import resolve
@@ -90,10 +93,12 @@ class LiveEffects:
                     self.save_later(change)
                 raise
         assert applied is not None
-        for run, reason, cause in applied.halts:
+        for run, reason, cause, is_pause in applied.halts:
             # A reason can quote an argument, and only the call's own record knows how to mask that.
             reason = reason if cause in ("limit", "stop") else "see the call that was refused"
-            yield from self.note(run, "halt", {"cause": cause, "reason": reason})
+            yield from self.note(
+                run, "pause" if is_pause else "halt", {"cause": cause, "reason": reason}
+            )
         if isinstance(applied.result, Refusal):
             raise applied.result
         result: T = applied.result
@@ -132,6 +137,8 @@ class LiveEffects:
         head = {**self.snapshot.audit_head, "run": run.id, "agent": run.agent.name}
         if run.parent is not None:
             head["parent"] = run.parent.id
+        if run.labels:
+            head["labels"] = run.labels
         return head
 
     def write(
@@ -153,11 +160,12 @@ class LiveEffects:
     def context(self, tool: Tool) -> Context:
         services = self.services
         protected = services.protected(self.snapshot)
-        return Context(tool.effect, self.run.bind, protected, resolve, services.resources.home)
+        run, home = self.run, services.resources.home
+        return Context(tool.effect, run.bind, protected, resolve, home, run.provided)
 
     def secrets(self) -> Secrets:
         if self._secrets is None:
-            self._secrets = self.snapshot.secret_names.secrets(self.run.bind)
+            self._secrets = self.snapshot.secret_names.secrets(self.run.bind, self.run.provided)
         return self._secrets
 
     def shown_args(self, tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
@@ -195,6 +203,21 @@ class LiveEffects:
 
     def ask(self, approver: Callable[..., Any], *question: Any) -> Steps[Attempt]:
         return self.timed("the approver", approver, self.policy.approval_expires, *question)
+
+    def validate(self, tool: Tool, proposal: Proposal) -> Steps[Attempt]:
+        validator = self.snapshot.toolbox.validators[tool.name]
+        return self.timed(f"the validator of {tool.name}", validator, tool.timeout, proposal)
+
+    def announce(self, request: Approval) -> None:
+        self.services.resources.announcer.announce(request, self.policy, self.services.on_pending)
+
+    def remember(self, memo: Memo, tool: str, by: str) -> Steps[None]:
+        run, subject = self.run, Subject(self.head(self.run) | {"tool": tool})
+        fields = {"id": None, "decision": "approved", "by": by, "remembered": memo_in_record(memo)}
+        yield blocking(self.services.control.trail.write, subject, "approval", fields, True)
+        yield from self.transact(
+            lambda state: state.shared.remember(memo, by, run.labels), shared=True, durable=True
+        )
 
     def sleep(self, seconds: float) -> Steps[None]:
         yield waiting(time.sleep, asyncio.sleep, seconds)

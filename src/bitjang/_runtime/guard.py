@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+from .announcer import OnPending
 from .control import Approvals
-from .driver import drive
+from .driver import adrive, drive, off_the_loop
 from .run import Run
 from .services import Approver, Services
 from .session import Session
@@ -30,7 +31,10 @@ class Closing:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self.close()
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await off_the_loop(self.close)
 
 
 class Guard(Closing):
@@ -38,7 +42,8 @@ class Guard(Closing):
 
     `policy` is a path, or a mapping of the same shape. `tools` are callables, matched by their
     names, or a mapping from names to callables. `approver(agent, tool, args, reason)` may be sync
-    or async, and approves only by returning `True`. Raises `PolicyError`.
+    or async, and approves only by returning `True` or `REMEMBER`. `validators` are by the names
+    that the policy uses. `on_pending(approval)` hears of each new request. Raises `PolicyError`.
     """
 
     def __init__(
@@ -49,9 +54,17 @@ class Guard(Closing):
         environment: str | None = None,
         dry_run: bool = False,
         approver: Approver | None = None,
+        validators: Mapping[str, Callable[..., Any]] | None = None,
+        on_pending: OnPending | None = None,
     ) -> None:
         self._services = Services(
-            policy, tools, environment=environment, dry_run=dry_run, approver=approver
+            policy,
+            tools,
+            environment=environment,
+            dry_run=dry_run,
+            approver=approver,
+            validators=validators,
+            on_pending=on_pending,
         )
 
     def start(
@@ -61,12 +74,39 @@ class Guard(Closing):
         prompt: str = "",
         bind: Mapping[str, Any] | None = None,
         id: str | None = None,
+        provide: Mapping[str, Any] | None = None,
+        rebind: bool = False,
     ) -> Run:
         """One run of `agent`. `prompt` is the user's own words, and `bind` fills in `$names`.
 
-        With `id`, the run lives in the store, and any process resumes it by starting it again.
+        With `id`, the run lives in the store, and any process resumes it by starting it again; with
+        `rebind`, under other bound values. `provide` holds the objects for `provided` arguments.
         """
-        return Run(drive(Session.start(self._services, agent, prompt=prompt, bind=bind, id=id)))
+        options: dict[str, Any] = {"bind": bind, "id": id, "provide": provide, "rebind": rebind}
+        return Run(drive(Session.start(self._services, agent, prompt=prompt, **options)))
+
+    async def astart(
+        self,
+        agent: str,
+        *,
+        prompt: str = "",
+        bind: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        provide: Mapping[str, Any] | None = None,
+        rebind: bool = False,
+    ) -> Run:
+        options: dict[str, Any] = {"bind": bind, "id": id, "provide": provide, "rebind": rebind}
+        return Run(await adrive(Session.start(self._services, agent, prompt=prompt, **options)))
+
+    def reload(self) -> None:
+        """Reads the policy again. Open runs go by it from their next call.
+
+        Raises `PolicyError` if it does not load, or moves the store or trail. The old one stays.
+        """
+        self._services.reload()
+
+    async def areload(self) -> None:
+        await off_the_loop(self.reload)
 
     @property
     def approvals(self) -> Approvals:

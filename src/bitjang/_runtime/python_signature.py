@@ -30,8 +30,10 @@ class Mismatch(Exception):
 
 
 class PythonSignature:
-    def __init__(self, function: Callable[..., Any], listed: Collection[str]) -> None:
-        self._function = function
+    def __init__(
+        self, function: Callable[..., Any], listed: Collection[str], provided: Collection[str] = ()
+    ) -> None:
+        self._function, self._provided = function, provided
         try:
             declared = inspect.signature(function).parameters
         except (TypeError, ValueError):
@@ -52,6 +54,8 @@ class PythonSignature:
         problems: list[tuple[str | None, str, str]] = []
         for name, parameter in named.items():
             default = _default_of(parameter)
+            if name in provided:
+                continue
             if name in listed:
                 try:
                     self._adapters[name] = adapter_for(function, parameter)
@@ -73,9 +77,9 @@ class PythonSignature:
             elif name in self._positional or isinstance(parameter.default, FieldInfo):
                 self._unlisted_defaults[name] = default
         for name in listed:
-            if name not in named and open_ended:
+            if name not in named and open_ended and name not in provided:
                 self._adapters[name] = scalar_adapter(Any)
-            elif name not in named:
+            elif name not in named and not open_ended:
                 remedy = f"Its parameters are: {', '.join(named) or 'none'}."
                 problems.append((name, "the function has no such parameter", remedy))
         if problems:
@@ -137,6 +141,8 @@ class PythonSignature:
                 errors.append(text if text.startswith(name) else f"{name}: {text}")
         if errors:
             raise Invalid("; ".join(errors))
+        for name in self._provided:
+            typed[name] = sent.get(name)
         if generated:
             values = WithDefaults(values)
             values.generated = generated - sent.keys()

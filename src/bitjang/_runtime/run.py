@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from .._base.binding import Call
+from .._base.binding import Call, Steps
 from .._base.outcome import Decision, Outcome
 from .driver import adrive, drive
 from .session import Session
@@ -47,6 +47,16 @@ class Run:
         """What a call would meet now, rates aside. It runs, counts and records nothing."""
         return drive(self._session.check(Call(tool, args)))
 
+    async def acheck(self, tool: str, args: Arguments) -> Decision:
+        return await adrive(self._session.check(Call(tool, args)))
+
+    def call_approved(self, id: str) -> Outcome:
+        """Makes the call of the request `id`, once. A repeat gets the first outcome."""
+        return drive(self._session.call_approved(id))
+
+    async def acall_approved(self, id: str) -> Outcome:
+        return await adrive(self._session.call_approved(id))
+
     @property
     def schemas(self) -> list[dict[str, Any]]:
         """This run's tools as `{name, description, input_schema}`, with the rules in words."""
@@ -61,9 +71,15 @@ class Run:
         """A further message in the user's own words. It vouches, and renews `iterations`."""
         drive(self._session.add_prompt(text))
 
+    async def aadd_prompt(self, text: str) -> None:
+        await adrive(self._session.add_prompt(text))
+
     def add_untrusted(self, text: str) -> str:
         """Outside text that did not come through a tool. It taints the run, and is wrapped."""
         return drive(self._session.add_untrusted(text))
+
+    async def aadd_untrusted(self, text: str) -> str:
+        return await adrive(self._session.add_untrusted(text))
 
     def record_turn(
         self,
@@ -77,6 +93,17 @@ class Run:
         cached = cache_read_tokens, cache_write_tokens
         drive(self._session.record_turn(model, input_tokens, output_tokens, *cached))
 
+    async def arecord_turn(
+        self,
+        model: str,
+        input_tokens: int | None,
+        output_tokens: int | None,
+        cache_read_tokens: int = 0,
+        cache_write_tokens: int = 0,
+    ) -> None:
+        cached = cache_read_tokens, cache_write_tokens
+        await adrive(self._session.record_turn(model, input_tokens, output_tokens, *cached))
+
     @property
     def halted(self) -> bool:
         """Whether the run is stopped for good."""
@@ -84,16 +111,41 @@ class Run:
 
     @property
     def halt_reason(self) -> str | None:
-        halt = drive(self._session.halt())
-        return None if halt is None else halt[0]
+        return drive(self._reason(paused=False))
+
+    @property
+    def paused(self) -> bool:
+        """Whether the run refuses every call until the user's next prompt."""
+        return drive(self._reason(paused=True)) is not None
+
+    async def ahalted(self) -> bool:
+        return await self.ahalt_reason() is not None
+
+    async def ahalt_reason(self) -> str | None:
+        return await adrive(self._reason(paused=False))
+
+    async def apaused(self) -> bool:
+        return await adrive(self._reason(paused=True)) is not None
+
+    def _reason(self, *, paused: bool) -> Steps[str | None]:
+        halt = yield from self._session.stopped_by()
+        return halt.reason if halt is not None and halt.is_pause == paused else None
 
     def delegate(self, agent: str, *, task: str = "", tools: Iterable[str] | None = None) -> Run:
         """A child run, narrowed to `tools` if they are given. Raises `Denied`."""
         return Run(drive(self._session.delegate(agent, task, tools)))
 
+    async def adelegate(
+        self, agent: str, *, task: str = "", tools: Iterable[str] | None = None
+    ) -> Run:
+        return Run(await adrive(self._session.delegate(agent, task, tools)))
+
     def finish(self, answer: Any) -> Outcome:
         """A child's answer, checked against its `returns`, as an outcome for its parent."""
         return drive(self._session.answer_as_outcome(answer))
+
+    async def afinish(self, answer: Any) -> Outcome:
+        return await adrive(self._session.answer_as_outcome(answer))
 
     def __enter__(self) -> Self:
         return self

@@ -30,21 +30,23 @@ class SecretNames:
         if tool is None:
             return [], frozenset()
         if tool.name not in self._by_tool:
-            read, secret = set(), self._declared(tool)
+            read, secret = tool.bound_names(), self._declared(tool)
             for path, argument in tool.arguments():
-                names = set(argument.rule.names if argument.rule else ())
-                if argument.fixed and argument.fixed.name:
-                    names.add(argument.fixed.name)
-                read |= names
                 # A bound value that feeds a secret argument is secret too.
                 if any(name in secret or is_secret_name(name) for name in path):
-                    secret |= names
+                    secret.update(argument.rule.names if argument.rule else ())
+                    if argument.fixed and argument.fixed.name:
+                        secret.add(argument.fixed.name)
             self._by_tool[tool.name] = sorted(read), frozenset(secret)
         return self._by_tool[tool.name]
 
-    def secrets(self, bind: Mapping[str, Any]) -> Secrets:
+    def secrets(self, bind: Mapping[str, Any], provided: Mapping[str, Any]) -> Secrets:
         """Those of every tool, since one tool's result can quote what another was given."""
-        found: list[Any] = []
+        found: list[Any] = [
+            each
+            for each in provided.values()
+            if isinstance(each, str) and len(each) >= _SHORTEST_GUESS
+        ]
         for path, fixed, is_declared in self._fixed:
             value = fixed.constant if fixed.name is None else bind.get(fixed.name)
             if is_declared:
@@ -61,7 +63,7 @@ class SecretNames:
         found = {}
         for tool in self._policy.tools.values():
             for path, argument in tool.arguments():
-                if argument.fixed is not None:
+                if argument.fixed is not None and not argument.is_provided:
                     entry = path, argument.fixed, not self._declared(tool).isdisjoint(path)
                     found[repr(entry)] = entry
         return list(found.values())

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import os
+import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Any
@@ -14,11 +15,12 @@ from .._base.errors import PolicyError, Problem, Unavailable
 from .._base.policy import Policy
 from .._base.rule import Protected
 from .._base.store import KillSwitch
+from .announcer import Announcer, OnPending
 from .control import Control
 from .deadline import Deadlines
 from .schedulers import foreign_threads
 from .snapshot import PolicySource, Snapshot
-from .toolbox import Tools, by_name
+from .toolbox import Tools, by_name, takes
 from .upkeep import Upkeep
 
 Approver = Callable[[str, str, dict[str, Any], str], Any]
@@ -33,18 +35,19 @@ class Resources:
         self.control = Control(policy)
         self.deadlines = Deadlines()
         self.upkeep = Upkeep()
+        self.announcer = Announcer(self.control)
         self.home = os.path.expanduser("~")
         # The kill switches as they were last read, and until when that reading serves.
         self._kill_switches: tuple[float, Mapping[str, KillSwitch]] = -math.inf, {}
-        self._closed = False
+        self.closed = False
 
     def recent_kill_switches(self) -> Mapping[str, KillSwitch] | None:
         """None if they have to be read again."""
         until, switches = self._kill_switches
-        return switches if monotonic() <= until and not self._closed else None
+        return switches if monotonic() <= until and not self.closed else None
 
     def read_kill_switches(self) -> Mapping[str, KillSwitch]:
-        if self._closed:
+        if self.closed:
             raise Unavailable("the guard has been closed")
         until = monotonic() + _KILL_SWITCHES_LAST
         switches = self.control.store.kill_switches()
@@ -53,7 +56,8 @@ class Resources:
         return switches
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
+        self.announcer.close()
         self.upkeep.close()
         self.control.close()
 
@@ -69,13 +73,25 @@ class Services:
         environment: str | None = None,
         dry_run: bool = False,
         approver: Approver | None = None,
+        validators: Mapping[str, Callable[..., Any]] | None = None,
+        on_pending: OnPending | None = None,
         hosted: bool = False,
     ) -> None:
         need_real_threads()
-        _check_approver(approver)
-        self.snapshot = Snapshot(policy, by_name(tools), environment, hosted)
+        if approver is not None and not takes(approver, "agent", "tool", {}, "reason"):
+            raise TypeError("an approver is called as approver(agent, tool, args, reason)")
+        if on_pending is not None and not takes(on_pending, "approval"):
+            raise TypeError("`on_pending` is called as on_pending(approval)")
+        # A relative path must mean the same at a reload, wherever the process has moved to.
+        self._source = policy
+        self._whole_path = None if isinstance(policy, Mapping) else os.path.abspath(policy)
+        self._options = by_name(tools), environment, hosted, by_name(validators or {})
+        self.snapshot = Snapshot(policy, *self._options)
         self.resources = Resources(self.snapshot.policy)
-        self.dry_run, self.approver = bool(dry_run), approver
+        self.dry_run, self.approver, self.on_pending = bool(dry_run), approver, on_pending
+        # The snapshots that a reload has replaced, and that still have calls in flight.
+        self._retired: set[Snapshot] = set()
+        self._reloading = threading.Lock()
         # The source files of the tools that frameworks have brought, which no write may name.
         self.framework_modules: frozenset[str] = frozenset()
 
@@ -93,9 +109,46 @@ class Services:
             return own
         return replace(own, modules=(*own.modules, *sorted(self.framework_modules)))
 
+    def reload(self) -> None:
+        """Raises `PolicyError` or `Unavailable`, and then changes nothing."""
+        with self._reloading:
+            old, control = self.snapshot, self.control
+            if self.resources.closed:
+                raise Unavailable("the guard has been closed")
+            try:
+                new = self._read_again()
+            except PolicyError as error:
+                with suppress(Unavailable):
+                    control.record({}, "reload", {"verdict": "deny", "reason": str(error)})
+                raise
+            try:
+                fields = {"verdict": "allow", "previous": old.policy.hash}
+                control.record(new.audit_head, "reload", fields)
+            except BaseException:
+                new.close()
+                raise
+            self.snapshot, control.policy = new, new.policy
+            control.store.retention = new.policy.retention
+            self._retired.add(old)
+            old.retire(self._retired.discard)
+
+    def _read_again(self) -> Snapshot:
+        source, old = self._source, self.policy
+        if not isinstance(source, Mapping) and os.path.abspath(source) != self._whole_path:
+            source = self._whole_path or source
+        new = Snapshot(source, *self._options)
+        moved = [key for key in ("audit", "store") if getattr(new.policy, key) != getattr(old, key)]
+        if not moved:
+            return new
+        new.close()
+        words = "a reload cannot move it", "Put it back, or make a new guard."
+        raise PolicyError([new.policy.source.problem((key,), *words) for key in moved])
+
     def close(self) -> None:
-        self.snapshot.close()
-        self.resources.close()
+        with self._reloading:
+            for snapshot in (self.snapshot, *list(self._retired)):
+                snapshot.close()
+            self.resources.close()
 
 
 def need_real_threads() -> None:
@@ -103,14 +156,3 @@ def need_real_threads() -> None:
         message = f"{library} has monkey-patched this process, so timeouts and workers cannot work"
         remedy = f"Use real threads or asyncio, or run the guard in a process without {library}."
         raise PolicyError([Problem("bitjang", 0, 0, message, remedy)])
-
-
-def _check_approver(approver: Any) -> None:
-    if approver is None:
-        return
-    try:
-        inspect.signature(approver).bind("agent", "tool", {}, "reason")
-    except TypeError:
-        raise TypeError("an approver is called as approver(agent, tool, args, reason)") from None
-    except ValueError:
-        pass  # A built-in declares no signature.

@@ -15,18 +15,20 @@ from .._base.binding import Binding, Call, Steps
 from .._base.conversation import WHOLE, Event, TurnEnd, quotes_a_result
 from .._base.errors import Denied, Unavailable
 from .._base.identity import RunIdentity
+from .._base.labels import labels_in
 from .._base.outcome import Decision, KeptValues, Outcome, Refusal, Verdict
 from .._base.policy import Policy
 from .._base.printable import printable
 from .._base.ticket import Grounds, Ticket
 from .._base.values import Invalid, digest, plain
-from .._core import budgets, history, requests, runs, settlement, writes
+from .._core import budgets, history, provenance, requests, runs, settlement, writes
 from .._core.call import GuardedCall, finish
-from .._core.state import State
+from .._core.state import Halt, State
 from .._core.turn import ModelTurn
 from .._output import ending
 from .._output.render import encode, wrap
 from .._policyfile.prices import cost_of
+from .approved import stored_call
 from .conversation import ConversationStore
 from .deadline import CALLER
 from .delegates import delegate_binding, delegate_tool
@@ -64,6 +66,9 @@ class Session:
         tainted_by: str | None = None,
         uncapped: bool = False,
         approval_scope: str | None = None,
+        provide: Mapping[str, Any] | None = None,
+        rebind: bool = False,
+        sees_all_calls: bool = True,
     ) -> Steps[Session]:
         """Starts a root run, or resumes a named one.
 
@@ -87,11 +92,21 @@ class Session:
         except Invalid as error:
             raise ValueError(f"`bind` takes JSON values: {error}") from None
         name, tools = id or os.urandom(8).hex(), snapshot.grants[agent]
-        run = RunIdentity(name, spec, tools, bound, approval_scope=approval_scope)
+        run = RunIdentity(
+            name,
+            spec,
+            tools,
+            bound,
+            approval_scope=approval_scope,
+            labels=labels_in(bound, snapshot.policy.labels),
+            provided=dict(provide or {}),
+            bind_digest="" if id is None else digest(bound),
+            sees_all_calls=sees_all_calls,
+        )
         run = _under(snapshot, run, uncapped) if uncapped else run
         keeper = keeper_for(services.control.store, id)
         session = cls(LiveEffects(services, snapshot, keeper, KeptValues(), run), uncapped)
-        yield from session._attach(prompt, tainted_by)
+        yield from session._attach(prompt, tainted_by, rebind)
         return session
 
     @property
@@ -115,19 +130,23 @@ class Session:
     def named(self) -> bool:
         return self._effects.keeper.name is not None
 
-    def _attach(self, prompt: str, tainted_by: str | None = None) -> Steps[None]:
+    def _attach(
+        self, prompt: str, tainted_by: str | None = None, rebind: bool = False
+    ) -> Steps[None]:
         effects, run = self._effects, self.identity
 
-        def attach(state: State) -> None:
-            runs.attach(state, run)
+        def attach(state: State) -> bool:
+            rebound = runs.attach(state, run, rebind)
             # A child that is taken up again has its task already.
             if prompt and not (run.parent is not None and state.of(run).prompts):
-                runs.add_prompt(state, run, prompt)
+                self._add_prompt(state, prompt, from_user=True)
             if tainted_by is not None:
                 state.taint(run, tainted_by)
+            return rebound
 
         try:
-            yield from effects.transact(attach, fresh=True)
+            if (yield from effects.transact(attach, fresh=True, durable=rebind)):
+                yield from effects.note(run, "rebind", {"names": sorted(run.bind)})
         except Unavailable:
             if self.named:
                 raise
@@ -139,11 +158,35 @@ class Session:
             yield from self._effects.transact(lambda state: runs.detach(state, self.identity))
 
     def call(self, call: Call) -> Steps[Outcome]:
-        return GuardedCall(self._effects, call).make()
+        return self.guarded(call).make()
+
+    def guarded(self, call: Call) -> GuardedCall:
+        """A call to `make`. If its outcome then never reaches the model, `abandon` it."""
+        effects, _in_use = self._current()
+        return GuardedCall(effects, call)
+
+    def _current(self) -> tuple[LiveEffects, object]:
+        """The effects for a new call, and what keeps a reload from closing their snapshot."""
+        while True:
+            effects = self._effects
+            if (in_use := effects.snapshot.in_use()) is not None:
+                return effects, in_use
+
+    def call_approved(self, id: str) -> Steps[Outcome]:
+        """Makes the stored call of this run, or of a descendant, that has this request."""
+        effects, _in_use = self._current()
+        run = effects.run
+        try:
+            run, call = yield from effects.transact(
+                lambda state: stored_call(state, effects.policy, effects.run, str(id)), shared=True
+            )
+        except Unavailable as error:
+            call = Call("call_approved", {}, refusal=ending.refused(error).refusal)
+        return (yield from GuardedCall(effects.for_run(run), call).make())
 
     def begin(self, call: Call) -> Steps[Ticket | Outcome]:
         """For a tool that another program runs. Give the ticket to `finish` when it has."""
-        guarded = GuardedCall(self._effects, call)
+        guarded = self.guarded(call)
         try:
             return (yield from guarded.begin())
         except GeneratorExit:
@@ -156,7 +199,8 @@ class Session:
         return finish(self._effects, ticket, attempt)
 
     def turn(self, calls: Sequence[Call], end: TurnEnd = WHOLE) -> ModelTurn:
-        return ModelTurn(self._effects, calls, end)
+        effects, _in_use = self._current()
+        return ModelTurn(effects, calls, end)
 
     def check(self, call: Call) -> Steps[Decision]:
         try:
@@ -189,9 +233,18 @@ class Session:
             "tools listed for you, whatever your task says. If the task needs more, say so."
         )
 
-    def add_prompt(self, text: str) -> Steps[None]:
+    def add_prompt(self, text: str, *, from_user: bool = True) -> Steps[None]:
+        """Without `from_user`, it neither vouches nor ends a pause."""
         _need_text(text, "prompt")
-        return self._effects.transact(lambda state: runs.add_prompt(state, self.identity, text))
+        return self._effects.transact(
+            lambda state: self._add_prompt(state, text, from_user), reads=text
+        )
+
+    def _add_prompt(self, state: State, text: str, from_user: bool) -> None:
+        run = self.identity
+        runs.add_prompt(state, run, text, from_user)
+        if run.parent is None and run.agent.untrusted_prompt and self.policy.takes_vouched_values:
+            provenance.note_read(state, "the prompt", text)
 
     def latest_prompt(self) -> Steps[tuple[int, str]]:
         """How many prompts the run has had, and the last."""
@@ -199,18 +252,20 @@ class Session:
 
     def add_untrusted(self, text: str) -> Steps[str]:
         _need_text(text, "text")
-        yield from self._taint("add_untrusted")
+        yield from self._taint("add_untrusted", text=text)
         return wrap(encode(text), source="untrusted", limit=_MAX_UNTRUSTED_BYTES)[0]
 
-    def _taint(self, source: str, secret: bool = False) -> Steps[None]:
-        run = self.identity
+    def _taint(self, source: str, secret: bool = False, text: str = "") -> Steps[None]:
+        run, keeps_text = self.identity, text and self.policy.takes_vouched_values
 
         def taint(state: State) -> None:
             state.taint(run, source)
             if secret:
                 state.mark_secret(run)
+            if keeps_text:
+                provenance.note_read(state, source, text)
 
-        return self._effects.transact(taint, durable=True, retry_if_store_down=True)
+        return self._effects.transact(taint, durable=True, reads=text, retry_if_store_down=True)
 
     @property
     def history_opened(self) -> bool:
@@ -221,7 +276,7 @@ class Session:
         yield from self._history.open(self._effects, [*events, *prompt])
         words = [e.content for e in prompt if e.kind == "words" and not quotes_a_result(e.content)]
         if prompt:
-            yield from self.add_prompt("" if self._model_wrote_prompt else "\n".join(words))
+            yield from self.add_prompt("\n".join(words), from_user=not self._model_wrote_prompt)
 
     def inherit_from_caller(self) -> Steps[None]:
         """If a guarded tool started this run, its prompt is a model's, and may hold a secret."""
@@ -254,14 +309,16 @@ class Session:
         return ConversationStore(self._effects, holder)
 
     def halt(self) -> Steps[tuple[str, str] | None]:
-        """If the run is stopped, the reason and its cause."""
+        """If the run is halted or paused, the reason and its cause."""
+        found = yield from self.stopped_by()
+        return found and (found.reason, found.cause)
 
-        def look(state: State) -> tuple[str, str] | None:
+    def stopped_by(self) -> Steps[Halt | None]:
+        def look(state: State) -> Halt | None:
             try:
-                halted = state.halted(self.identity)
+                return state.halted(self.identity)
             except Refusal as refusal:
-                return refusal.reason, refusal.cause
-            return None if halted is None else (halted.halt or "", halted.halt_cause or "")
+                return Halt(self.identity, refusal.reason, refusal.cause)
 
         try:
             return (yield from self._effects.transact(look, kill_switch=True))
@@ -394,7 +451,8 @@ def _under(snapshot: Snapshot, run: RunIdentity, uncapped: bool) -> RunIdentity:
         return runs.child(run.id, agent, parent, run.ceiling)
     if uncapped and not agent.limits.calls_stated:
         agent = replace(agent, limits=replace(agent.limits, calls=None))
-    return replace(run, agent=agent, tools=frozenset(agent.tools))
+    labels = labels_in(run.bind, snapshot.policy.labels)
+    return replace(run, agent=agent, tools=frozenset(agent.tools), labels=labels)
 
 
 def _need_text(value: object, name: str) -> None:

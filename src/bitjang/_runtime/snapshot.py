@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .._base.binding import Binding
 from .._base.errors import PolicyError, Problem
 from .._base.policy import Policy
 from .._policyfile import load
+from .announcer import notify_problems
 from .control import audit_head
 from .secret_values import SecretNames
 from .toolbox import Toolbox
@@ -23,14 +27,24 @@ PolicySource = str | os.PathLike[str] | Mapping[str, Any]
 Functions = Mapping[str, Callable[..., Any]]
 
 
+class _Use:
+    """Lives for as long as a snapshot's workers and servers are needed."""
+
+
 class Snapshot:
     """Raises `PolicyError`. With `hosted`, a framework brings a tool's function with each call."""
 
     toolbox: Toolbox
 
     def __init__(
-        self, source: PolicySource, given: Functions, environment: str | None, hosted: bool
+        self,
+        source: PolicySource,
+        given: Functions,
+        environment: str | None,
+        hosted: bool,
+        validators: Functions | None = None,
     ) -> None:
+        self._validators = validators or {}
         self.workers: Workers | None = None
         self.policy = policy = load(
             source,
@@ -47,6 +61,9 @@ class Snapshot:
         self.grants = {name: frozenset(agent.tools) for name, agent in policy.agents.items()}
         self.audit_head = audit_head(policy)
         self.secret_names = SecretNames(policy, self.binding)
+        # The snapshot holds this while it is current, and each of its calls holds it too.
+        self._use: _Use | None = _Use()
+        self.in_use = weakref.ref(self._use)
         if policy.observe:
             # Not through `warnings` or `logging`, which an application may have silenced.
             print(
@@ -58,6 +75,23 @@ class Snapshot:
     def binding(self, tool: str) -> Binding:
         return self.toolbox.bindings[tool]
 
+    def retire(self, closed: Callable[[Snapshot], None]) -> None:
+        """It is no longer current. Closes it once its last call has ended, and then says so."""
+
+        def close() -> None:
+            self.close()
+            closed(self)
+
+        def close_soon() -> None:
+            # The last call may end on an event loop, which must not wait for a worker to exit.
+            with suppress(RuntimeError):
+                threading.Thread(target=close, name="bitjang-retire", daemon=True).start()
+
+        use, self._use = self._use, None
+        finalizer = weakref.finalize(use, close_soon)
+        finalizer.atexit = False
+        del use
+
     def close(self) -> None:
         if self.workers is not None:
             self.workers.close()
@@ -65,7 +99,8 @@ class Snapshot:
             self._servers.close()
 
     def _bind(self, policy: Policy, given: Functions, hosted: bool) -> Iterable[Problem]:
-        self.toolbox = toolbox = Toolbox(policy, given, partial=hosted)
+        self.toolbox = toolbox = Toolbox(policy, given, validators=self._validators, partial=hosted)
+        toolbox.problems += notify_problems(policy)
         isolated = [tool for tool in policy.tools.values() if tool.isolation != "thread"]
         if not isolated:
             return toolbox.problems

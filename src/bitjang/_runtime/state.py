@@ -11,7 +11,8 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -19,7 +20,7 @@ from weakref import WeakValueDictionary
 from .._base.errors import Unavailable
 from .._base.identity import RunIdentity
 from .._base.outcome import KeptValues, Refusal
-from .._base.store import KillSwitch
+from .._base.store import KillSwitch, Shared
 from .._core import writes
 from .._core.state import Halt, State, TreeState
 from .._store import Store, run_state
@@ -172,7 +173,7 @@ def _apply(state: State, change: Change) -> Any:
     except Refusal as refusal:
         for run in change.run.chain():
             if run.id == refusal.halts:
-                state.halt(run, refusal.reason, refusal.cause)
+                (state.pause if refusal.pauses else state.halt)(run, refusal.reason, refusal.cause)
         return refusal
 
 
@@ -195,11 +196,23 @@ class _EachCommitted:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._open: Shared | None = None
+
+    @contextmanager
+    def together(self, durable: bool = True) -> Iterator[Shared]:
+        if self._open is not None:
+            yield self._open
+            return
+        try:
+            with self._store.transaction(None, durable=durable) as self._open:
+                yield self._open
+        finally:
+            self._open = None
 
     def __getattr__(self, method: str) -> Any:
         def commit(*args: Any, **kwargs: Any) -> Any:
-            with self._store.transaction(None, durable=method.endswith("approval")) as transaction:
-                return getattr(transaction, method)(*args, **kwargs)
+            with self.together(method.endswith(("approval", "remember"))) as shared:
+                return getattr(shared, method)(*args, **kwargs)
 
         return commit
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -40,6 +41,7 @@ class Toolbox:
     """The `Binding` of each tool, the files to protect, and the problems met in finding them.
 
     With `partial` a tool may lack a function, as when an adapter brings it or nothing will run.
+    Without `validators`, a validator that the application would name is left out.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Toolbox:
         policy: Policy,
         given: Mapping[str, Function],
         *,
+        validators: Mapping[str, Function] | None = None,
         partial: bool = False,
         import_functions: bool = True,
     ) -> None:
@@ -55,14 +58,20 @@ class Toolbox:
         self.problems: list[Problem] = []
         self.functions: dict[str, Function] = {}
         self.bindings: dict[str, Binding] = {}
+        # By the tool's name.
+        self.validators: dict[str, Function] = {}
         for name, tool in policy.tools.items():
             function = given.get(name)
             if function is None and tool.function is not None:
-                function = self._import(tool, tool.function) if import_functions else None
+                function = (
+                    self._import(tool, "function", tool.function) if import_functions else None
+                )
             elif function is None and tool.server is None and not partial:
                 remedy = "Give it `function: module:name`, or pass it in Guard(tools=[...])."
                 self._complain((name,), "it has no function", remedy)
             self.bindings[name] = self._bind(tool, function)
+            if tool.validator is not None and import_functions:
+                self._find_validator(tool, tool.validator, validators)
         self.protected = Protected(
             policy.path,
             tuple(os.path.realpath(at) for at in (policy.audit, policy.store) if os.path.isabs(at)),
@@ -72,7 +81,20 @@ class Toolbox:
     def _complain(self, keys: tuple[str, ...], message: str, remedy: str) -> None:
         self.problems.append(self._policy.source.problem(("tools", *keys), message, remedy))
 
-    def _import(self, tool: Tool, reference: str) -> Function | None:
+    def _find_validator(self, tool: Tool, name: str, given: Mapping[str, Function] | None) -> None:
+        found = (given or {}).get(name)
+        if found is None and ":" in name:
+            found = self._import(tool, "validator", name)
+        elif found is None and given is not None:
+            remedy = f"Write module:name, or pass Guard(validators={{{name!r}: ...}})."
+            self._complain((tool.name, "validator"), f"no validator is called {name}", remedy)
+        if found is not None:
+            self.validators[tool.name] = found
+            if not takes(found, "call"):
+                remedy = "Give it one parameter, for the call."
+                self._complain((tool.name, "validator"), f"{name} cannot be called so", remedy)
+
+    def _import(self, tool: Tool, key: str, reference: str) -> Function | None:
         try:
             # A folder that a tool can write must not be searched by the application's own imports.
             found = import_function(
@@ -85,7 +107,7 @@ class Toolbox:
                 return found  # type: ignore[no-any-return]
             message = f"{reference} is not a function"
         remedy = "Write module:name, for a module that is installed or beside the policy."
-        self._complain((tool.name, "function"), message, remedy)
+        self._complain((tool.name, key), message, remedy)
         return None
 
     def _bind(self, tool: Tool, function: Function | None) -> Binding:
@@ -96,7 +118,7 @@ class Toolbox:
             function = getattr(function, "__bitjang_function__", function)
             self.functions[tool.name] = function
             try:
-                signature = PythonSignature(function, tool.args)
+                signature = PythonSignature(function, tool.args, tool.provided)
                 if any(argument.fields for argument in tool.args.values()):
                     for keys, offered in unknown_fields(signature.schema, tool.args):
                         remedy = f"Its fields are: {', '.join(offered) or 'none'}."
@@ -109,10 +131,21 @@ class Toolbox:
     def _source_files(self) -> Iterator[str]:
         files = {
             getattr(each, "__globals__", {}).get("__file__")
-            for function in self.functions.values()
+            for function in (*self.functions.values(), *self.validators.values())
             for each in (function, innermost(function))
         }
         return (file for file in sorted(filter(None, files)))
+
+
+def takes(function: Any, *arguments: object) -> bool:
+    """Whether it can be called with so many arguments."""
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # A built-in declares no signature.
+    return True
 
 
 def mismatches(policy: Policy, tool: Tool, mismatch: Mismatch) -> list[Problem]:

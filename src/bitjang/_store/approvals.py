@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, is_dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from .._base.approval import Approval, Deciders, Evidence, Memo, Terms, terms_of
 from .._base.errors import ApprovalError
 from .._base.printable import printable
-from .._base.store import Approval
 from .._db import Database, Row, SqlTransaction
 from .schema import decode, encode, key
 
 _MOST_PENDING = 100
 
-_COLUMNS = "id, request, state, decider, created, expires"
+_COLUMNS = "id, request, state, decider, created, expires, decided, decision"
 _SELECT = f"SELECT {_COLUMNS} FROM bitjang_approvals"
 # A subquery is evaluated once, so that an index can be searched for the time.
 _UNEXPIRED = "expires > (SELECT clock())"
+_UNSPENT = "state IN ('pending', 'approved')"
 
 
 def find(sql: SqlTransaction, fingerprint: str) -> Approval | None:
@@ -31,10 +32,10 @@ def find(sql: SqlTransaction, fingerprint: str) -> Approval | None:
 
 
 def request(
-    sql: SqlTransaction, fingerprint: str, call: Mapping[str, Any], lasts: float
+    sql: SqlTransaction, fingerprint: str, details: Mapping[str, Any], lasts: float
 ) -> Approval | None:
-    """`call` holds the request's run, agent, tool, args and reason."""
-    run = key(call["run"])
+    """`details` are members of an `Approval`, and may hold its `id`."""
+    run, stored = key(details["run"]), {name: _plain(each) for name, each in details.items()}
     sql.lock(f"approvals:{run}")
     sql.lock(f"approval:{fingerprint}")
     if found := find(sql, fingerprint):
@@ -46,14 +47,17 @@ def request(
     )
     if waiting >= _MOST_PENDING:
         return None
-    row = (secrets.token_hex(8), encode(call), "pending", None, now, now + lasts)
+    id = stored.pop("id", None) or secrets.token_hex(8)
+    row = (id, encode(stored), "pending", None, now, now + lasts, None, None)
+    approval = _approval(row)
+    root = next((key(each[0]) for each in terms_of(approval).runs), run)
+    labels = encode(approval.labels) if approval.labels else None
     sql.change(
-        "INSERT INTO bitjang_approvals"
-        " (id, request, state, decider, created, expires, fingerprint, run)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (*row, key(fingerprint), run),
+        f"INSERT INTO bitjang_approvals ({_COLUMNS}, fingerprint, run, root, labels)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (*row, key(fingerprint), run, root, labels),
     )
-    return _approval(row)
+    return approval
 
 
 def pending(database: Database) -> list[Approval]:
@@ -61,17 +65,24 @@ def pending(database: Database) -> list[Approval]:
     return [_approval(row) for row in rows]
 
 
-def decide(sql: SqlTransaction, id: str, *, approve: bool, by: str) -> Approval:
+def decide(
+    sql: SqlTransaction, id: str, *, approve: bool, by: str, roles: Sequence[str], note: str | None
+) -> Approval:
+    """Raises `ApprovalError`, after which the transaction must be rolled back."""
+    decision = encode({"roles": list(roles), "note": note})
     decided = sql.change(
-        "UPDATE bitjang_approvals SET state = ?, decider = ?"
+        "UPDATE bitjang_approvals SET state = ?, decider = ?, decided = clock(), decision = ?"
         " WHERE id = ? AND state = 'pending' AND expires > clock()",
-        ("approved" if approve else "rejected", encode(by), key(id)),
+        ("approved" if approve else "rejected", encode(by), decision, key(id)),
     )
     rows = sql.query(f"{_SELECT} WHERE id = ?", (key(id),))
     if not rows:
         raise ApprovalError(f"approval {printable(id)} is unknown: this store has no such request")
     approval = _approval(rows[0])
     if decided:
+        deciders = terms_of(approval).deciders
+        if deciders is not None and (objection := deciders.objection(by, roles)):
+            raise ApprovalError(printable(f"{by} may not decide approval {id}: {objection}"))
         return approval
     if approval.state == "pending":
         raise ApprovalError(
@@ -84,13 +95,13 @@ def decide(sql: SqlTransaction, id: str, *, approve: bool, by: str) -> Approval:
     raise ApprovalError(f"approval {id} was already decided: {verdict} by {printable(approval.by)}")
 
 
-def get(sql: SqlTransaction, id: str) -> Approval | None:
+def get(sql: SqlTransaction | Database, id: str) -> Approval | None:
     rows = sql.query(f"SELECT clock(), {_COLUMNS} FROM bitjang_approvals WHERE id = ?", (key(id),))
     if not rows:
         return None
-    approval = _approval(rows[0][1:])
-    is_over = approval.expires.timestamp() <= rows[0][0]
-    lapsed = is_over and approval.state in ("pending", "approved")
+    now, *row = rows[0]
+    approval = _approval(tuple(row))
+    lapsed = row[5] <= now and approval.state in ("pending", "approved")
     return replace(approval, state="expired") if lapsed else approval
 
 
@@ -113,9 +124,23 @@ def restore(sql: SqlTransaction, id: str, call: str) -> None:
 
 def withdraw(sql: SqlTransaction, id: str) -> None:
     sql.change(
-        "UPDATE bitjang_approvals SET state = 'used'"
-        " WHERE id = ? AND state IN ('pending', 'approved')",
-        (key(id),),
+        f"UPDATE bitjang_approvals SET state = 'used' WHERE id = ? AND {_UNSPENT}", (key(id),)
+    )
+
+
+def expire(sql: SqlTransaction, id: str) -> None:
+    _expire(sql, f"id = ? AND {_UNSPENT}", key(id))
+
+
+def expire_all(sql: SqlTransaction, root: str) -> None:
+    _expire(sql, "(root = ? OR run = ?)", key(root), key(root))
+
+
+def _expire(sql: SqlTransaction, condition: str, *params: str) -> None:
+    # A second early, so that it has lapsed by any later reading of the clock.
+    sql.change(
+        f"UPDATE bitjang_approvals SET expires = clock() - 1 WHERE {condition} AND {_UNEXPIRED}",
+        params,
     )
 
 
@@ -127,13 +152,29 @@ def sweep(sql: SqlTransaction, expired_before: float, limit: int) -> int:
     )
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
+
+
 def _approval(row: Row) -> Approval:
-    id, call, state, decider, created, expires = row
+    id, request, state, decider, created, expires, decided, decision = row
+    details, answer = decode(request), decode(decision) if decision else {}
+    terms = details.pop("_terms", {})
+    for name, kind in (("deciders", Deciders), ("memo", Memo)):
+        terms[name] = kind(**terms[name]) if terms.get(name) else None
+    details["evidence"] = tuple(Evidence(**each) for each in details.get("evidence", ()))
+    # Release 0.1 stored no question.
+    details.setdefault("question", f"May {details['agent']} call {details['tool']}?")
     return Approval(
         id=id,
-        **decode(call),
+        **details,
         created=datetime.fromtimestamp(created, UTC),
         expires=datetime.fromtimestamp(expires, UTC),
         state=state,
         by=decider and decode(decider),
+        note=answer.get("note"),
+        decided=decided and datetime.fromtimestamp(decided, UTC),
+        _terms=Terms(**terms | {"roles": answer.get("roles", ())}),
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from .._base.errors import Unavailable
-from .._base.prompts import PromptLog
+from .._base.prompts import TextLog
 from .._base.store import Facts
 from .._base.ticket import Lease, OpenWrite
 from .._core.state import RecentCall, RunState, State, TreeState
@@ -25,7 +25,7 @@ def load_tree(facts: Facts, root: str) -> TreeState:
     if stored.pop("format", 1) == 1:
         return _from_format_1(stored, facts)
     tree = _typed(TreeState, stored)
-    tree.prompts = _typed(PromptLog, stored["prompts"])
+    tree.prompts, tree.results = (_typed(TextLog, stored[log]) for log in ("prompts", "results"))
     for tick, write in stored["open_writes"].items():
         lease = write["lease"] and Lease(*write["lease"])
         tree.open_writes[tick] = _typed(OpenWrite, write | {"lease": lease})
@@ -41,7 +41,11 @@ def load_run(facts: Facts, id: str) -> RunState | None:
 def save(state: State) -> None:
     tree = state.tree
     writes = {tick: _members(write) for tick, write in tree.open_writes.items()}
-    nested = {"prompts": _members(tree.prompts), "open_writes": writes}
+    nested = {
+        "prompts": _members(tree.prompts),
+        "results": _members(tree.results),
+        "open_writes": writes,
+    }
     state.facts["tree"] = {"format": _FORMAT, **_members(tree), **nested}
     for id, run in state.runs.items():
         # Up to twelve of these are written with every call, so they go without their names.

@@ -108,6 +108,12 @@ def sweep(sql: SqlTransaction, now: float, limit: int) -> int:
     return deleted
 
 
+def remove(sql: SqlTransaction, run: str) -> None:
+    """`run` is its key in the table. It waits for a transaction that holds the run."""
+    sql.lock(_lock_name(run))
+    _delete(sql, run)
+
+
 def _lock_name(run: str) -> str:
     return f"run:{run}"
 

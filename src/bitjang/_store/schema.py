@@ -52,7 +52,30 @@ _VERSION_1 = (
 
 # A run's facts are brought to format 2 when they are next read, by run_state.py. Release 0.1 would
 # misread them then, and this step makes it refuse the store.
-_VERSION_2 = ("ALTER TABLE bitjang_approvals ADD COLUMN used_by TEXT",)
+_VERSION_2 = (
+    "ALTER TABLE bitjang_approvals ADD COLUMN used_by TEXT",
+    "ALTER TABLE bitjang_approvals ADD COLUMN root TEXT",
+    "ALTER TABLE bitjang_approvals ADD COLUMN labels BYTEA",
+    "ALTER TABLE bitjang_approvals ADD COLUMN decided DOUBLE PRECISION",
+    "ALTER TABLE bitjang_approvals ADD COLUMN decision BYTEA",
+    "CREATE INDEX bitjang_approvals_by_root ON bitjang_approvals (root)",
+    "ALTER TABLE bitjang_slots ADD COLUMN sum_before TEXT",
+    "ALTER TABLE bitjang_slots ADD COLUMN sum_after TEXT",
+    "ALTER TABLE bitjang_slots ADD COLUMN added_by TEXT",
+    "UPDATE bitjang_slots"
+    " SET sum_before = CAST(number - 1 AS TEXT), sum_after = CAST(number AS TEXT)",
+    "CREATE INDEX bitjang_slots_by_time ON bitjang_slots (rate, taken, number)",
+    "CREATE INDEX bitjang_labelled_runs ON bitjang_facts (run) WHERE name = 'labels'",
+    """CREATE TABLE bitjang_remembered (
+        id TEXT PRIMARY KEY,
+        scope TEXT NOT NULL,
+        entry BYTEA NOT NULL,
+        created DOUBLE PRECISION NOT NULL,
+        expires DOUBLE PRECISION NOT NULL
+    )""",
+    "CREATE INDEX bitjang_remembered_by_scope ON bitjang_remembered (scope)",
+    "CREATE INDEX bitjang_remembered_by_expiry ON bitjang_remembered (expires)",
+)
 
 SCHEMA = Schema("store", (_VERSION_1, _VERSION_2))
 

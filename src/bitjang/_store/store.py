@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
+from .._base.approval import Approval, Remembered, memo_of
 from .._base.errors import Unavailable
-from .._base.store import Approval, KillSwitch
+from .._base.labels import Labels
+from .._base.store import KillSwitch
 from .._db import Database, open_database
-from . import approvals, rates, runs
+from . import approvals, ledgers, remembered, runs
+from .forgetting import Forgotten, forget
 from .schema import SCHEMA, decode, encode
 from .transaction import Transaction
 
@@ -30,7 +33,7 @@ class Store:
 
     def __init__(self, location: str, retention: float) -> None:
         self.location = location
-        self._retention = retention
+        self.retention = retention
         # A dict, because `setdefault` settles a race with no lock that a fork could inherit.
         self._opened: dict[str, Database] = {}
         self._sweep_at = 0.0
@@ -45,7 +48,7 @@ class Store:
     def transaction(self, run: str | None, *, durable: bool = False) -> Iterator[Transaction]:
         """Holds the named `run` against every other process, and rolls back on any exception."""
         with self._database.transaction(durable=durable) as sql:
-            facts = None if run is None else runs.RunFacts(sql, run, self._retention)
+            facts = None if run is None else runs.RunFacts(sql, run, self.retention)
             yield Transaction(sql, facts)
             if facts:
                 facts.save()
@@ -60,30 +63,61 @@ class Store:
         """Those that are pending and unexpired, oldest first."""
         return approvals.pending(self._database)
 
+    def approval(self, id: str) -> Approval | None:
+        return approvals.get(self._database, id)
+
     def decide(
-        self, id: str, *, approve: bool, by: str, record: Callable[[Approval], None]
+        self,
+        id: str,
+        *,
+        approve: bool,
+        by: str,
+        record: Callable[[Approval], None],
+        roles: Sequence[str] = (),
+        note: str | None = None,
+        remember: bool = False,
     ) -> Approval:
         """If `record` raises, nothing is decided."""
         with self._database.transaction(durable=True) as sql:
-            approval = approvals.decide(sql, id, approve=approve, by=by)
+            approval = approvals.decide(sql, id, approve=approve, by=by, roles=roles, note=note)
+            if remember and (memo := memo_of(approval)):
+                remembered.add(sql, memo, by, roles, approval.labels)
             record(approval)
         return approval
 
+    def remembered(self) -> list[Remembered]:
+        return remembered.listed(self._database)
+
+    def revoke(self, id: str, record: Callable[[Remembered], None]) -> Remembered:
+        with self._database.transaction(durable=True) as sql:
+            entry = remembered.revoke(sql, id)
+            record(entry)
+        return entry
+
+    def forget(self, where: Labels) -> Forgotten:
+        return forget(self._database, where)
+
     def kill_switches(self) -> Mapping[str, KillSwitch]:
         rows = self._database.query("SELECT agent, generation, active FROM bitjang_stops")
-        return {decode(agent): KillSwitch(count, bool(active)) for agent, count, active in rows}
+        stops = [(decode(name), KillSwitch(count, bool(active))) for name, count, active in rows]
+        switches = {agent: switch for agent, switch in stops if isinstance(agent, str)}
+        for (agent, where), switch in (each for each in stops if isinstance(each[0], list)):
+            whole = switches.get(agent, KillSwitch(0, False))
+            switches[agent] = whole._replace(narrower=[*whole.narrower, (where, switch)])
+        return switches
 
-    def stop(self, agent: str) -> None:
+    def stop(self, agent: str, where: Labels | None = None) -> None:
         with self._database.transaction(durable=True) as sql:
             sql.change(
                 "INSERT INTO bitjang_stops VALUES (?, 1, 1) ON CONFLICT (agent)"
                 " DO UPDATE SET generation = bitjang_stops.generation + 1, active = 1",
-                (encode(agent),),
+                (_stop_name(agent, where),),
             )
 
-    def resume(self, agent: str) -> None:
+    def resume(self, agent: str, where: Labels | None = None) -> None:
         with self._database.transaction(durable=True) as sql:
-            sql.change("UPDATE bitjang_stops SET active = 0 WHERE agent = ?", (encode(agent),))
+            name = _stop_name(agent, where)
+            sql.change("UPDATE bitjang_stops SET active = 0 WHERE agent = ?", (name,))
 
     def close(self) -> None:
         for database in self._opened.values():
@@ -96,7 +130,12 @@ class Store:
                 return False
             [(now,)] = sql.query("SELECT clock()")
             forgotten = runs.sweep(sql, now, _RUNS_A_SWEEP)
-            slots = rates.sweep(sql, now, _ROWS_A_SWEEP)
+            slots = ledgers.sweep(sql, now, _ROWS_A_SWEEP)
+            values = remembered.sweep(sql, now, _ROWS_A_SWEEP)
             # An expired request is kept a while, so that a late approver is told what happened.
-            requests = approvals.sweep(sql, now - self._retention, _ROWS_A_SWEEP)
-        return forgotten == _RUNS_A_SWEEP or _ROWS_A_SWEEP in (slots, requests)
+            requests = approvals.sweep(sql, now - self.retention, _ROWS_A_SWEEP)
+        return forgotten == _RUNS_A_SWEEP or _ROWS_A_SWEEP in (slots, values, requests)
+
+
+def _stop_name(agent: str, where: Labels | None) -> bytes:
+    return encode([agent, dict(sorted(where.items()))] if where else agent)

@@ -1,30 +1,33 @@
-"""One transaction of the store, over rates, approvals and the saved state of a named run.
+"""One transaction of the store, over ledgers, approvals and the saved state of a named run.
 
 The methods implement the `Shared` protocol in _base/store.py, which says what each returns.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import nullcontext
+from decimal import Decimal
 from typing import Any
 
+from .._base.approval import Approval, Memo, Remembered
 from .._base.business import Rate
-from .._base.store import Approval
+from .._base.labels import Labels
 from .._db import SqlTransaction
-from . import approvals, rates
+from . import approvals, ledgers, remembered
 from .runs import RunFacts
 
 
 class Transaction:
-    """Holds every lock that it takes until the commit.
+    """Holds every lock that it takes until the commit. The run's comes first, if there is one."""
 
-    To avoid deadlock, locks are taken in one order: the run, then an approval, then at most one
-    rate. The run is locked already if `facts` is given; the caller must keep the rest in order.
-    """
+    together = staticmethod(nullcontext[None])
 
     def __init__(self, sql: SqlTransaction, facts: RunFacts | None) -> None:
         self._sql = sql
         self._facts = facts
+        # The ledgers that `total` has read, so that adding to one need not read it again.
+        self._ledgers: dict[str, ledgers.Ledger] = {}
 
     @property
     def facts(self) -> RunFacts:
@@ -34,22 +37,23 @@ class Transaction:
         return self._facts
 
     def take_rate(self, rate: Rate, /) -> float:
-        return rates.take(self._sql, rate)
+        return ledgers.take_rate(self._sql, rate)
+
+    def total(self, ledger: str, window: float, /) -> Decimal:
+        found = self._ledgers[ledger] = ledgers.look(self._sql, ledger, window)
+        return found.in_window
+
+    def add_to_total(self, ledger: str, amount: Decimal, lasts: float, call: str, /) -> int:
+        found = self._ledgers.pop(ledger, None) or ledgers.look(self._sql, ledger, lasts)
+        return ledgers.add(self._sql, found, amount, lasts, call)
+
+    def take_from_total(self, ledger: str, entry: int, call: str, /) -> None:
+        self._ledgers.pop(ledger, None)
+        ledgers.take_back(self._sql, ledger, entry, call)
 
     def request_approval(
-        self,
-        fingerprint: str,
-        /,
-        *,
-        run: str,
-        agent: str,
-        tool: str,
-        args: Mapping[str, Any],
-        reason: str,
-        lasts: float,
+        self, fingerprint: str, /, *, lasts: float, **details: Any
     ) -> Approval | None:
-        """A new request expires in `lasts` seconds. None if the run has too many pending."""
-        details = {"run": run, "agent": agent, "tool": tool, "args": dict(args), "reason": reason}
         return approvals.request(self._sql, fingerprint, details, lasts)
 
     def find_approval(self, fingerprint: str, /) -> Approval | None:
@@ -67,3 +71,15 @@ class Transaction:
 
     def withdraw_approval(self, id: str, /) -> None:
         approvals.withdraw(self._sql, id)
+
+    def expire_approval(self, id: str, /) -> None:
+        approvals.expire(self._sql, id)
+
+    def expire_approvals_of(self, root: str, /) -> None:
+        approvals.expire_all(self._sql, root)
+
+    def remember(self, memo: Memo, by: str, labels: Labels, /) -> None:
+        remembered.add(self._sql, memo, by, None, labels)
+
+    def remembered(self, scopes: Sequence[str], within: float, /) -> list[Remembered]:
+        return remembered.find(self._sql, scopes, within)

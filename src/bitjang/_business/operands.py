@@ -1,0 +1,93 @@
+"""Gives the `$names` of a business rule their values in one call, and compares values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from .._base.business import Path, Reference
+from .._base.numbers import amount_text, as_amount, as_decimal
+from .._base.outcome import Cause, Refusal, Status
+from .._base.values import digest
+
+# Text that spells a number as JSON would. "007" and "1e3" are more likely ids.
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
+
+
+def values_at(value: Any, path: Path) -> Iterator[Any]:
+    """Lists on the way are entered, and `*` is every value of an object. A gap gives None."""
+    if isinstance(value, list):
+        for item in value:
+            yield from values_at(item, path)
+    elif not path:
+        yield value
+    elif not isinstance(value, dict):
+        yield None
+    else:
+        for item in value.values() if path[0] == "*" else [value.get(path[0])]:
+            yield from values_at(item, path[1:])
+
+
+def key_of(value: Any) -> str:
+    """The same for 7, 7.0 and "7", since an id may come as a number or as text."""
+    if isinstance(value, str):
+        return f"={value}"
+    number = as_decimal(value)
+    return digest(value) if number is None else f"={amount_text(number)}"
+
+
+def equal(one: Any, other: Any) -> bool:
+    for text, number in ((one, other), (other, one)):
+        if isinstance(text, str) and not isinstance(number, str) and _PLAIN_NUMBER.fullmatch(text):
+            return as_decimal(text) == as_decimal(number)
+    return key_of(one) == key_of(other)
+
+
+@dataclass(slots=True)
+class Operands:
+    """`where` and `cause` are those of the rule that reads them. Each method raises a `Refusal`."""
+
+    args: Mapping[str, Any]
+    bind: Mapping[str, Any]
+    # The kept fields of each requirement's record.
+    records: dict[str, Any] = field(default_factory=dict)
+
+    def each(self, operand: Any, where: str, cause: Cause) -> list[Any]:
+        """One value, or every item of an argument that is a list."""
+        if not isinstance(operand, Reference):
+            return [operand]
+        if operand.source == "args":
+            found = list(values_at(dict(self.args), operand.path))
+        else:
+            holder = self.bind if operand.source == "bind" else self.records
+            found = list(values_at(holder.get(operand.name), operand.path))
+        if not found or any(value is None for value in found):
+            raise _unusable(operand, "has no value", where, cause)
+        if len(found) > 1 and operand.source != "args":
+            raise _unusable(operand, "has several values", where, cause)
+        return found
+
+    def one(self, operand: Any, where: str, cause: Cause) -> Any:
+        first, *others = self.each(operand, where, cause)
+        if others:
+            raise _unusable(operand, "has several values", where, cause)
+        return first
+
+    def number(self, operand: Any, where: str, cause: Cause) -> Decimal:
+        if (number := as_amount(self.one(operand, where, cause))) is None:
+            raise _unusable(operand, "is no number", where, cause)
+        return number
+
+
+def _unusable(reference: Reference, problem: str, where: str, cause: Cause) -> Refusal:
+    message = f"the call cannot be checked, because {reference.in_words} {problem}"
+    remedy = {
+        "bind": f"pass one value for it in bind={{{reference.name!r}: ...}}",
+        "record": f"the required call's result must hold {reference} once",
+        "args": f"the rule reads {reference}",
+    }[reference.source]
+    advice = "Call again with one value for it." if reference.source == "args" else ""
+    return Refusal(Status.DENIED, cause, message, where, remedy, advice=advice)

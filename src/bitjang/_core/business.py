@@ -1,0 +1,58 @@
+"""Judges a call by its `requires`, then its `totals`, and then its `validator`.
+
+They come before any question, so nobody is asked about a call that would be refused. None of them
+is a violation: the run goes on, and the model is told what it can do next.
+"""
+
+from __future__ import annotations
+
+from .._base.outcome import Refusal
+from .._base.ticket import Doubt
+from .._business.operands import Operands
+from . import requirements, totals
+from .candidate import Candidate
+from .state import State
+from .validation import ToValidate
+
+
+def judge(state: State, candidate: Candidate) -> ToValidate | None:
+    """Raises a `Refusal`, or fills in what the candidate must reserve or have answered."""
+    tool, checked, bind = candidate.tool, candidate.checked, candidate.effects.run.bind
+    policy, operands = candidate.effects.policy, Operands(checked.values, bind)
+    asking: list[Doubt] = []
+    observed: list[Doubt] = []
+    once: list[str] = []
+    met = set()
+
+    def object_to(finding: Doubt | Refusal) -> None:
+        if not policy.observe and isinstance(finding, Refusal):
+            raise finding
+        if isinstance(finding, Refusal):
+            code = finding.cause if finding.cause == "validator" else "requirement"
+            finding = Doubt(code, finding.rule, finding.message)
+        (observed if policy.observe else asking).append(finding)
+
+    for requirement in tool.requires:
+        try:
+            found = requirements.judge(state, policy, requirement, operands, candidate.dry_run)
+        except Refusal as refusal:
+            refusal.requirement = requirement.name
+            object_to(refusal)
+            continue
+        if isinstance(found, requirements.Unmet):
+            object_to(found.doubt() if requirement.asks else found.refusal())
+        else:
+            met.add(requirement.name)
+            once += found if requirement.once else ()
+    spelt_alike = Operands({**checked.values, **checked.canonical}, bind, operands.records)
+    candidate.claims, doubts = totals.judge(state, tool, operands, spelt_alike, candidate.grounds)
+    candidate.rate = totals.rate_for(tool, spelt_alike)
+    if tool.validator is not None:
+        records = {name: fields for name, fields in operands.records.items() if name in met}
+        shown = ToValidate(checked.digest, candidate.grounds.tainted, records)
+        if candidate.validated is None or candidate.validated.shown != shown:
+            return shown
+        if finding := candidate.validated.refusal or candidate.validated.doubt:
+            object_to(finding)
+    candidate.doubts, candidate.observed, candidate.once = asking + doubts, observed, once
+    return None
