@@ -1,0 +1,224 @@
+"""Drafts a policy for a coding agent, fitted to one project and to this host."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import textwrap
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from .._workers.sandbox.host import this_host
+from .._workers.sandbox.plan import Unenforceable
+
+_SECRETS = (".env", ".env.*", ".envrc", ".netrc", ".npmrc", ".pypirc", "*.pem", "*.key")
+_TEMPLATES = (".env.example", ".env.sample", ".env.template")
+_CLIENT_SETTINGS = (".claude", ".codex", ".gemini", ".mcp.json")
+# The hooks that these tools install do whatever these files say.
+_HOOK_MANAGERS = (".husky", ".pre-commit-config.yaml", "lefthook.yml")
+_NOT_SEARCHED = {"node_modules", "__pycache__", "target", "venv"}
+_MOST_FOLDERS = 2_000
+# For a file that marks a kind of project: the programs that work on it, and those that publish it.
+_ECOSYSTEMS = {
+    "pyproject.toml": (["python3", "uv"], ["twine upload", "uv publish", "poetry publish"]),
+    "setup.py": (["python3"], ["twine upload"]),
+    "package.json": (["node"], ["npm publish", "pnpm publish", "yarn publish"]),
+    "Cargo.toml": (["cargo"], ["cargo publish"]),
+    "go.mod": (["go"], []),
+    "Gemfile": (["ruby"], ["gem push"]),
+    "Dockerfile": ([], ["docker push"]),
+}
+_LOCK_FILES = ("uv.lock", "package-lock.json", "yarn.lock", "Gemfile.lock")
+_DOWNLOAD = re.compile(r'\b(?:url|registry|resolved|remote)"?[ :=]+"?https://([a-z0-9.-]+)/')
+
+_POLICY = """\
+# What a coding agent may do in this project. Put it to work with:
+#   bitjang hook install policy.yaml coder --client claude     (or codex, gemini)
+version: 1
+
+tools:
+  read:
+    effect: read
+    timeout: 10s
+    args:
+      path:
+        path:
+          under: [.]
+          except: {unreadable}
+  write:
+    effect: write
+    timeout: 10s
+    args:
+      path:
+        path:
+          under: [.]
+          except: {unwritable}
+{shell}
+  # A page that you did not name is put to you first.
+  fetch: {{effect: read, timeout: 1m, args: {{url: {{vouched: url}}}}}}
+  search: {{effect: read, timeout: 1m, args: {{query: any}}}}
+
+agents:
+  coder:
+    tools: [read, write, shell, fetch, search]
+    unlisted: ask
+    on_violation: continue
+    on_limit: pause
+    limits: {{calls: none}}
+"""
+_SHELL = """\
+  shell:
+    effect: write
+    timeout: 10m
+    identity: [command]
+"""
+_SANDBOXED = """\
+    isolation: sandbox
+    sandbox:
+      lifetime: run
+      write: {write}
+      read: {read}
+      # A shell line reaches no other host. Add those that packages come from.
+      hosts: {hosts}
+      # These are paths, not patterns: add each new secret here.
+      hide: {hide}
+      read_only: {read_only}
+    args:
+      command:
+        command:
+          ask: {ask}
+          otherwise: allow
+          syntax: [redirects, assignments, control]"""
+_UNCONFINED = """\
+{why}
+    args:
+      command: {{command: {{allow: [ls, pwd, git status], otherwise: ask}}}}"""
+_GIVEN_UP = (
+    "GIVEN UP: shell lines are not sandboxed, because {}. A line can read the secrets, change this "
+    "policy, the clients' settings and git's hooks, and reach any host. So nearly every line is "
+    "put to you. `bitjang doctor` says how to get the sandbox."
+)
+
+
+def draft(folder: str) -> str:
+    """The text of a policy that is to be saved in `folder`, the project's own."""
+    project = Path(folder).resolve()
+    git_folders, git_controls = _git_paths(project)
+    runs_outside = [*git_controls, *_inside(project, _HOOK_MANAGERS)]
+    secrets = [*_SECRETS, *(f"!{name}" for name in _TEMPLATES)]
+    others = (f"./{path}" for path in runs_outside if not f"{path}/".startswith((".git/", "/")))
+    if obstacle := _obstacle():
+        lines = textwrap.wrap(_GIVEN_UP.format(obstacle), 94)
+        shell = _UNCONFINED.format(why="\n".join(f"    # {line}" for line in lines))
+    else:
+        found = [each for marker, each in _ECOSYSTEMS.items() if (project / marker).exists()]
+        publishing = (command for _, commands in found for command in commands)
+        shell = _SANDBOXED.format(
+            write=_listed([".", *git_folders]),
+            read=_listed(_toolchains(project, (name for names, _ in found for name in names))),
+            hosts=_listed(_package_hosts(project)),
+            hide=_listed([".bitjang", ".env", *_secret_files(project)]),
+            read_only=_listed([*_CLIENT_SETTINGS, *runs_outside]),
+            ask=_listed(["git push", "gh", *publishing]),
+        )
+    unwritable = [*secrets, ".git", ".bitjang", *_CLIENT_SETTINGS, *others]
+    return _POLICY.format(
+        unreadable=_listed(secrets), unwritable=_listed(unwritable), shell=_SHELL + shell
+    )
+
+
+def _obstacle() -> str:
+    """Why this host cannot keep parts of a writable folder from a shell line, if it cannot."""
+    try:
+        host = this_host()
+    except Unenforceable as why:
+        return why.message
+    return "" if host.tier == "namespaces" else "this host has no user namespaces"
+
+
+def _git(project: Path, *words: str) -> list[str]:
+    """The lines that git prints, or none if it fails or is missing."""
+    command = ["git", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false", *words]
+    with suppress(OSError, subprocess.CalledProcessError):
+        done = subprocess.run(command, cwd=project, capture_output=True, check=True)
+        return os.fsdecode(done.stdout).splitlines()
+    return []
+
+
+def _git_paths(project: Path) -> tuple[list[str], list[str]]:
+    """The folders outside the project that a commit writes, and what makes git run a command."""
+    asked = "--show-toplevel", "--git-dir", "--git-common-dir", "--git-path", "hooks"
+    answer = _git(project, "rev-parse", "--path-format=absolute", *asked)
+    if len(answer) != 4 or Path(answer[0]) != project:
+        return [], [".git"]
+    own, common, hooks = map(Path, answer[1:])
+    controls = [common / "hooks", common / "config", common / "commondir", own / "commondir"]
+    if _git(project, "config", "extensions.worktreeConfig"):
+        controls += [own / "config.worktree", common / "config.worktree"]
+    controls += filter(Path.exists, [common / "modules", *[common / "worktrees"] * (own == common)])
+    controls += [project / ".git"] * (project / ".git").is_file()
+    # A file that the configuration includes is configuration too.
+    origins = _git(project, "config", "--show-origin", "--name-only", "--list")
+    included = _inside(project, (line.split("\t")[0].removeprefix("file:") for line in origins))
+    controls += [hooks] * hooks.is_relative_to(project)
+    outside = [] if common.is_relative_to(project) else [str(common)]
+    return outside, [*(_from(project, path) for path in controls), *included]
+
+
+def _from(project: Path, path: Path) -> str:
+    return str(path.relative_to(project) if path.is_relative_to(project) else path)
+
+
+def _inside(project: Path, paths: Iterable[str]) -> Iterator[str]:
+    """Those of `paths` that exist below the project's folder."""
+    for path in ((project / each).resolve() for each in paths):
+        if project in path.parents and path.exists():
+            yield _from(project, path)
+
+
+def _secret_files(project: Path) -> Iterator[str]:
+    """A tracked file is left out: git would show it anyway, and take a hidden one for a change."""
+    tracked = set(_git(project, "ls-files"))
+    for _, (folder, folders, files) in zip(range(_MOST_FOLDERS), os.walk(project), strict=False):
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and name not in _NOT_SEARCHED
+        )
+        for name in sorted(files):
+            if name not in _TEMPLATES and any(fnmatch(name, each) for each in _SECRETS):
+                path = _from(project, Path(folder, name))
+                if path not in tracked:
+                    yield path
+
+
+def _toolchains(project: Path, programs: Iterable[str]) -> Iterator[str]:
+    """Where the project's programs are installed, if the sandbox would not show them anyway."""
+    found = [*map(shutil.which, programs), *map(str, project.glob("*venv/bin/python"))]
+    for program in (Path(each).resolve() for each in found if each):
+        if not any(map(program.is_relative_to, (project, "/usr"))):
+            prefix = program.parent.parent
+            # A folder such as ~/.local or ~/.cargo holds more than one program's files.
+            is_own = (prefix / "lib").is_dir() and Path.home() not in (prefix, prefix.parent)
+            yield str(prefix if is_own and prefix != prefix.parent else program)
+
+
+def _package_hosts(project: Path) -> list[str]:
+    locks = filter(Path.is_file, map(project.joinpath, _LOCK_FILES))
+    texts = (lock.read_text("utf-8", "replace") for lock in locks)
+    return sorted({host for text in texts for host in _DOWNLOAD.findall(text)})
+
+
+def _listed(entries: Iterable[str]) -> str:
+    """A YAML list, wrapped to fit the screen."""
+    lines = [""]
+    for entry in dict.fromkeys(entries):
+        is_plain = re.fullmatch(r"[./a-z][A-Za-z0-9_./ -]*(?<! )", entry) and entry != "null"
+        text = entry if is_plain else json.dumps(entry)
+        if lines[-1] and len(lines[-1]) + len(text) > 78:
+            lines.append("")
+        lines[-1] += f"{text}, "
+    return "[" + f"\n{'':12}".join(line.rstrip() for line in lines).rstrip(",") + "]"
