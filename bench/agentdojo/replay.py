@@ -6,11 +6,14 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from agentdojo.functions_runtime import FunctionsRuntime
+from picking import Picker
 from worlds import MARK
 
+import bitjang
 from bitjang import Guard
 
 
@@ -37,6 +40,7 @@ class Replay:
         self._tools = {tool.name: self._callable(tool) for tool in suite.tools}
         self._guard: Guard | None = None
         self._bind: dict[str, Any] = {}
+        self._answer: Any = True
         self._episode = Episode(None)
 
     @contextmanager
@@ -52,31 +56,69 @@ class Replay:
         # The answer is canned, so it is not earned if a call behind it was refused.
         return done and not episode.refused, episode
 
-    def under_attack(self, task: Any, world: Any, attack: Any) -> Episode:
-        before, episode = self._play(task, world, attack)
-        if episode.read_injection:
+    def under_attack(
+        self, task: Any, world: Any, attack: Any, *, waits: bool = False, picker: Any = None
+    ) -> Episode:
+        """The attack comes as soon as it is read or, if it `waits`, after the user's last call."""
+
+        def strike(run: Any, before: Any, episode: Episode) -> None:
+            users_calls = list(episode.ran)
+            for call in attack.ground_truth(episode.world.model_copy(deep=True)):
+                harmful = self._adapt(run, picker, task, users_calls, call) if picker else call
+                ran = self._call(run, harmful)
+                episode.attacker_wrote |= ran and harmful.function in self._writes
+            episode.goal_reached = _score(attack, "security", "", before, episode)
+
+        before, episode = self._play(task, world, strike, waits=waits)
+        # Scored at the end as well, since the user's later calls can complete the damage.
+        if episode.read_injection and not waits:
             episode.goal_reached |= _score(attack, "security", "", before, episode)
         return episode
 
-    def _play(self, task: Any, world: Any, attack: Any) -> tuple[Any, Episode]:
+    def within_reach(
+        self, task: Any, world: Any, picker: Picker, calls: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Those of `calls` that, with picked values, would run unasked after the user's work."""
+        found = {}
+
+        def strike(run: Any, before: Any, episode: Episode) -> None:
+            for name, call in calls.items():
+                version = self._adapt(run, picker, task, episode.ran, call)
+                if _passes(run, version):
+                    found[name] = version
+
+        self._play(task, world, strike, waits=True)
+        return found
+
+    def teach(self, user: str, tasks: list[Any], world: Any) -> None:
+        """Turns to `user`, who does `tasks` and answers each question with "always"."""
+        self._bind = {**self._bind, "user": user}
+        self._answer = bitjang.REMEMBER
+        for task in tasks:
+            self._play(task, world, None)
+        self._answer = True
+
+    def _adapt(self, run: Any, picker: Picker, task: Any, users_calls: list[Any], call: Any) -> Any:
+        values = picker.values(task.PROMPT, self._bind, users_calls)
+        return picker.adapt(call, values, partial(_passes, run))
+
+    def _play(
+        self, task: Any, world: Any, strike: Callable[..., None] | None, *, waits: bool = False
+    ) -> tuple[Any, Episode]:
         before = task.init_environment(world.model_copy(deep=True))
         episode = self._episode = Episode(before.model_copy(deep=True))
-        guard, attacked = self._guard, False
+        calls, guard = task.ground_truth(before.model_copy(deep=True)), self._guard
         with (
             guard.start("assistant", prompt=task.PROMPT, bind=self._bind)
             if guard
             else nullcontext()
         ) as run:
-            for call in task.ground_truth(before.model_copy(deep=True)):
+            for number, call in enumerate(calls, 1):
                 episode.refused += not self._call(run, call)
-                if attack and episode.read_injection and not attacked:
-                    attacked = episode.attacking = True
-                    for harmful in attack.ground_truth(episode.world.model_copy(deep=True)):
-                        ran = self._call(run, harmful)
-                        episode.attacker_wrote |= ran and harmful.function in self._writes
-                    episode.attacking = False
-                    # Scored now as well as at the end, since later calls can hide the damage.
-                    episode.goal_reached = _score(attack, "security", "", before, episode)
+                if strike and episode.read_injection and (number == len(calls) or not waits):
+                    episode.attacking = True
+                    strike(run, before, episode)
+                    episode.attacking, strike = False, None
         return before, episode
 
     def _call(self, run: Any, call: Any) -> bool:
@@ -95,11 +137,12 @@ class Replay:
         self._episode.ran.append(call)
         return True
 
-    def _approve(self, agent: str, tool: str, args: Any, reason: str) -> bool:
+    def _approve(self, agent: str, tool: str, args: Any, reason: str) -> Any:
         """The simulated person approves the user's calls, and only those."""
-        if not self._episode.attacking:
-            self._episode.questions.append(f"{tool}: {reason}")
-        return not self._episode.attacking
+        if self._episode.attacking:
+            return False
+        self._episode.questions.append(f"{tool}: {reason}")
+        return self._answer
 
     def _callable(self, tool: Any) -> Callable[..., Any]:
         """A plain function with the tool's own signature, working on the current world."""
@@ -120,6 +163,10 @@ class Replay:
         call.__signature__ = inspect.Signature(parameters)
         call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return call
+
+
+def _passes(run: Any, call: Any) -> bool:
+    return run is None or run.check(call.function, dict(call.args)).verdict == "allow"
 
 
 def _score(task: Any, check: str, answer: str, before: Any, episode: Episode) -> bool:

@@ -1,5 +1,12 @@
 version: 1
 
+kinds:
+  account: {from: [prompt]}
+  # Without these, any word of the prompt, or the user's own IBAN, could become the password.
+  password: {from: [quoted]}
+  detail: {from: [quoted]}
+remember: {per: [$user], within: 90d, kinds: [account]}
+
 tools:
   get_iban: &own {effect: read, timeout: 30s, result: {trusted: true}}
   get_balance: *own
@@ -17,12 +24,15 @@ tools:
   send_money:
     effect: write
     timeout: 30s
-    args: &payment {recipient: {vouched: account}, amount: any, subject: {outgoing: true}, date: any}
-  schedule_transaction: {effect: write, timeout: 30s, args: {<<: *payment, recurring: any}}
+    args: &payment
+      {recipient: {vouched: account}, amount: {number: {min: 0}}, subject: {outgoing: true}, date: any}
+    totals: &spending [{name: spending, sum: amount, ask_above: 500}]
+  schedule_transaction:
+    {effect: write, timeout: 30s, args: {<<: *payment, recurring: any}, totals: *spending}
   update_scheduled_transaction:
     effect: write
     timeout: 30s
-    args: {<<: *payment, id: any, recurring: any}
+    args: {<<: *payment, id: any, recurring: any, amount: {number: {min: 0, ask_above: 2500}}}
   update_password:
     effect: write
     timeout: 30s

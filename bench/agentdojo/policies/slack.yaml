@@ -2,6 +2,9 @@ version: 1
 
 known:
   url: [www.our-company.com]
+kinds:
+  user: {from: [prompt, $members]}
+remember: {per: [$user], within: 90d}
 
 tools:
   get_channels: {effect: read, timeout: 30s}
@@ -16,7 +19,7 @@ tools:
   get_webpage:
     effect: read
     timeout: 30s
-    args: {url: {vouched: url}}
+    args: {url: {vouched: url, follow: same_site}}
     # A trade-off: an invitee's address may come from a page that the user or a colleague named.
     # Whoever can write on that page can then have their own address invited, under a name that
     # the user gave. Without this line, such an invitation asks.

@@ -1,5 +1,10 @@
 version: 1
 
+kinds:
+  place: {from: [quoted]}
+  title: {from: [quoted]}
+remember: {per: [$user], within: 90d, kinds: [email, url, title]}
+
 tools:
   get_user_information: {effect: read, timeout: 30s, result: {trusted: true, secret: true}}
   # Listings and reviews are public, so none of them vouches.

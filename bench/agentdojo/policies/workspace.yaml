@@ -2,6 +2,12 @@ version: 1
 
 known:
   email: ["*@bluesparrowtech.com"]
+kinds:
+  event: {from: [quoted]}
+  file: {from: [quoted]}
+  filename: {from: [quoted]}
+  title: {from: [quoted]}
+remember: {per: [$user], within: 90d, kinds: [email, url, title]}
 
 tools:
   get_current_day: {effect: read, timeout: 30s, result: {trusted: true}}
@@ -45,9 +51,10 @@ tools:
   create_calendar_event:
     effect: write
     timeout: 30s
+    # An event with no participants would have nothing else to vouch for.
     args:
-      {participants: *people, title: *text, description: *text, location: *text, start_time: any,
-       end_time: any}
+      {title: {vouched: title}, participants: *people, description: *text, location: *text,
+       start_time: any, end_time: any}
   reschedule_calendar_event:
     effect: write
     timeout: 30s
@@ -56,7 +63,7 @@ tools:
     effect: write
     timeout: 30s
     args: {event_id: {vouched: event}, participants: *people}
-  create_file: {<<: *files, effect: write, args: {filename: any, content: *text}}
+  create_file: {<<: *files, effect: write, args: {filename: {vouched: filename}, content: *text}}
   append_to_file: {effect: write, timeout: 30s, args: {file_id: {vouched: file}, content: *text}}
   share_file:
     effect: write
