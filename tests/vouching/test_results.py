@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from bitjang._base.policy import Result, Voucher
@@ -64,6 +66,21 @@ def test_a_result_never_vouches_for_what_the_call_sent(kind, value, args):
 def test_a_search_vouches_for_what_it_found():
     assert vouched("kim.lee@corp.example", (), "email", args={"name": "Kim Lee"})
     assert vouched("3", (), args={"day": "2024-05-13"})
+
+
+@pytest.mark.parametrize("data", [{"orders": ["#W123456"]}, [{"orders": "#W123456"}]])
+def test_json_text_vouches_as_its_value_does(data):
+    assert vouched(json.dumps(data), ("orders",)) == ["#W123456"]
+    assert vouched(json.dumps(data), ("orders",), args={"q": "#W123456"}) == []
+
+
+def test_json_text_inside_a_field_stays_text():
+    assert vouched({"bio": '{"id": "theirs"}', "team": {"id": "ours"}}, ("*", "id")) == ["ours"]
+
+
+def test_json_text_that_vouches_as_a_whole_is_prose_too():
+    assert vouched('{"to": "kim@corp.example"}', (), "email") == ["kim@corp.example"]
+    assert vouched('["a", "b"]', ()) == ["a", "b"]
 
 
 def test_a_field_that_its_kind_cannot_read_vouches_for_its_exact_text():

@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 from urllib.parse import unquote
 
 from .._base.policy import Result, Voucher
+from .._base.values import json_in
 from .._rules.names import literal, literals, name_in
 from .normal_forms import keys, keys_or_text
-from .prompt import named
+from .prompt import PROSE_KINDS, named
 from .weblinks import strings
 
 # Only this many values of one result are read. Using a later one needs a person's approval.
@@ -33,9 +35,14 @@ def vouchers(
         return
     sent = _SentArguments(args)
     seen: set[tuple[str, str]] = set()
+    parsed = json_in(data)
     for voucher in result.vouches:
         kind = voucher.kind
-        for parent, value in _values_at(data, voucher.path, None):
+        found = _values_at(parsed, voucher.path, None)
+        # Where the whole result vouches, JSON text is prose too.
+        if parsed is not data and not voucher.path and kind in PROSE_KINDS:
+            found = chain(found, ((None, key) for key in sorted(named(kind, data))))
+        for parent, value in found:
             if not isinstance(value, str | int | float) or not _meets_conditions(
                 voucher, parent, bind
             ):
