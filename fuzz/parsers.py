@@ -2,8 +2,8 @@
 
     python fuzz/parsers.py --seconds 60 [TARGET ...]
 
-Needs atheris and the `test` extra. The time is shared among the targets, each in its own process.
-Nothing is kept between runs: a failure prints its input, which belongs in a test.
+Needs atheris, bubblewrap and the `test` extra. The time is shared among the targets, each in its
+own process. Nothing is kept between runs: a failure prints its input, which belongs in a test.
 """
 
 import argparse
@@ -115,6 +115,23 @@ def command(folder):
         # With no slash, even a line admitted by mistake finds only the stubs.
         if admitted(rule, text) and "/" not in text:
             assert all(map(in_shell_policy, shell.run(text)))
+
+    return check
+
+
+@target("SYNTAX_SAMPLES")
+def command_syntax(folder):
+    from support.rules import ALL_SYNTAX, ConfinedShell, verdict
+
+    from bitjang._rules.command import CommandRule
+
+    rule = CommandRule(deny=["bad", "git push"], otherwise="allow", syntax=ALL_SYNTAX)
+    shell = ConfinedShell(folder)
+
+    def check(text):
+        # The rule does not follow a script, which a line with a slash or `sh FILE` could run.
+        if verdict(rule, text) == "allow" and not re.search(r"/|(sh|source|\.) +[^ -]", text):
+            assert not any(ran.startswith(("bad ", "git push")) for ran in shell.run(text))
 
     return check
 

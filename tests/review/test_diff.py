@@ -148,6 +148,10 @@ WIDER = [
     (f"{ARG}.number.max", "$most", ABSENT),
     (f"{ARG}.number.ask_above", 10, 100),
     (f"{ARG}.command.allow", ["git status"], ["git"]),
+    (f"{ARG}.command.deny", ["git push"], []),
+    (f"{ARG}.command.ask", [], ["make"]),
+    (f"{ARG}.command.otherwise", "deny", "ask"),
+    ("tools.boxed.args.a.command.syntax", [], ["control"]),
     (f"{ARG}.sql.read_only", ABSENT, False),
     (f"{ARG}.sql.tables", ["a"], ABSENT),
     (f"{ARG}.sql.tables", ["a"], ["a", "b"]),
@@ -246,6 +250,8 @@ COMPANIONS = {
     f"{ARG}.text.": (f"{ARG}.text.max_length", 99),
     f"{ARG}.number.": (f"{ARG}.number.min", -99),
     f"{ARG}.sql.": (f"{ARG}.sql.dialect", "sqlite"),
+    f"{ARG}.command.": (f"{ARG}.command.allow", ["ls"]),
+    "tools.boxed.args.a.command.": ("tools.boxed.args.a.command.allow", ["ls"]),
 }
 
 

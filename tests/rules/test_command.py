@@ -71,7 +71,7 @@ def test_what_makes_bash_run_something_else_is_refused(tmp_path, line):
     ("line", "cause"),
     [
         ("ls > out", "'> out' is a redirection"),
-        ("ls 2>&1", "a redirection"),
+        ("ls 2>log", "a redirection"),
         ("PATH=. ls", "'PATH=.' is an assignment"),
         ("export A=1", "an assignment"),
         ("for a in b; do ls; done", "for statement"),

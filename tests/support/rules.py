@@ -15,7 +15,7 @@ import httpx
 import pytest
 import requests
 
-from bitjang._base.rule import Context, Protected, Violation
+from bitjang._base.rule import Context, Protected, Rephrase, Violation
 from bitjang._runtime.resolve import resolve
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -142,6 +142,79 @@ class Shell:
         missing = ["not found"] if b"not found" in done.stderr else []
         return [*self.log.read_bytes().decode().split("\0")[:-1], *made, *missing]
 
+
+class ConfinedShell(Shell):
+    """For lines that write files, loop or use wrappers. It can change only its own folder."""
+
+    def __init__(self, folder, program="bash"):
+        super().__init__(folder, program)
+        for name in ("env", "xargs", "find", "timeout", "nice", "sh", "bash"):
+            (self.bin / name).symlink_to(shutil.which(name))
+
+    def run(self, line):
+        """Each stub that ran, with its first argument."""
+        self.log.write_text("")
+        walls = [shutil.which("bwrap"), "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/"]
+        walls += ["--dev", "/dev", "--proc", "/proc", "--bind", self.log, self.log]
+        walls += ["--tmpfs", self.work, "--chdir", self.work]
+        # The pipe stays open until the line's background jobs have ended.
+        waiting = ["/bin/sh", "-c", f'"$@" 2>&1 | {shutil.which("tail")} -c1', "sh"]
+        with suppress(subprocess.TimeoutExpired):
+            subprocess.run(
+                [*walls, *waiting, self.program, "-c", "--", line],
+                env={"PATH": str(self.bin), "HOME": str(self.work), "LC_ALL": "C"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                timeout=5,
+                check=True,
+            )
+        return self.log.read_bytes().decode(errors="replace").split("\0")[:-1]
+
+
+def verdict(rule, value, **options):
+    """`allow`, `ask`, `deny`, or `rephrase` for a refusal that does not halt the run."""
+    call = context(**options)
+    try:
+        rule.check(value, call)
+    except Violation as error:
+        return "rephrase" if isinstance(error, Rephrase) else "deny"
+    return "ask" if call.questions else "allow"
+
+
+ALL_SYNTAX = ["redirects", "assignments", "control"]
+SYNTAX_SAMPLES = [
+    "see <<'E' > f && see b\nbad\n$(bad)\nE\nsee c",
+    "see <<E | see\nbad $a \\$(bad) $(see b)\nE\nsee bad",
+    "see <<-E <<'F'\n\tbad\n\tE\n`bad`\nF\n",
+    "see \"$(see <<'E'\nbad ) ' \nE\n)\" bad",
+    "see a > bad 2>&1 < bad ; see &> bad",
+    "a='b[$(bad)]' c=bad ; export d=$a ; see $a ${a%x} ${#a} $((1 + 2)) \"${c:-$a}\"",
+    "a=( bad 'b[$(bad)]' ) ; see ${a[1]} <<< $c",
+    "for a in bad 'b[$(bad)]' ; do see $a ; [ -n \"$a\" ] && continue ; done > f",
+    "a='b[$(bad)]' ; if [[ $a == bad && 1 -eq 1 ]] ; then see bad ; else { see ; } ; fi",
+    "while see bad ; do time see ; break ; done",
+    "see a | xargs -n 1 see bad ; env a=bad timeout 5 git status push",
+    "find . -name . -exec see bad {} \\; ; sh -c 'see bad' bad",
+]
+SYNTAX_PIECES = [
+    *(
+        " <<E",
+        "\nE\n",
+        "E",
+        " >",
+        " >&",
+        " 2>",
+        " &>",
+        " {a}>",
+        " -v",
+        " -eq",
+        " a",
+        " $a",
+        ' "$a"',
+    ),
+    *(" do", " ; done", " then", " ]]", " ||", " time", " a=", "[a]", ":a", "{$,}", " push", " -c"),
+    *(" env", " eval", " -exec", " RANDOM=$a", " ; read", " ; printf", " ; unset", " ; test"),
+]
 
 SHELL_SAMPLES = [
     "see a b",

@@ -35,6 +35,10 @@ class Violation(Exception):
         self.normalised: Any = None
 
 
+class Rephrase(Violation):
+    """The value is refused only for how it is written. That never halts the run."""
+
+
 class Mistyped(Exception):
     """The value is not of the type that the rule reads. The message says what to send."""
 
@@ -192,6 +196,10 @@ class Rule(ABC):
 
     def warnings(self) -> Iterator[tuple[str, str, str]]:
         """Where it protects less than it seems to, as (key, message, remedy)."""
+        yield from ()
+
+    def keys_needing_sandbox(self) -> Iterator[tuple[str, str]]:
+        """Its settings that load only with `isolation: sandbox`, as (key, why)."""
         yield from ()
 
     def advice_to_ask_less(self, where: str) -> str | None:
