@@ -20,6 +20,9 @@ def _no_ambient_settings(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_")) or name == "BITJANG_ENV":
             monkeypatch.delenv(name)
+    # `bitjang doctor` looks for hooks in these folders, which default to the real home's.
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
+        monkeypatch.setenv(name, os.devnull)
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ PROTOCOLS = {"__enter__", "__aenter__"}
 
 
 def signature(function):
+    if not callable(function):
+        return ""
     """Each parameter's name and kind, and its default if that is a constant."""
 
     def bare(parameter):

@@ -157,8 +157,3 @@ class Ticket:
     record_keys: Sequence[str] = ()
     # The host whose links on the resulting page may be followed.
     site: str | None = None
-
-    @property
-    def leaves_request_unused(self) -> bool:
-        consent = self.grounds.consent
-        return self.request is not None and (consent is None or consent.id != self.request)

@@ -43,11 +43,6 @@ def need_agent(control: Control, agent: str) -> None:
         raise click.BadParameter(printable(message), param_hint="AGENT")
 
 
-def is_stopped(control: Control, agent: str) -> bool:
-    stop = control.store.kill_switches().get(agent)
-    return stop is not None and stop.active
-
-
 def _name_or_login(_: click.Context, __: click.Parameter, name: str | None) -> str:
     if name is None:
         try:

@@ -124,6 +124,8 @@ def _judge_and_reserve(state: State, candidate: Candidate) -> Wait | None:
     consent = candidate.consent if question is not None else None
     if question is not None and not _spend(state, candidate, question):
         return question
+    if question is None and state.tree.has_requests:
+        consent = requests.claim(state, candidate)
     if candidate.rate and (spent := _take_rate(state, candidate.effects, tool, candidate.rate)):
         give_back(state, name, grounds, consent)
         raise spent

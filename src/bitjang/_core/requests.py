@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Literal
 
+from .._base.approval import terms_of
 from .._base.identity import RunIdentity
 from .._base.outcome import Outcome
-from .._base.ticket import Ticket
+from .._base.ticket import Consent, Ticket
 from .._base.values import digest
 from . import writes
+from .candidate import Candidate
 from .state import State
 
 # `made`: its call has run since, whether or not this request let it.
@@ -34,13 +36,28 @@ def latest(state: State, run: RunIdentity, call_digest: str) -> str | None:
     return state.facts.get(_request_of(run, call_digest)) if state.tree.has_requests else None
 
 
+def claim(state: State, candidate: Candidate) -> Consent | None:
+    """For a call that needs no question any more: takes its earlier request out of others' reach."""
+    call_digest = candidate.checked.digest
+    id = candidate.call.approval_id or latest(state, candidate.effects.run, call_digest)
+    if id is None or (request := state.shared.get_approval(id)) is None:
+        return None
+    if state.shared.use_approval(id, candidate.name):
+        return Consent(
+            call_digest, [], request.by or "", request.args, id, (), terms_of(request).roles
+        )
+    state.shared.expire_approval(id)
+    return None
+
+
 def note_made(state: State, run: RunIdentity, ticket: Ticket, outcome: Outcome) -> None:
     """The call has run, so nobody need decide its request, and nobody may make it again for it."""
     if ticket.request is not None:
         writes.keep(state, f"made:{ticket.request}", ticket, outcome)
         if latest(state, run, ticket.digest) == ticket.request:
             state.facts[_request_of(run, ticket.digest)] = None
-        if ticket.leaves_request_unused:
+        consent = ticket.grounds.consent
+        if consent is None or consent.id != ticket.request:
             state.shared.withdraw_approval(ticket.request)
 
 

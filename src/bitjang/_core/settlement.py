@@ -25,11 +25,10 @@ def close(
     if ticket is None and end.output is None:
         return (yield from log.result(grounds, None, end, end.outcome(tool)))
     assert tool is not None
-    gives_back = (end.ran == "no" and grounds.consent) or (_did_nothing(end) and grounds.charges)
     try:
         outcome = yield from effects.transact(
             lambda state: _settle(state, effects, tool, ticket, end, delivered=True),
-            shared=bool(gives_back) or (ticket is not None and ticket.leaves_request_unused),
+            shared=bool(grounds.charges) and (end.ran == "no" or end.had_no_effect),
             durable=(_taints(tool, end) and not grounds.tainted)
             or (tool.result.secret and not grounds.secret),
             reads=end.output,
@@ -97,7 +96,3 @@ def _settle(
     untold = end.effect_untold or (end.status is Status.OK and not delivered)
     writes.end(state, run, ticket, outcome, untold)
     return outcome
-
-
-def _did_nothing(end: CallEnd) -> bool:
-    return end.ran == "no" or end.had_no_effect

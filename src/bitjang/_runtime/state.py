@@ -79,6 +79,9 @@ class StateKeeper:
         if self._memory is None or self.unsaved or not self._lock.acquire(blocking=False):
             return None
         try:
+            # Any call of such a tree may have a request in the store to deal with.
+            if self._memory.tree.has_requests:
+                return None
             return self._apply_in_memory(self._memory, change, switches)
         finally:
             self._lock.release()
