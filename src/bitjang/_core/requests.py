@@ -37,7 +37,7 @@ def latest(state: State, run: RunIdentity, call_digest: str) -> str | None:
 
 
 def claim(state: State, candidate: Candidate) -> Consent | None:
-    """For a call that needs no question any more: takes its earlier request out of others' reach."""
+    """For a call that needs no question any more: nobody else may use its earlier request."""
     call_digest = candidate.checked.digest
     id = candidate.call.approval_id or latest(state, candidate.effects.run, call_digest)
     if id is None or (request := state.shared.get_approval(id)) is None:
