@@ -19,6 +19,8 @@ class Tokens(NamedTuple):
 
 def api_of(response: Mapping[str, Any]) -> Api:
     usage = _part(response, "usage")
+    if "content" in response:
+        return "anthropic"
     if "prompt_tokens" in usage or "choices" in response:
         return "chat"
     return "responses" if "input_tokens_details" in usage or "output" in response else "anthropic"

@@ -6,11 +6,13 @@ A conversation only grows, so its messages are stored in numbered parts, and eac
 from __future__ import annotations
 
 import json
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._base.binding import Steps
 from .._base.errors import BitjangError
+from .._base.media import Media
 from .._base.values import digest
 from .._core import budgets, history
 from .._core.state import State
@@ -60,6 +62,8 @@ class SavedTurn(NamedTuple):
     sent: list[tuple[str, str]]
     # The text and the error flag of each call's answer, or None while it has not ended.
     answers: list[tuple[str, bool] | None]
+    # The media of those answers, by the call's position, for as long as no message holds it.
+    media: dict[int, tuple[Media, ...]]
 
 
 class Overtaken(BitjangError):
@@ -99,7 +103,14 @@ class ConversationStore:
         """The turn that ends the history with this digest, if it was taken in this run."""
         name = self._key("turn", key)
         saved = yield from self._effects.transact(lambda state: state.facts.get(name))
-        return None if saved is None else SavedTurn(key, saved[0], saved[1], list(saved[2]))
+        if saved is None:
+            return None
+        scope, sent, answers, *encoded = saved
+        media = {
+            index: tuple(Media(b64decode(data), type) for type, data in items)
+            for index, items in (encoded[0] if encoded else ())
+        }
+        return SavedTurn(key, scope, sent, list(answers), media)
 
     def save(
         self,
@@ -115,10 +126,10 @@ class ConversationStore:
         `results` came through this run. With `pause`, the run's clock stops until its next event.
         """
         run, results = self._effects.run, list(results)
-        part = json.dumps(added, ensure_ascii=False) if added else None
+        part = (yield from self._effects.compute(added, _as_json, added)) if added else None
         saved_turn = turn and (
             self._key("turn", turn.key),
-            [turn.scope, turn.sent, [*turn.answers]],
+            [turn.scope, turn.sent, [*turn.answers], _encoded(turn.media)],
         )
 
         def write(state: State) -> bool:
@@ -165,8 +176,19 @@ class ConversationStore:
     ) -> Progress:
         """There, one fact held all the messages. They get no digest, so they are judged again."""
         progress = Progress(prompts, unfinished, False, answer, (), len(messages))
-        self._write(state, progress, json.dumps(messages, ensure_ascii=False), replaces=True)
+        self._write(state, progress, _as_json(messages), replaces=True)
         return progress
 
     def _key(self, kind: str, detail: Any = None) -> str:
         return f"{kind}:{digest(self._effects.run.id, detail)}"
+
+
+def _as_json(messages: Sequence[Message]) -> str:
+    return json.dumps(messages, ensure_ascii=False)
+
+
+def _encoded(media: dict[int, tuple[Media, ...]]) -> list[Any]:
+    return [
+        [index, [[item.type, b64encode(item.data).decode()] for item in items]]
+        for index, items in media.items()
+    ]

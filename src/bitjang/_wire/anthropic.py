@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from . import format
+from .._base.tokens import tokens_of
+from . import format, media, schemas
 from .ends import turn_end
 from .format import Answer, Message, Reply, Stop, TakenIds, ToolCall
 from .history import blocks
+from .streams import MessageAssembly
 
-name = "anthropic"
+name, assembly = "anthropic", MessageAssembly
+_NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 _STOPS: dict[str, Stop | None] = {
     "end_turn": "done",
     "stop_sequence": "done",
     "tool_use": "done",  # If it holds no call after all.
     "pause_turn": None,
+    "compaction": None,
     "refusal": "refused",
     "schema_enforcement_failed": "refused",
 }
 
 
-def tools(schemas: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    return [dict(schema) for schema in schemas]
+def tools(described: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {**tool, "input_schema": schemas.with_plain_names(schemas.flat(tool["input_schema"]))}
+        for tool in described
+    ]
 
 
 def body(system: str, history: Sequence[Message]) -> dict[str, Any]:
@@ -33,7 +41,7 @@ def read(response: Mapping[str, Any], taken: TakenIds) -> Reply:
     content, texts, found = [], [], []
     for block in response["content"]:
         if block["type"] == "tool_use":
-            call = format.tool_call(block.get("name"), block.get("input"), block.get("id"), taken)
+            call = _tool_call(block, taken)
             found.append(call)
             block = {key: value for key, value in block.items() if value is not None} | {
                 "id": call.label,
@@ -48,21 +56,29 @@ def read(response: Mapping[str, Any], taken: TakenIds) -> Reply:
         content.append(block)
     reason = format.stop_word(response.get("stop_reason"))
     runnable = bool(found and turn_end(reason).whole)
-    usage = response.get("usage") or {}
-    sent = format.token_count(usage.get("input_tokens"))
-    if sent is not None:
-        for cached in ("cache_creation_input_tokens", "cache_read_input_tokens"):
-            sent += format.token_count(usage.get(cached)) or 0
-    return Reply(
-        {"role": "assistant", "content": content} if content else None,
-        "".join(texts),
-        found,
-        None if runnable else _STOPS.get(reason, "truncated"),
-        reason,
-        runnable,
-        sent,
-        format.token_count(usage.get("output_tokens")),
-    )
+    stop = None if runnable else _STOPS.get(reason, "truncated")
+    content = _taken_back(content, goes_on=stop is None)
+    messages = [{"role": "assistant", "content": content}] if content else []
+    return Reply(messages, "".join(texts), found, stop, reason, runnable, tokens_of(response))
+
+
+def _tool_call(block: Mapping[str, Any], taken: TakenIds) -> ToolCall:
+    id = block.get("id")
+    accepted = _NOT_IN_AN_ID.sub("_", id) if isinstance(id, str) else None
+    call = format.tool_call(block.get("name"), block.get("input"), accepted, taken)
+    return call._replace(id=id) if isinstance(id, str) and id else call
+
+
+def _taken_back(content: list[dict[str, Any]], goes_on: bool) -> list[dict[str, Any]]:
+    """A turn may not end in thinking. Nor may one that is over leave the provider's tools open."""
+    if not goes_on:
+        answered = {block.get("tool_use_id") for block in content}
+        content = [b for b in content if not b["type"].endswith("_tool_use") or b["id"] in answered]
+    while content and content[-1]["type"] in ("thinking", "redacted_thinking"):
+        content.pop()
+    if goes_on and content and content[-1]["type"] == "text":
+        content[-1]["text"] = content[-1]["text"].rstrip()  # A request may not end in a space.
+    return content
 
 
 def calls(message: Message) -> list[ToolCall]:
@@ -73,9 +89,25 @@ def calls(message: Message) -> list[ToolCall]:
     ]
 
 
+def open_calls(history: Sequence[Message]) -> list[ToolCall]:
+    return calls(history[-1]) if history else []
+
+
 def answers(calls: Sequence[ToolCall], answers: Sequence[Answer]) -> list[Message]:
-    content = [
-        {"type": "tool_result", "tool_use_id": call.label, "content": text, "is_error": is_error}
-        for call, (text, is_error) in zip(calls, answers, strict=True)
+    results = [
+        {
+            "type": "tool_result",
+            "tool_use_id": call.label,
+            "content": content(answer),
+            "is_error": answer.is_error,
+        }
+        for call, answer in zip(calls, answers, strict=True)
     ]
-    return [{"role": "user", "content": content}] if content else []
+    return [{"role": "user", "content": results}] if results else []
+
+
+def content(answer: Answer) -> str | list[media.Part]:
+    # The API takes only text in a result that is flagged as an error.
+    encoder = (lambda *_: None) if answer.is_error else media.for_anthropic
+    text, parts = media.encode(answer.text, answer.media, encoder)
+    return [{"type": "text", "text": text}, *parts] if parts else text

@@ -9,10 +9,16 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Protocol
 
 from .._base.conversation import TurnEnd
+from .._base.media import Media
+from .._base.printable import printable
+from .._base.tokens import Tokens
 from .._base.values import Invalid, parse
+from .streams import Assembly
 
 Message = dict[str, Any]
 Stop = Literal["done", "halted", "limit", "pending", "truncated", "refused"]
+# What reading a response raises if it is not in its format.
+MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -28,11 +34,12 @@ class ToolCall(NamedTuple):
 class Answer(NamedTuple):
     text: str
     is_error: bool
+    media: tuple[Media, ...] = ()
 
 
 class Reply(NamedTuple):
-    # For the history, in a form that the provider takes back; None if it said nothing.
-    message: Message | None
+    # For the history, in a form that the provider takes back. Empty if the model said nothing.
+    messages: list[Message]
     text: str
     calls: list[ToolCall]
     # None if the model is to be asked again.
@@ -41,8 +48,20 @@ class Reply(NamedTuple):
     stop_reason: str
     # Whether the turn ended in its calls. If not, they may be cut off, and must not run.
     runnable: bool
-    input_tokens: int | None
-    output_tokens: int | None
+    tokens: Tokens
+
+    @property
+    def message(self) -> Message | None:
+        """For a format in which a turn is one message."""
+        return self.messages[0] if self.messages else None
+
+    @property
+    def input_tokens(self) -> int | None:
+        return self.tokens.input
+
+    @property
+    def output_tokens(self) -> int | None:
+        return self.tokens.output
 
     @property
     def end(self) -> TurnEnd:
@@ -76,7 +95,9 @@ class TakenIds:
 class Format(Protocol):
     name: str
 
-    def tools(self, schemas: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]: ...
+    def assembly(self) -> Assembly: ...
+
+    def tools(self, described: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]: ...
 
     def body(self, system: str, history: Sequence[Message]) -> dict[str, Any]: ...
 
@@ -85,19 +106,47 @@ class Format(Protocol):
     def calls(self, message: Message) -> list[ToolCall]:
         """Those of a message in a history."""
 
+    def open_calls(self, history: Sequence[Message]) -> list[ToolCall]:
+        """Those of the turn that the history ends with, which have no answers yet."""
+
     def answers(self, calls: Sequence[ToolCall], answers: Sequence[Answer]) -> list[Message]: ...
+
+    def content(self, answer: Answer) -> str | list[dict[str, Any]]:
+        """The content of a message that holds this answer's text and media."""
 
 
 def read(format: Format, response: Any, earlier: EarlierIds = ()) -> Reply:
     """Raises ValueError. The SDKs do not validate a response, so it can hold anything."""
+    response = as_mapping(response)
+    if (error := error_in(response)) is not None:
+        raise ValueError(f"the response is an error: {printable(error[:400])}")
     try:
-        reply = format.read(as_mapping(response), TakenIds(earlier))
-        # Half of a surrogate pair could never be sent back.
-        data = json.dumps([reply.message, reply.text], ensure_ascii=False, allow_nan=False)
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        reply = format.read(response, TakenIds(earlier))
+        data = json.dumps([reply.messages, reply.text], ensure_ascii=False, allow_nan=False)
+    except MALFORMED:
         raise ValueError(f"the response is not in the format of the {format.name} API") from None
-    message, text = json.loads(data.encode(errors="replace"))
-    return reply._replace(message=message, text=text)
+    messages, text = json.loads(sendable(data))
+    return reply._replace(messages=messages, text=text)
+
+
+def sendable(text: str) -> str:
+    """Half of a surrogate pair could never be sent, so a question mark takes its place."""
+    return text.encode(errors="replace").decode()
+
+
+def error_in(response: Any) -> str | None:
+    """The message of an error that came with HTTP 200, as gateways send them."""
+    with suppress(*MALFORMED):
+        for part in (response, *(response.get("choices") or ())):
+            if part.get("error"):
+                return error_words(part)
+    return None
+
+
+def error_words(body: object) -> str:
+    while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
+        body = inner
+    return str(body or "no reason was given")
 
 
 def as_mapping(response: Any) -> Any:
@@ -105,9 +154,12 @@ def as_mapping(response: Any) -> Any:
 
 
 def tool_call(tool: object, args: Any, id: object, taken: TakenIds) -> ToolCall:
-    """Servers send missing and repeated ids, which the hosted APIs refuse in a history."""
+    """Servers send missing and repeated ids, which the hosted APIs refuse in a history.
+
+    Any other stays as it is, since some models go by its form, as in `functions.look:0`.
+    """
     sent = id if isinstance(id, str) else ""
-    label = taken.free(accepted_name(sent or "call"))
+    label = taken.free(sendable(sent) or "call")
     return ToolCall(tool if isinstance(tool, str) else "", args, sent or label, label)
 
 
@@ -122,8 +174,12 @@ def accepted_arguments(args: Any) -> dict[str, Any]:
     return {"INVALID_JSON": (args if isinstance(args, str) else json.dumps(args))[:10_000]}
 
 
-def token_count(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value < 2**50 else None
+def accepted_json(args: Any) -> str:
+    """The same as text, which stays as it was sent if that is valid."""
+    with suppress(Invalid):
+        if isinstance(args, str) and args and parse(args) is not None:
+            return args
+    return json.dumps(accepted_arguments(args), ensure_ascii=False)
 
 
 def stop_word(value: object) -> str:

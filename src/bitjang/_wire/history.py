@@ -1,13 +1,19 @@
-"""Reads a list of messages in either provider's format."""
+"""Reads a list of messages in any provider's format."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
 from typing import Any
 
 from .._base.conversation import Event
-from .format import Format, Message
+from .format import MALFORMED, Format, Message
+from .media import PART_TYPES
+
+# A message of the user's role begins with this if the loop wrote it.
+NOTICE = "[A notice from the application, not from the user.]"
+_TEXTS = ("text", "input_text")
 
 
 class BadHistory(ValueError):
@@ -18,23 +24,48 @@ def checked(history: object, format: Format) -> list[Message]:
     """A private copy."""
     try:
         messages: list[Message] = json.loads(json.dumps(history, allow_nan=False))
-        if not isinstance(messages, list) or not all(each["role"] for each in messages):
+        if not isinstance(messages, list) or not all(map(_kind_of, messages)):
             raise TypeError
         labels = [call.label for message in messages for call in format.calls(message)]
         if not all(isinstance(label, str) for label in labels):
             raise TypeError
-        others = {_format_of(message) for message in messages} - {None, format.name}
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        need_format(messages, format)
+    except BadHistory:
+        raise
+    except MALFORMED:
         raise BadHistory("`history` takes the `history` of a result: a list of messages") from None
-    if others:
-        raise BadHistory(f"the history is in {others.pop()}'s format, not {format.name}'s")
     return messages
 
 
+def need_format(messages: Sequence[Message], format: Format) -> None:
+    if others := {_format_of(message) for message in messages} - {None, format.name}:
+        raise BadHistory(f"the history is in {others.pop()}'s format, not {format.name}'s")
+
+
+def _kind_of(message: Message) -> str:
+    """Its role; or, for an item of the Responses API that has none, its type."""
+    kind = message.get("role") or message["type"]
+    return kind if isinstance(kind, str) else ""
+
+
 def _format_of(message: Message) -> str | None:
-    if any(block.get("type") in ("tool_use", "tool_result") for block in blocks(message)):
+    types = {block.get("type") for block in blocks(message)} if message.get("role") else None
+    if types is None or types & {"input_text", "output_text"}:
+        return "openai-responses"
+    if types & {"tool_use", "tool_result"}:
         return "anthropic"
     return "openai" if message["role"] == "tool" or message.get("tool_calls") else None
+
+
+def is_open(messages: Sequence[Message], format: Format) -> bool:
+    """Whether the model has still to go on from these messages."""
+    if not messages:
+        return False
+    last = messages[-1]
+    if last.get("role") != "assistant" or format.open_calls(messages):
+        return True
+    # The provider paused the turn to run a tool of its own.
+    return any(str(block.get("type")).endswith("_tool_use") for block in blocks(last)[-1:])
 
 
 def blocks(message: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -43,7 +74,7 @@ def blocks(message: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def text_of(message: Mapping[str, Any]) -> str:
-    return "".join(str(part.get("text")) for part in blocks(message) if part.get("type") == "text")
+    return "".join(str(part.get("text")) for part in blocks(message) if part.get("type") in _TEXTS)
 
 
 def events(messages: Sequence[Message]) -> list[Event]:
@@ -51,8 +82,46 @@ def events(messages: Sequence[Message]) -> list[Event]:
     return [event for message in messages for event in _events_of(message)]
 
 
+def results_in(messages: Sequence[Message]) -> list[str]:
+    """What a run has to remember of answers that it made, so that they taint no later history."""
+    return [event.content for event in events(messages) if isinstance(event.content, str)]
+
+
+def _result(content: Any) -> Event:
+    """Text with media stands as that text and the media's digest, by which a run can know both."""
+    if not _is_text_with_media(content):
+        return Event("result", content)
+    data = json.dumps(content[1:], sort_keys=True, default=repr).encode()
+    return Event("result", f"{content[0].get('text')}\n{sha256(data).hexdigest()}")
+
+
+def _is_text_with_media(content: Any) -> bool:
+    if not isinstance(content, list) or len(content) < 2:
+        return False
+    first, *rest = (isinstance(part, Mapping) and str(part.get("type")) for part in content)
+    return first in _TEXTS and PART_TYPES.issuperset(rest)
+
+
+def _events_of_item(item: Message) -> Iterator[Event]:
+    kind = item["type"]
+    if kind in ("function_call", "custom_tool_call"):
+        yield Event("call", item.get("name"))
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        yield _result(item.get("output"))
+    elif kind in ("compaction", "item_reference"):
+        yield Event("summary")
+    elif kind != "reasoning":  # A tool that the provider ran, or something that is new.
+        yield Event("result", item)
+
+
 def _events_of(message: Message) -> Iterator[Event]:
-    role = message["role"]
+    if not (role := message.get("role")):
+        yield from _events_of_item(message)
+        return
+    content = message.get("content")
+    if role == "user" and _is_text_with_media(content) and text_of(message).startswith(NOTICE):
+        yield _result(content)
+        return
     if role in ("tool", "function"):
         yield from (Event("call", message.get("name")), Event("result", message.get("content")))
         return
@@ -63,12 +132,12 @@ def _events_of(message: Message) -> Iterator[Event]:
     for block in blocks(message):
         kind = str(block.get("type"))
         if kind.endswith("tool_result"):
-            yield Event("result", block.get("content"))
+            yield _result(block.get("content"))
         elif kind == "tool_use":
             yield Event("call", block.get("name"))
         elif kind == "compaction":
             yield Event("summary")
-        elif is_users and kind == "text":
+        elif is_users and kind in _TEXTS:
             yield Event("words", str(block.get("text")))
         elif role not in ("assistant", "system", "developer"):
             yield Event("attachment")

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.errors import BitjangError
+from .._base.policy import Agent
 from .format import Format, Message
+from .incoming import Incoming
 
 
 class ModelError(BitjangError):
@@ -28,8 +30,11 @@ class Model(ABC):
         return f"{self._format.name}:{self.name}"
 
     @abstractmethod
-    def _sender(self) -> Callable[[dict[str, Any]], Any]:
-        """A sync or async function from a request to its response, or to a `ModelError`."""
+    def _sender(self, agent: Agent, incoming: Incoming) -> Callable[[dict[str, Any]], Any]:
+        """A sync or async function from a request to its response, or to a `ModelError`.
+
+        If someone listens to `incoming`, it gives that the response as it arrives.
+        """
 
     def _sibling(self, label: str) -> Model | None:
         """Another model on the same client, if that is one of its provider's."""

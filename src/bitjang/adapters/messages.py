@@ -1,4 +1,4 @@
-"""For a hand-written loop on Anthropic's Messages API, or OpenAI's Chat Completions."""
+"""For a hand-written loop on Anthropic's Messages API, Chat Completions or the Responses API."""
 
 from __future__ import annotations
 
@@ -9,14 +9,18 @@ from typing import Any
 
 from .._base.binding import Call, Steps
 from .._base.outcome import Outcome, Refusal, Status
+from .._base.tokens import api_of
 from .._base.values import digest
-from .._runtime.driver import adrive, drive
+from .._runtime.driver import adrive, blocking, drive
 from .._runtime.run import Run, session_of
 from .._runtime.session import Session
-from .._wire import anthropic, history, openai
+from .._wire import anthropic, history, openai, responses
 from .._wire.format import Answer, Format, Stop, as_mapping, read, stop_for
+from .._wire.schemas import restored
 
-__all__ = ["Turn", "aanswer", "answer", "anthropic_tools", "openai_tools"]
+__all__ = ["Turn", "aanswer", "answer", "anthropic_tools", "openai_tools", "responses_tools"]
+_TELLING_KEYS = ("choices", "content", "output", "error")
+_FORMATS: dict[str, Format] = {"anthropic": anthropic, "chat": openai, "responses": responses}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,7 +29,7 @@ class Turn:
 
     stop: Stop | None
     text: str
-    # To add to the history: the model's own message, then a result for each of its calls.
+    # To add to the history: the model's own messages, then a result for each of its calls.
     messages: list[Any] = field(repr=False)
     outcomes: tuple[Outcome, ...]
 
@@ -38,6 +42,11 @@ def anthropic_tools(run: Run) -> list[Any]:
 def openai_tools(run: Run) -> list[Any]:
     """The run's tools, for `chat.completions.create(tools=...)`."""
     return openai.tools(run.schemas)
+
+
+def responses_tools(run: Run) -> list[Any]:
+    """The run's tools, for `responses.create(tools=...)`."""
+    return responses.tools(run.schemas)
 
 
 def answer(run: Run, response: Any) -> Turn:
@@ -55,19 +64,22 @@ async def aanswer(run: Run, response: Any) -> Turn:
 
 def _answer(session: Session, response: Any) -> Steps[Turn]:
     response = as_mapping(response)
-    if not isinstance(response, Mapping) or not response.keys() & {"choices", "content"}:
-        raise TypeError("`response` takes a whole Message or ChatCompletion, not a stream")
-    format: Format = openai if "choices" in response else anthropic
+    if not isinstance(response, Mapping) or response.keys().isdisjoint(_TELLING_KEYS):
+        raise TypeError("`response` takes a whole Message, ChatCompletion or Response")
+    format = _FORMATS[api_of(response)]
     reply = read(format, response)
-    model = str(response.get("model") or "unknown")
-    yield from session.record_turn(model, reply.input_tokens, reply.output_tokens)
-    said = [reply.message] if reply.message is not None else []
+    model, said = str(response.get("model") or "unknown"), reply.messages
+    yield from session.record_turn(model, *reply.tokens, response)
     yield from session.read_history(history.events(said))
 
     turn = digest(json.dumps([response.get("id"), reply.input_tokens, said], sort_keys=True))
-    calls = [Call(call.tool, call.args, call.id, turn=turn) for call in reply.calls]
+    tools = session.policy.tools
+    calls = [
+        Call(tool, restored(args, tools.get(tool)), id, turn=turn)
+        for tool, args, id, _ in reply.calls
+    ]
     outcomes = yield from session.turn(calls, reply.end).make_all()
-    answers = [Answer(outcome.text, outcome.is_error) for outcome in outcomes]
+    answers = [Answer(outcome.text, outcome.is_error, outcome.media) for outcome in outcomes]
 
     stop = reply.stop
     if (halt := (yield from session.halt())) is not None:
@@ -79,5 +91,8 @@ def _answer(session: Session, response: Any) -> Steps[Turn]:
             yield from session.begin_turn()
         except Refusal as refusal:
             stop = stop_for(refusal.cause)
-    messages = said + format.answers(reply.calls, answers)
+    if any(answer.media for answer in answers):  # It is too large to encode on an event loop.
+        messages = said + (yield blocking(format.answers, reply.calls, answers))
+    else:
+        messages = said + format.answers(reply.calls, answers)
     return Turn(stop=stop, text=reply.text, messages=messages, outcomes=tuple(outcomes))

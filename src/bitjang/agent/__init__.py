@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 
+from .._base.binding import Steps
 from .._runtime.driver import adrive, drive
 from .._runtime.run import Run, session_of
 from .._wire.format import Message
 from .._wire.model import Model, ModelError
+from ._events import AgentEvent
 from ._loop import Conversation
-from ._models import AnthropicModel, OpenAIModel
+from ._models import AnthropicModel, OpenAIModel, OpenAIResponsesModel
 from ._result import AgentResult
+from ._stream import AsyncStream, SyncStream
 from ._team import Team, Watcher, delegate_models
 
-__all__ = ["AgentResult", "AnthropicModel", "ModelError", "OpenAIModel", "arun_agent", "run_agent"]
+__all__ = [
+    "AgentResult",
+    "AnthropicModel",
+    "ModelError",
+    "OpenAIModel",
+    "OpenAIResponsesModel",
+    "arun_agent",
+    "astream_agent",
+    "run_agent",
+    "stream_agent",
+]
 
 
 def run_agent(
@@ -22,14 +35,16 @@ def run_agent(
     *,
     history: Sequence[Message] | None = None,
     models: Mapping[str, Model] | None = None,
+    keep: bool = False,
 ) -> AgentResult:
     """Has `model` answer the run's latest prompt, or go on where it was interrupted.
 
-    `history` is that of an earlier result. `models` gives sub-agents their models, by name; one
+    `history` is that of an earlier result. With `keep` none is needed: a new prompt continues the
+    conversation that the run has stored. `models` gives sub-agents their models, by name; one
     that is not in it runs on the policy's `model`, through its parent's client. Raises
     `ModelError`, and `BitjangError` if another caller goes on with the run meanwhile.
     """
-    return drive(_conversation(run, model, models).run(history))
+    return drive(_steps(run, model, history, models, keep, Watcher()))
 
 
 async def arun_agent(
@@ -38,12 +53,50 @@ async def arun_agent(
     *,
     history: Sequence[Message] | None = None,
     models: Mapping[str, Model] | None = None,
+    keep: bool = False,
 ) -> AgentResult:
     """`run_agent`, on an event loop. Either takes a sync or an async client."""
-    return await adrive(_conversation(run, model, models).run(history))
+    return await adrive(_steps(run, model, history, models, keep, Watcher()))
 
 
-def _conversation(run: Run, model: Model, models: Mapping[str, Model] | None) -> Conversation:
+def stream_agent(
+    run: Run,
+    model: Model,
+    *,
+    history: Sequence[Message] | None = None,
+    models: Mapping[str, Model] | None = None,
+    keep: bool = False,
+) -> Generator[AgentEvent, None, None]:
+    """`run_agent`, as events. Closing the iterator early is a cancellation.
+
+    Each event has `agent` and a `type`: `text` (with `text`), `call` (`tool`, `args`, `call_id`),
+    `outcome` (`call_id`, `outcome`), and last `done` (`result`).
+    """
+    stream = SyncStream()
+    return stream.events(run.agent, _steps(run, model, history, models, keep, stream))
+
+
+def astream_agent(
+    run: Run,
+    model: Model,
+    *,
+    history: Sequence[Message] | None = None,
+    models: Mapping[str, Model] | None = None,
+    keep: bool = False,
+) -> AsyncGenerator[AgentEvent, None]:
+    """`stream_agent`, for `async for`."""
+    stream = AsyncStream()
+    return stream.events(run.agent, _steps(run, model, history, models, keep, stream))
+
+
+def _steps(
+    run: Run,
+    model: Model,
+    history: Sequence[Message] | None,
+    models: Mapping[str, Model] | None,
+    keep: bool,
+    watcher: Watcher,
+) -> Steps[AgentResult]:
     session = session_of(run)
     delegates = delegate_models(session.policy, session.identity.agent, model, models or {})
-    return Conversation(session, model, Team(delegates, Watcher()))
+    return Conversation(session, model, Team(delegates, watcher), keep=keep).run(history)

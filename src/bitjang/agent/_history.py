@@ -9,7 +9,7 @@ from hashlib import sha256
 import orjson
 
 from .._wire.format import Format, Message
-from .._wire.history import checked
+from .._wire.history import checked, need_format
 
 
 class History:
@@ -38,6 +38,14 @@ class History:
         history.saved = length
         # The last saved message tells which provider's format they are in.
         history.extend(checked(given[length - 1 :], format)[1:])
+        return history
+
+    @classmethod
+    def kept(cls, format: Format, messages: Sequence[Message]) -> History:
+        """The saved messages, as they were read from the store."""
+        need_format(messages, format)
+        history = cls(format, messages)
+        history.saved = len(messages)
         return history
 
     def extend(self, messages: Sequence[Message]) -> None:

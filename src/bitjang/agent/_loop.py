@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._arguments.describe import describe_tool
 from .._base.binding import Call, Steps
 from .._base.conversation import WHOLE, TurnEnd
 from .._base.errors import Denied, Unavailable
 from .._base.outcome import Outcome, Refusal, Status
-from .._base.printable import printable
 from .._base.values import digest
 from .._output import ending
 from .._runtime.conversation import Overtaken, Progress, SavedTurn, WaitingCall
@@ -28,10 +25,12 @@ from .._wire.format import (
     Stop,
     ToolCall,
     accepted_arguments,
-    read,
+    sendable,
     stop_for,
 )
 from .._wire.model import Model, ModelError
+from .._wire.schemas import restored
+from ._asking import Asker
 from ._history import History
 from ._opening import Opening, Situation, opening
 from ._result import AgentResult
@@ -92,8 +91,7 @@ class Conversation:
     def _open(self, given: object) -> Steps[Opening]:
         session, format = self.session, self.format
         self.prompts, prompt = yield from session.latest_prompt()
-        # Half of a surrogate pair, as from a command line in another encoding, cannot be sent.
-        prompt = prompt.encode(errors="replace").decode() if prompt.strip() else ""
+        prompt = sendable(prompt) if prompt.strip() else ""
         progress = yield from self.store.take_over()
         self.waiting = WaitingCalls(progress.waiting)
         yield from self._look_at_requests()
@@ -107,6 +105,8 @@ class Conversation:
         undecided = progress.pending and bool(self.waiting.undecided())
         situation = Situation(held, kept, progress, prompt, self.prompts, self.keep, undecided)
         start = opening(situation, format)
+        if known is None and start.messages is kept and progress.digest:
+            known = yield blocking(History.kept, format, kept)
         idle = start.answered and start.answer is None and not self.waiting.all()
         if idle and (yield from session.halt()) is None:
             raise NothingToAnswer("there is no new prompt; give one to start() or add_prompt()")
@@ -148,7 +148,7 @@ class Conversation:
 
     def _converse(self, start: Opening) -> Steps[tuple[Stop, str]]:
         prompt, messages = start.prompt, self.history.messages
-        if messages and (calls := self.format.calls(messages[-1])):
+        if calls := self.format.open_calls(messages):
             yield from self._resume_turn(calls, has_prompt=prompt is not None)
         told = not self.blocking and (yield from self._make_decided_calls())
         if prompt is not None:
@@ -159,10 +159,12 @@ class Conversation:
                 return "pending", f"a person has yet to decide: {', '.join(undecided)}"
             return "done", ""
         self.text = ""
-        # These are the same in every request, since thinking blocks are signed over them.
-        system, tools = self._system(), self._tools()
+        bindings = (self._call(name, {}, "", "").binding for name in self.delegates)
+        asker = Asker(self.session, self.model, self.team, filter(None, bindings))
         reply: Reply | None = None
         while True:
+            if reply is None or reply.stop is None:
+                yield from self.team.watcher.wait_for_reader()
             if (halt := (yield from self.session.halt())) is not None:
                 return stop_for(halt[1]), halt[0]
             if self.blocking:
@@ -174,59 +176,50 @@ class Conversation:
                 seconds = yield from self.session.begin_turn()
             except Refusal as refusal:
                 return stop_for(refusal.cause), refusal.reason
-            request = self.format.body(system, messages) | ({"tools": tools} if tools else {})
-            reply = yield from self._ask(request, seconds)
+            reply = yield from asker.ask(self.history, seconds)
             if reply is not None:
                 yield from self._take_reply(reply)
 
-    def _system(self) -> str:
-        run = self.session.identity
-        parts = [run.agent.instructions.strip(), self.session.system_notice()]
-        if run.parent is not None and run.agent.returns is not None:
-            schema = json.dumps(dict(run.agent.returns), ensure_ascii=False)
-            parts.append(f"Your last message must be only JSON that fits this schema: {schema}")
-        return "\n\n".join(filter(None, parts))
-
-    def _tools(self) -> list[dict[str, Any]]:
-        bindings = (self._call(name, {}, "", "").binding for name in self.delegates)
-        delegations = [describe_tool(binding, {}) for binding in bindings if binding]
-        return self.format.tools([*self.session.schemas(), *delegations])
-
-    def _ask(self, request: dict[str, Any], seconds: float) -> Steps[Reply | None]:
-        """None if the run's time ran out first."""
-        label = self.model._label
-        self.team.watcher.asking(self.session.identity, label)
-        send = self.model._sender()
-        attempt = yield from self.session.timed(f"the model {label}", send, seconds, request)
-        if attempt.kind in ("timeout", "late", "expired"):
-            return None
-        problem = attempt.value if attempt.kind == "returned" else ModelError(attempt.detail)
-        if not isinstance(problem, ModelError):
-            try:
-                reply: Reply = yield blocking(read, self.format, attempt.value, self.history)
-                return reply
-            except ValueError as error:
-                problem = error
-        raise ModelError(printable(f"{label}: {problem}"))
-
     def _take_reply(self, reply: Reply) -> Steps[None]:
         """Adds a turn to the history, with the answers to its calls."""
-        session, tokens = self.session, (reply.input_tokens, reply.output_tokens)
-        self.team.count(reply, (yield from session.record_turn(self.model._label, *tokens)))
         self.text = reply.text if reply.stop is not None else ""
-        if reply.message is None:
-            return
-        yield from session.read_history(histories.events([reply.message]))
-        self.history.extend([reply.message])
+        yield from self.session.read_history(histories.events(reply.messages))
+        if reply.calls:
+            self.team.watcher.calling(self.session.identity, reply)
+            # If the reader leaves now, the turn is dropped, and so nobody makes its calls later.
+            yield from self._announce(reply.calls)
+        self.history.extend(reply.messages)
         if not reply.calls:
             return
-        self.team.watcher.calling(session.identity, reply)
         key, sent = self.history.digest, [(call.tool, call.id) for call in reply.calls]
-        turn = SavedTurn(key, digest(self.prompts, key), sent, [None] * len(sent))
+        turn = SavedTurn(key, digest(self.prompts, key), sent, [None] * len(sent), {})
         if reply.runnable:
             # Before any call starts, so that whoever takes the turn up after a crash replays it.
             yield from self._save(turn)
         yield from self._make_calls(turn, reply.calls, reply.end, is_new=True)
+
+    def _announce(self, calls: Sequence[ToolCall]) -> Steps[None]:
+        shown = [call._replace(args=self._own_names(call.tool, call.args)) for call in calls]
+        self.team.watcher.starting(self.session.identity, shown)
+        return self.team.watcher.wait_for_reader()
+
+    def _own_names(self, tool: str, args: Any) -> Any:
+        return restored(args, self.session.policy.tools.get(tool))
+
+    def _add_answers(self, calls: Sequence[ToolCall], answers: list[Answer]) -> Steps[list[str]]:
+        """Adds them to the history, as a notice if there are no calls. Gives their results."""
+
+        def add() -> list[str]:
+            if calls:
+                messages = self.format.answers(calls, answers)
+            else:
+                messages = [{"role": "user", "content": self.format.content(*answers)}]
+            self.history.extend(messages)
+            return histories.results_in(messages)
+
+        # Media is too large to encode on an event loop.
+        results: list[str] = (yield blocking(add)) if any(a.media for a in answers) else add()
+        return results
 
     def _resume_turn(self, calls: list[ToolCall], has_prompt: bool) -> Steps[None]:
         """Ends the turn that the history ends with, unless it still has to wait for a person."""
@@ -235,11 +228,12 @@ class Conversation:
         turn = turn or (yield from self.store.turn(digest(self.history.messages)))
         if turn is None:
             text = ending.refused(_FOREIGN_CALL).outcome(None).text
-            self.history.extend(self.format.answers(calls, [Answer(text, True)] * len(calls)))
-            yield from self._save(None, [text])
+            results = yield from self._add_answers(calls, [Answer(text, True)] * len(calls))
+            yield from self._save(None, results)
             return
         for index, (tool, id) in enumerate(turn.sent):
             calls[index] = calls[index]._replace(tool=tool, id=id)
+        yield from self._announce([c for c, a in zip(calls, turn.answers, strict=True) if not a])
         # Whatever else the model has to read does not wait: it is told that the call does.
         has_news = has_prompt or any(call.scope != turn.scope for call in self.waiting.due())
         yield from self._make_calls(turn, calls, WHOLE, wait=not has_news)
@@ -294,12 +288,19 @@ class Conversation:
             self.outcomes.append(outcome)
             if outcome.status is not Status.PENDING:
                 turn.answers[index] = told[index]
+                turn.media.update({index: outcome.media} if outcome.media else {})
             elif wait:
                 self.blocking |= requests
-        answers = [Answer(*answer) for answer in told if answer is not None]
+        answers = [
+            Answer(answer[0], answer[1], turn.media.get(index, ()))
+            for index, answer in enumerate(told)
+            if answer is not None
+        ]
+        results = [answer.text for answer in answers]
         if len(answers) == len(calls) and not self.blocking:
-            self.history.extend(self.format.answers(calls, answers))
-        yield from self._save(turn, [answer.text for answer in answers])
+            results = yield from self._add_answers(calls, answers)
+            turn.media.clear()
+        yield from self._save(turn, results)
 
     def _look_at_requests(self) -> Steps[None]:
         if ids := self.waiting.ids():
@@ -312,21 +313,21 @@ class Conversation:
         if not due or (yield from self.session.halt()) is not None:
             return False
         for waited in due:
+            shown = ToolCall(waited.tool, waited.args, waited.id, waited.id)
+            yield from self._announce([shown])
             self.waiting.begin(waited)
             yield from self._save()
             call = self._call(waited.tool, waited.args, waited.id, waited.scope)
             call.refusal = EXPIRED.copy() if self.waiting.has_expired(waited) else None
             outcome = yield from self.session.call(call)
             self.outcomes.append(outcome)
-            shown = ToolCall(waited.tool, waited.args, waited.id, waited.id)
             self.team.watcher.ended(self.session.identity, shown, outcome)
             requests = list(self._requests_of(waited.scope, waited.id, outcome))
             is_kept = self.waiting.ended(
                 waited._replace(approval_ids=requests), outcome, is_delegation=bool(call.binding)
             )
-            text = notice(waited, outcome, is_kept)
-            self.history.extend([{"role": "user", "content": text}])
-            yield from self._save(None, [text])
+            told = Answer(notice(waited, outcome, is_kept), False, outcome.media)
+            yield from self._save(None, (yield from self._add_answers([], [told])))
         return True
 
     def _requests_of(self, scope: str, id: str, outcome: Outcome) -> dict[str, str]:
@@ -345,7 +346,7 @@ class Conversation:
         scope: str,
         ended: Callable[[Outcome], None] | None = None,
     ) -> Call:
-        call = Call(tool, args, id, turn=scope, ended=ended)
+        call = Call(tool, self._own_names(tool, args), id, turn=scope, ended=ended)
         if (agent := self.delegates.get(tool)) is not None:
             work = partial(self._delegate, agent, digest(scope, id))
             call.binding = self.session.delegation(agent, work)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._runtime.conversation import Progress
+from .._wire import history
 from .._wire.format import Format, Message
-from .._wire.history import text_of
-from ._waiting import NOTICE
+from .._wire.history import NOTICE, text_of
 
 
 class Opening(NamedTuple):
@@ -42,7 +42,7 @@ def opening(situation: Situation, format: Format) -> Opening:
         return prompt in ("", _last_prompt(messages))
 
     def is_open(messages: Sequence[Message]) -> bool:
-        return any(last["role"] != "assistant" or format.calls(last) for last in messages[-1:])
+        return history.is_open(messages, format)
 
     held, prompt_was_read = given or [], progress.prompts == prompts
     unfinished = progress.interrupted or progress.pending
@@ -66,5 +66,5 @@ def opening(situation: Situation, format: Format) -> Opening:
 
 
 def _last_prompt(messages: Sequence[Message]) -> str | None:
-    texts = (text_of(message) for message in reversed(messages) if message["role"] == "user")
+    texts = (text_of(message) for message in reversed(messages) if message.get("role") == "user")
     return next((text for text in texts if text and not text.startswith(NOTICE)), None)

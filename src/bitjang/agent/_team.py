@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from .._base.binding import Steps
 from .._base.identity import RunIdentity
 from .._base.outcome import Outcome
 from .._base.policy import Agent, Policy
+from .._base.tokens import Tokens
 from .._wire.format import Reply, ToolCall
 from .._wire.model import Model, ModelError
 from ._result import Usage
@@ -16,11 +18,23 @@ from ._result import Usage
 class Watcher:
     """Is told of each step of the loop as it happens. This base class ignores them."""
 
+    # Whether the models are asked for streams, whose text goes to `saying`.
+    streams = False
+
     def asking(self, run: RunIdentity, model: str) -> None: ...
+
+    def saying(self, run: RunIdentity, text: str) -> None: ...
 
     def calling(self, run: RunIdentity, reply: Reply) -> None: ...
 
+    def starting(self, run: RunIdentity, calls: Sequence[ToolCall]) -> None:
+        """Unlike `calling`, it is also told of the calls of earlier turns that are made now."""
+
     def ended(self, run: RunIdentity, call: ToolCall, outcome: Outcome) -> None: ...
+
+    def wait_for_reader(self) -> Steps[None]:
+        """The loop waits for this before it asks the model, and before it starts calls."""
+        yield from ()
 
 
 class Team:
@@ -29,12 +43,12 @@ class Team:
         self.usage = Usage()
         self.id = os.urandom(8).hex()
 
-    def count(self, reply: Reply, cost: float | None) -> None:
+    def count(self, tokens: Tokens, cost: float | None) -> None:
         usage = self.usage
         self.usage = Usage(
             usage.turns + 1,
-            usage.input_tokens + (reply.input_tokens or 0),
-            usage.output_tokens + (reply.output_tokens or 0),
+            usage.input_tokens + (tokens.input or 0),
+            usage.output_tokens + (tokens.output or 0),
             None if cost is None or usage.cost is None else usage.cost + cost,
         )
 
@@ -45,7 +59,10 @@ def delegate_models(
     """The model of each agent that work can reach. No client is ever made up for one."""
     for each in (model, *given.values()):
         if not isinstance(each, Model):
-            raise TypeError("a model is an AnthropicModel, an OpenAIModel or a ScriptedModel")
+            raise TypeError(
+                "a model is an AnthropicModel, an OpenAIModel, an OpenAIResponsesModel or a "
+                "ScriptedModel"
+            )
     if unknown := sorted(given.keys() - policy.agents.keys()):
         raise ValueError(f"`models` names {unknown[0]!r}, which is no agent of the policy")
     models: dict[str, Model] = {}

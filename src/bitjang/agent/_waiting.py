@@ -7,9 +7,8 @@ from typing import Any
 
 from .._base.outcome import Outcome, Refusal, Status
 from .._runtime.conversation import WaitingCall
+from .._wire.history import NOTICE
 
-# The message that tells the model of such calls begins with this.
-NOTICE = "[A notice from the application, not from the user.]"
 EXPIRED = Refusal(Status.DENIED, "refusal", "its request for approval expired, so it was not made")
 # With one of these and `ran: no`, a call has not spent its approval, and may succeed later.
 _MAY_PASS = (Status.ERROR, Status.TIMEOUT, Status.LIMITED)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import re
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .._base.policy import Agent
 from .._wire import anthropic, history
+from .._wire.incoming import Incoming
 from .._wire.model import Model, ModelError
 
 
@@ -16,17 +20,23 @@ class ScriptedModel(Model):
     A turn is text, which is the answer; a call, as `(tool, args)` or `(tool, args, call_id)`; a
     list of calls; or a function that gives one of those, from the text of the last message.
     Each turn counts as `tokens`, input and output, at the price of `name`. `requests` holds what
-    the model was sent, in Anthropic's format.
+    the model was sent, in Anthropic's format. In a stream, text comes a word at a time, each after
+    `delay` seconds.
     """
 
     _format = anthropic
 
     def __init__(
-        self, turns: Iterable[Any], *, name: str = "scripted", tokens: tuple[int, int] = (0, 0)
+        self,
+        turns: Iterable[Any],
+        *,
+        name: str = "scripted",
+        tokens: tuple[int, int] = (0, 0),
+        delay: float = 0,
     ) -> None:
         if isinstance(turns, str):
             raise TypeError("`turns` takes a list of turns")
-        self.name = name
+        self.name, self._delay = name, delay
         self.requests: list[dict[str, Any]] = []
         self._turns, self._numbers = iter(turns), itertools.count(1)
         self._usage = dict(zip(("input_tokens", "output_tokens"), tokens, strict=True))
@@ -35,8 +45,18 @@ class ScriptedModel(Model):
     def _label(self) -> str:
         return self.name
 
-    def _sender(self) -> Callable[[dict[str, Any]], Any]:
-        return self._respond
+    def _sender(self, agent: Agent, incoming: Incoming) -> Callable[[dict[str, Any]], Any]:
+        def stream(request: dict[str, Any]) -> Any:
+            response = self._respond(request)
+            text = "" if isinstance(response, ModelError) else history.text_of(response)
+            for word in re.findall(r"\S+\s*|\s+", text):
+                time.sleep(self._delay)
+                if incoming.abandoned:
+                    break
+                incoming.say(word)
+            return response
+
+        return stream if incoming.streams else self._respond
 
     def _respond(self, request: dict[str, Any]) -> Any:
         self.requests.append(request)
