@@ -28,7 +28,9 @@ def flat(schema: Mapping[str, Any]) -> dict[str, Any]:
     # A branch may also name parameters that the policy hides, so only the root's are offered.
     offered = root["properties"] = dict(root.get("properties", {}))
     for name, own in offered.items():
-        found = [each["properties"][name] for each in branches if name in each.get("properties", ())]
+        found = [
+            each["properties"][name] for each in branches if name in each.get("properties", ())
+        ]
         kinds = [each for index, each in enumerate(found) if each not in found[:index]]
         if kinds and own.keys() <= {"description"}:
             offered[name] = {"anyOf": kinds, **own}

@@ -36,7 +36,9 @@ class Asker:
         """The model's next turn, which is counted. None if the run's time ran out first."""
         model, run, watcher = self._model, self._session.identity, self._team.watcher
         request = model._format.body(self._system, history.messages) | self._tools
-        incoming = Incoming(model._format, partial(watcher.saying, run) if watcher.streams else None)
+        incoming = Incoming(
+            model._format, partial(watcher.saying, run) if watcher.streams else None
+        )
         watcher.asking(run, model._label)
         try:
             answered = yield from self._exchange(request, incoming, history, seconds)
