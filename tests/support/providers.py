@@ -21,10 +21,14 @@ from support import streams
 
 KEY = "dummy-key-for-loopback"
 KINDS = ("anthropic", "openai")
+APIS = (*KINDS, "responses")
 # For `Turn.stop`: the response stops with no reason given, or with an error event.
 NO_END, ERROR_EVENT = "(no end)", "(error event)"
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _ID = re.compile(r"[a-zA-Z0-9_-]+")
+_PROPERTY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+_IMAGES, _PDF = ("image/png", "image/jpeg", "image/gif", "image/webp"), "application/pdf"
+_CALL_KEYS = {"type", "id", "call_id", "name", "arguments", "status", "namespace", "caller"}
 _FINISH = {
     "end_turn": "stop",
     "tool_use": "tool_calls",
@@ -56,6 +60,10 @@ class Turn:
     thinking: str | None = None
     delay: float = 0
     searched: str | None = None
+    # A stream stops after its first word until this is set, or loses its connection after this
+    # share of its bytes.
+    gate: threading.Event | None = None
+    dropped_at: float = 1
 
 
 @dataclass
@@ -65,6 +73,9 @@ class Raw:
     body: object
     status: int = 200
     content_type: str = "text/html"
+    # The rest of the body is sent only once `gate` is set; with no gate, never.
+    first_bytes: int | None = None
+    gate: threading.Event | None = None
 
 
 class Rejected(Exception):
@@ -124,10 +135,10 @@ class Provider:
 
     def model(self, kind, name="test-model", **client_options):
         """For `run_agent`."""
-        from bitjang.agent import AnthropicModel, OpenAIModel
+        from bitjang import agent
 
-        make = AnthropicModel if kind == "anthropic" else OpenAIModel
-        return make(self.client(kind, **client_options), name)
+        names = {"anthropic": "Anthropic", "openai": "OpenAI", "responses": "OpenAIResponses"}
+        return getattr(agent, f"{names[kind]}Model")(self.client(kind, **client_options), name)
 
     def respond(self, path, headers, data):
         apis = {
@@ -168,8 +179,14 @@ class Provider:
         response = build(body, turn, calls, None if stop in (NO_END, ERROR_EVENT) else stop)
         if not body.get("stream"):
             return Raw(response)
-        events = as_events(response, fails=stop == ERROR_EVENT)
-        return Raw(streams.encode(events), content_type="text/event-stream")
+        if "choices" in response and not body.get("stream_options", {}).get("include_usage"):
+            response["usage"] = None
+        events = list(as_events(response, fails=stop == ERROR_EVENT))
+        data = streams.encode(events)
+        first_bytes = int(len(data) * turn.dropped_at)
+        if turn.gate is not None:
+            first_bytes = len(streams.encode(streams.up_to_the_first_word(events)))
+        return Raw(data, 200, "text/event-stream", first_bytes, turn.gate)
 
     def _check_signatures(self, body):
         """A thinking block holds only for the system prompt, tools and messages before it."""
@@ -206,6 +223,8 @@ class Provider:
 
     def _completion(self, body, turn, calls, stop):
         message = {"role": "assistant", "content": turn.text, "refusal": None, "annotations": []}
+        if turn.thinking is not None:
+            message["reasoning_content"] = turn.thinking
         for name, args, id in calls:
             arguments = args if isinstance(args, str) else json.dumps(args)
             function = {"name": name, "arguments": arguments}
@@ -231,9 +250,15 @@ class Provider:
         if status not in _STATUSES:
             status, reason = "incomplete", {"reason": stop}
         output = [] if turn.searched is None else [search_item(turn.searched)]
+        if turn.thinking is not None:
+            reasoning = {"type": "reasoning", "summary": [], "encrypted_content": turn.thinking}
+            if status != "completed" and turn.text is None and not calls:
+                reasoning |= {"encrypted_content": None, "status": "incomplete"}
+            output.append(reasoning)
         if turn.text is not None:
             part = {"type": "output_text", "text": turn.text, "annotations": []}
-            output.append({"type": "message", "role": "assistant", "content": [part]})
+            said = {"content": [part], "phase": "commentary" if calls else "final_answer"}
+            output.append({"type": "message", "role": "assistant", **said})
         for name, args, id in calls:
             arguments = args if isinstance(args, str) else json.dumps(args)
             output.append(
@@ -285,10 +310,12 @@ def search_item(found):
 
 
 def results(messages):
-    """Each tool result in either format, as (id, text, is_error). OpenAI's have no flag: None."""
+    """Each tool result in any format, as (id, text, is_error). OpenAI's have no flag: None."""
     found = []
     for message in messages:
-        if message["role"] == "tool":
+        if message.get("type") == "function_call_output":
+            found.append((message["call_id"], _text(message["output"]), None))
+        if message.get("role") == "tool":
             found.append((message["tool_call_id"], _text(message["content"]), None))
         found += [
             (block["tool_use_id"], _text(block.get("content", "")), block.get("is_error", False))
@@ -298,7 +325,13 @@ def results(messages):
     return found
 
 
+def history_of(body):
+    return body.get("messages") or body["input"]
+
+
 def system_of(body):
+    if "input" in body:
+        return body.get("instructions", "")
     first = body["messages"][0]
     return _text(first["content"] if first["role"] == "system" else body.get("system", ""))
 
@@ -311,6 +344,11 @@ def check_anthropic(body):
     need(type(body["max_tokens"]) is int, "max_tokens is required")
     need(not {"temperature", "top_p", "top_k"} & set(body), "sampling parameters are gone")
     _check_tools([(tool["name"], tool["input_schema"]) for tool in body.get("tools", ())])
+    for tool in body.get("tools", ()):
+        names = tool["input_schema"].get("properties", ())
+        need(all(map(_PROPERTY.fullmatch, names)), "property keys should match the pattern")
+    marks = json.dumps(body).count('"cache_control": {')
+    need(marks <= 4, "a maximum of 4 blocks with cache_control may be provided")
     messages, used, waiting = body["messages"], set(), []
     need(messages and messages[0]["role"] == "user", "the first message must be the user's")
     for index, message in enumerate(messages):
@@ -322,8 +360,10 @@ def check_anthropic(body):
         need(sorted(answers) == sorted(waiting), f"messages.{index}: one result for each tool_use")
         need(not answers or role == "user", "results belong in a user message")
         need(all(b["type"] == "tool_result" for b in blocks[: len(answers)]), "results come first")
+        need("thinking" not in blocks[-1]["type"], "the final block cannot be `thinking`")
         waiting = []
         for block in blocks:
+            _check_anthropic_media(block)
             kind = block["type"]
             allowed = _BLOCK_KEYS.get(kind, set(block)) | {"type", "cache_control"}
             need(set(block) <= allowed, f"{kind}: extra inputs are not permitted")
@@ -336,18 +376,60 @@ def check_anthropic(body):
                 used.add(block["id"])
                 waiting.append(block["id"])
     need(not waiting, "tool_use ids were found without tool_result blocks")
+    if messages[-1]["role"] == "assistant":
+        text = _blocks(messages[-1])[-1].get("text", "")
+        need(text == text.rstrip(), "final assistant content cannot end with trailing whitespace")
+
+
+def _check_anthropic_media(block):
+    if block["type"] == "tool_result":
+        for part in _blocks(block):
+            need(part["type"] == "text" or not block.get("is_error"), "an error holds only text")
+            _check_anthropic_media(part)
+    elif block["type"] in ("image", "document") and block["source"]["type"] == "base64":
+        source, is_image = block["source"], block["type"] == "image"
+        need(source["media_type"] in (_IMAGES if is_image else [_PDF]), "bad media_type")
+        need(not is_image or len(source["data"]) <= 5 * 2**20, "image exceeds 5 MB maximum")
+
+
+def _check_openai_media(part):
+    """In the form of Chat Completions, or that of Responses."""
+    image = part.get("image_url") or ""
+    if url := image if isinstance(image, str) else image["url"]:
+        need(url.startswith(("http", *(f"data:{each};" for each in _IMAGES))), "unsupported image")
+    if data := (file := part.get("file", part)).get("file_data"):
+        need(file.get("filename") and data.startswith(f"data:{_PDF};base64,"), "unsupported file")
+
+
+def _check_arrays(schema):
+    if isinstance(schema, dict):
+        need(schema.get("type") != "array" or "items" in schema, "array schema missing items")
+        schema = list(schema.values())
+    for each in schema if isinstance(schema, list) else ():
+        _check_arrays(each)
 
 
 def check_openai(body):
+    need(body.get("stream") or "stream_options" not in body, "stream_options needs a stream")
+    if re.match(r"gpt-[5-9]|o\d", body["model"]):
+        need("max_tokens" not in body, "'max_tokens' is unsupported; use 'max_completion_tokens'")
+    if re.match(r"gpt-(5\.6|6)", body["model"]) and body.get("tools"):
+        need(body.get("reasoning_effort") == "none", "tools need the Responses API")
     need(body.get("tools", True), "tools must not be an empty array")
     functions = [tool["function"] for tool in body.get("tools", ())]
     _check_tools([(function["name"], function["parameters"]) for function in functions])
+    _check_arrays(functions)
     need(body["messages"], "messages must not be empty")
     waiting = []
     for index, message in enumerate(body["messages"]):
         role = message["role"]
         need(role in ("system", "developer", "user", "assistant", "tool"), f"bad role {role}")
-        need(all(b["type"] in ("text", "image_url") for b in _blocks(message)), "bad content part")
+        for part in _blocks(message):
+            is_media = role == "user" and part["type"] in ("image_url", "file", "input_audio")
+            need(part["type"] == "text" or is_media, "bad content part")
+            _check_openai_media(part)
+        if "deepseek" in body["model"] and message.get("tool_calls"):
+            need("reasoning_content" in message, "reasoning_content must be passed back")
         need(message.get("content") is not None or message.get("tool_calls"), "content is null")
         if role == "tool":
             need(set(message) <= {"role", "tool_call_id", "content", "name"}, "unknown parameter")
@@ -366,12 +448,39 @@ def check_openai(body):
 
 def check_responses(body):
     _check_tools([(tool["name"], tool["parameters"]) for tool in body.get("tools", ())])
+    need(all("strict" in tool for tool in body.get("tools", ())), "strict is required")
+    _check_arrays(body.get("tools"))
     need(body["input"], "input must not be empty")
+    items, used, waiting = body["input"], set(), []
+    for index, item in enumerate(items):
+        kind = item.get("type", "message")
+        need(item.get("status", "") is not None, f"unknown parameter: input[{index}].status")
+        if kind == "message":
+            need(item["role"] in ("system", "developer", "user", "assistant"), "bad role")
+            _check_parts(item["content"], item["role"] == "assistant")
+        elif kind == "reasoning":
+            following = next((each for each in items[index:] if each.get("type") != kind), {})
+            is_models = following.get("role") == "assistant" or "_call" in following.get("type", "")
+            need(is_models, "reasoning was provided without its required following item")
+            need(item.get("encrypted_content"), f"item {item['id']} not found")
+        elif kind == "function_call":
+            need(set(item) <= _CALL_KEYS, f"input[{index}]: unknown parameter")
+            need(item["call_id"] and item["call_id"] not in used, "call ids must be unique")
+            need(_NAME.fullmatch(item["name"]) and isinstance(item["arguments"], str), "bad call")
+            used.add(item["call_id"])
+            waiting.append(item["call_id"])
+        elif kind == "function_call_output":
+            need(item["call_id"] in waiting, f"input[{index}] answers no function call")
+            waiting.remove(item["call_id"])
+            _check_parts(item["output"], False)
+    need(not waiting, f"no output was found for these function calls: {waiting}")
 
-    def ids(kind):
-        return sorted(item["call_id"] for item in body["input"] if item.get("type") == kind)
 
-    need(ids("function_call") == ids("function_call_output"), "one output for each function call")
+def _check_parts(content, is_models):
+    types = ("output_text", "refusal") if is_models else ("input_text", "input_image", "input_file")
+    for part in () if isinstance(content, str) else content:
+        need(part["type"] in types, f"bad content part {part['type']}")
+        _check_openai_media(part)
 
 
 def _check_tools(tools):
@@ -410,7 +519,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("content-type", "application/json" if is_json else reply.content_type)
             self.send_header("content-length", str(len(data)))
             self.end_headers()
-            self.wfile.write(data)
+            self.wfile.write(data[: reply.first_bytes])
+            if reply.gate is not None and reply.gate.wait(60):
+                self.wfile.write(data[reply.first_bytes :])
         except ConnectionError:
             pass  # The client gave up.
 

@@ -4,6 +4,7 @@ A response with no stop reason gives a stream that just ends, or with `fails` en
 """
 
 import json
+import re
 
 
 def encode(events):
@@ -14,6 +15,17 @@ def encode(events):
         return f"{name}data: {json.dumps(event)}\n\n"
 
     return "".join(map(lines, events)).encode()
+
+
+def up_to_the_first_word(events):
+    for event in events:
+        yield event
+        if re.search(r'text[._]delta"|"delta": {"content": "[^"]', json.dumps(event)):
+            return
+
+
+def _words(text):
+    return re.findall(r"\S+\s*|\s+", text or "")
 
 
 def _halves(arguments):
@@ -27,7 +39,12 @@ def of_message(message, fails):
     for index, block in enumerate(message["content"]):
         start, deltas = block, []
         if block["type"] == "text":
-            start, deltas = block | {"text": ""}, [{"type": "text_delta", "text": block["text"]}]
+            start = block | {"text": ""}
+            deltas = [{"type": "text_delta", "text": word} for word in _words(block["text"])]
+        elif block["type"] == "thinking":
+            start = block | {"thinking": "", "signature": ""}
+            deltas = [{"type": "thinking_delta", "thinking": w} for w in _words(block["thinking"])]
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
         elif block["type"] == "tool_use":
             start, halves = block | {"input": {}}, _halves(block["input"])
             deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves]
@@ -51,7 +68,9 @@ def of_completion(completion, fails):
     def chunk(finish_reason=None, **delta):
         return base | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
-    yield chunk(role="assistant", content=choice["message"]["content"])
+    yield chunk(role="assistant", content=choice["message"]["content"] and "")
+    for key in ("reasoning_content", "content"):
+        yield from (chunk(**{key: word}) for word in _words(choice["message"].get(key)))
     for index, call in enumerate(choice["message"].get("tool_calls", ())):
         first, second = _halves(call["function"]["arguments"])
         function = call["function"] | {"arguments": first}
@@ -77,11 +96,13 @@ def _response_events(response, fails):
     for index, item in enumerate(response["output"]):
         place = {"output_index": index, "item_id": item["id"]}
         empty = {"message": {"content": []}, "function_call": {"arguments": ""}}
+        empty["reasoning"] = {"encrypted_content": None}
         start = item | {"status": "in_progress"} | empty.get(item["type"], {})
         yield {"type": "response.output_item.added", "output_index": index, "item": start}
         if item["type"] == "message":
-            delta = {"content_index": 0, "delta": item["content"][0]["text"], "logprobs": []}
-            yield {"type": "response.output_text.delta", **place, **delta}
+            for word in _words(item["content"][0]["text"]):
+                delta = {"content_index": 0, "delta": word, "logprobs": []}
+                yield {"type": "response.output_text.delta", **place, **delta}
         elif item["type"] == "function_call":
             for half in _halves(item["arguments"]):
                 yield {"type": "response.function_call_arguments.delta", **place, "delta": half}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import ceil
 from typing import Any
 
 from .._base.tokens import Tokens, tokens_of
@@ -39,7 +40,7 @@ class Incoming:
         """For a stream that was not read to its end. What it has not reported is estimated."""
         told = tokens_of(self.assembly.head)
         sent = _text_length(request) // _CHARACTERS_IN_A_TOKEN if told.input is None else told.input
-        written = max(told.output or 0, self._said // _CHARACTERS_IN_A_TOKEN)
+        written = max(told.output or 0, ceil(self._said / _CHARACTERS_IN_A_TOKEN))
         return told._replace(input=sent, output=written)
 
 

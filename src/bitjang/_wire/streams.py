@@ -79,7 +79,8 @@ class CompletionAssembly(Assembly):
     def add(self, event: Event) -> str:
         # Some servers repeat the running usage in every chunk, so the last one counts.
         self.head = self.head | _given(event)
-        choice = next((each for each in event.get("choices") or () if not each.get("index")), {})
+        firsts = (each for each in event.get("choices") or () if not each.get("index"))
+        choice: Event = next(firsts, {})
         delta = _given(choice.get("delta"))
         self._choice |= {key: choice[key] for key in ("finish_reason", "error") if choice.get(key)}
         self.ended = "finish_reason" in self._choice

@@ -1,0 +1,193 @@
+"""Both streaming functions behave alike, on each API and with either kind of client."""
+
+import asyncio
+import json
+import threading
+
+import pytest
+from support.project import read, statuses, write
+from support.providers import APIS, ERROR_EVENT, NO_END, Turn, history_of, results
+
+from bitjang.agent import ModelError, astream_agent, run_agent, stream_agent
+
+every_api = pytest.mark.parametrize("api", APIS)
+
+
+def read_sync(run, model, see, **options):
+    events = stream_agent(run, model, **options)
+    try:
+        any(map(see, events))
+    finally:
+        events.close()
+
+
+def read_async(run, model, see, **options):
+    async def main():
+        events = astream_agent(run, model, **options)
+        try:
+            async for event in events:
+                if see(event):
+                    break
+        finally:
+            await events.aclose()
+
+    asyncio.run(main())
+
+
+@pytest.fixture(params=[read_sync, read_async], ids=["sync", "async"])
+def reader(request):
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["sync client", "async client"])
+def async_client(request):
+    return request.param
+
+
+@pytest.fixture
+def stream(provider, reader, api, async_client):
+    """Gives the events, up to the one for which `until` is true."""
+
+    def stream(run, until=lambda event: False, **options):
+        def see(event):
+            seen.append(event)
+            return until(event)
+
+        seen = []
+        reader(run, provider.model(api, asynchronous=async_client), see, **options)
+        return seen
+
+    return stream
+
+
+@pytest.fixture
+def saved():
+    return []
+
+
+@pytest.fixture
+def start(project, saved):
+    def look(key: str) -> str:
+        return f"the value of {key}"
+
+    def save(text: str) -> str:
+        saved.append(text)
+        return "saved"
+
+    def start(prompt="Go.", api=None, **main):
+        agents = {"main": {"tools": ["look", "save"], **main}}
+        if api is not None:
+            label = {"responses": "openai-responses"}.get(api, api)
+            agents["main"]["delegates"] = ["helper"]
+            limits = {"duration": "1m"}
+            agents["helper"] = {"tools": ["look"], "model": f"{label}:small", "limits": limits}
+        tools = {look: read("key", result={"trusted": True}), save: write("text")}
+        return project.start(tools, prompt=prompt, agents=agents)
+
+    return start
+
+
+def outline(events):
+    """The events in words, with each stretch of text joined."""
+    lines = []
+    for event in events:
+        if event.type == "text" and lines and lines[-1].startswith(f"{event.agent} says"):
+            lines[-1] += event.text
+        elif event.type == "text":
+            lines.append(f"{event.agent} says {event.text}")
+        elif event.type == "call":
+            lines.append(f"{event.agent} calls {event.call_id} {event.tool} {event.args}")
+        elif event.type == "outcome":
+            lines.append(f"{event.agent} gets {event.call_id} {event.outcome.status}")
+        else:
+            lines.append(f"{event.agent} is {event.result.stop}")
+    return lines
+
+
+@every_api
+def test_a_task_is_told_as_it_happens_with_its_sub_agents(provider, stream, start, saved, api):
+    gate = threading.Event()
+    delegation = ("delegate_to_helper", {"task": "Look."}, "c1")
+    first = Turn("Let me see.", [delegation], thinking="Hm, so.", gate=gate)
+    provider.load(
+        {
+            "test-model": [first, ("save", {"text": "한글"}, "c3"), "All is done."],
+            "small": [("look", {"key": "a"}, "c2"), "It is there."],
+        }
+    )
+    # The server holds the rest of the first turn back until the reader has its first word.
+    events = stream(start(api=api), lambda event: gate.set())
+    assert events[0].text == "Let "
+    assert outline(events) == [
+        "main says Let me see.",
+        "main calls c1 delegate_to_helper {'task': 'Look.'}",
+        "helper calls c2 look {'key': 'a'}",
+        "helper gets c2 ok",
+        "helper says It is there.",
+        "main gets c1 ok",
+        "main calls c3 save {'text': '한글'}",
+        "main gets c3 ok",
+        "main says All is done.",
+        "main is done",
+    ]
+    result = events[-1].result
+    assert (result.text, saved, result.usage.input_tokens) == ("All is done.", ["한글"], 500)
+    assert "Hm, so." in json.dumps(provider.requests[-1]) and not provider.rejected
+
+
+@every_api
+def test_a_stream_that_breaks_runs_nothing_and_can_go_on(provider, stream, start, saved):
+    breaks = [{"stop": NO_END}, {"stop": ERROR_EVENT}, {"dropped_at": 0.8}]
+    broken = [Turn("I will save.", [("save", {"text": "half"})], **each) for each in breaks]
+    provider.load([("save", {"text": "first"}), *broken, "Done."])
+    run = start(limits={"tokens": 10_000})
+    for words in ("broke off before the end", "Overloaded", "broke off"):
+        with pytest.raises(ModelError, match=words):
+            stream(run)
+    assert outline(stream(run)) == ["main says Done.", "main is done"]
+    assert saved == ["first"] and provider.requests[-1] == provider.requests[1]
+
+
+@every_api
+@pytest.mark.parametrize(
+    ("leaves_at", "written"), [("text", []), ("call", []), ("outcome", ["once"])]
+)
+def test_a_reader_who_leaves_causes_no_more_work(
+    provider, stream, start, project, saved, leaves_at, written
+):
+    gate = threading.Event() if leaves_at == "text" else None
+    provider.load([Turn("I will save.", [("save", {"text": "once"})], gate=gate), "Done."])
+    run = start()
+    try:
+        stream(run, lambda event: event.type == leaves_at)
+    finally:
+        gate and gate.set()
+    assert (saved, len(provider.requests)) == (written, 1)
+    # What was streamed is billed, though the provider may not have said how much.
+    [turn] = project.records("turn")
+    assert turn["input_tokens"] > 50 and turn["output_tokens"] > 0
+
+    run.add_prompt("Are you there?")
+    assert outline(stream(run, keep=True)) == ["main says Done.", "main is done"]
+    told = history_of(provider.requests[-1])
+    assert (saved, len(results(told))) == (written, len(written))
+    assert "Go." in json.dumps(told) and not provider.rejected
+
+
+@every_api
+def test_a_stream_gives_the_history_that_no_stream_gives(provider, reader, start, api):
+    def script():
+        calls = [("look", {"key": "a"}, "c1"), ("look", '{"key": "cu', "c2"), ("look", {}, "c1")]
+        return [Turn("Half \ud83d.", calls), Turn("It was cut", stop="max_tokens")]
+
+    def without_item_ids(history):
+        return [{key: each[key] for key in each.keys() - {"id"}} for each in history]
+
+    provider.load(script() + script())
+    whole, events = run_agent(start(), provider.model(api)), []
+    reader(start(), provider.model(api), events.append)
+    streamed = events[-1].result
+    assert without_item_ids(streamed.history) == without_item_ids(whole.history)
+    assert (streamed.stop, streamed.usage) == ("truncated", whole.usage)
+    assert statuses(streamed.outcomes) == ["ok", "invalid", "invalid"]
+    assert "".join(each.text for each in events if each.type == "text") == "Half ?.It was cut"
