@@ -15,21 +15,21 @@ from rich.console import Console
 
 from .._base.policy import Policy
 from .._base.printable import printable
-from .._output.sanitise import sanitise
 from .._runtime.driver import drive
 from .._runtime.guard import Guard, services_of
 from .._runtime.run import session_of
 from .._wire.history import BadHistory
 from .._wire.model import Model, ModelError
-from ..agent import AgentResult, AnthropicModel, OpenAIModel
+from ..agent import AgentResult
 from ..agent._loop import Conversation, NothingToAnswer
+from ..agent._models import MODELS
 from ..agent._team import Team
 from ._control import by_option, need_agent
-from ._transcript import TerminalApprover, Transcript
+from ._transcript import TerminalApprover, Transcript, for_a_terminal
 from .explain import bind_option
 
-# For each provider: the name of the client class in its SDK, and the model class that wraps it.
-_PROVIDERS = {"anthropic": ("Anthropic", AnthropicModel), "openai": ("OpenAI", OpenAIModel)}
+# The name of the client class in each SDK.
+_CLIENTS = {"anthropic": "Anthropic", "openai": "OpenAI"}
 
 
 @click.command("run")
@@ -90,8 +90,7 @@ def command(
             result = drive(conversation.run())
 
     if result.text:
-        # Unlike `printable`, this keeps tabs and emoji. A bare \r could overwrite a line.
-        click.echo(sanitise(result.text).replace("\r\n", "\n").replace("\r", "\n"))
+        click.echo(for_a_terminal(result.text))
     _say(_summary(result, name))
     if result.stop == "pending":
         for id in result.approval_ids:
@@ -127,12 +126,13 @@ def _models(policy: Policy, agent: str, override: str | None) -> tuple[Model, di
 
     def build(label: str, where: str) -> Model:
         provider, _, name = label.partition(":")
-        if provider not in _PROVIDERS or not name:
-            raise click.UsageError(printable(f"{where}: write anthropic:NAME or openai:NAME"))
-        if provider not in clients:
-            clients[provider] = _client(provider)
-        model: Model = _PROVIDERS[provider][1](clients[provider], name)
-        return model
+        if provider not in MODELS or not name:
+            forms = "anthropic:NAME or openai:NAME, or openai-responses:NAME"
+            raise click.UsageError(printable(f"{where}: write {forms}"))
+        package = MODELS[provider]._package
+        if package not in clients:
+            clients[package] = _client(package)
+        return MODELS[provider](clients[package], name)
 
     def declared(name: str) -> Model:
         return build(policy.agents[name].model or "", policy.source.cite("agents", name, "model"))
@@ -162,7 +162,7 @@ def _client(provider: str) -> Any:
     if provider == "openai" and not os.environ.get(variable):
         raise ModelError(f"{provider}: {missing}")
     try:
-        client = getattr(sdk, _PROVIDERS[provider][0])()
+        client = getattr(sdk, _CLIENTS[provider])()
     except Exception as error:  # Its text could quote a URL's password.
         raise ModelError(
             f"{provider}: the client cannot be set up ({type(error).__name__}); "

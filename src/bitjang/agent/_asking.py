@@ -52,6 +52,7 @@ class Asker:
             return None
         reply, response = answered
         incoming.finish(reply.text)
+        watcher.said(run)
         yield from self._count(reply.tokens, response)
         return reply
 
@@ -74,6 +75,7 @@ class Asker:
     def _leave(self, request: dict[str, Any], incoming: Incoming) -> Steps[None]:
         """A stream that had begun is billed, so leaving it early is no way around a limit."""
         incoming.abandoned = True
+        self._team.watcher.said(self._session.identity)
         if incoming.events:
             yield from self._count((yield blocking(incoming.billed, request)), None)
 

@@ -25,6 +25,9 @@ class Watcher:
 
     def saying(self, run: RunIdentity, text: str) -> None: ...
 
+    def said(self, run: RunIdentity) -> None:
+        """The model's turn has come to its end."""
+
     def calling(self, run: RunIdentity, reply: Reply) -> None: ...
 
     def starting(self, run: RunIdentity, calls: Sequence[ToolCall]) -> None:
