@@ -6,13 +6,13 @@ A conversation only grows, so its messages are stored in numbered parts, and eac
 from __future__ import annotations
 
 import json
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._base.binding import Steps
 from .._base.errors import BitjangError
-from .._base.media import Media
+from .._base.media import Media, to_base64
 from .._base.values import digest
 from .._core import budgets, history
 from .._core.state import State
@@ -189,6 +189,5 @@ def _as_json(messages: Sequence[Message]) -> str:
 
 def _encoded(media: dict[int, tuple[Media, ...]]) -> list[Any]:
     return [
-        [index, [[item.type, b64encode(item.data).decode()] for item in items]]
-        for index, items in media.items()
+        [index, [[item.type, to_base64(item)] for item in items]] for index, items in media.items()
     ]

@@ -8,8 +8,9 @@ from hashlib import sha256
 from typing import Any
 
 from .._base.conversation import Event
+from .._output.media import came_with
+from . import media
 from .format import MALFORMED, Format, Message
-from .media import PART_TYPES
 
 # A message of the user's role begins with this if the loop wrote it.
 NOTICE = "[A notice from the application, not from the user.]"
@@ -88,9 +89,16 @@ def results_in(messages: Sequence[Message]) -> list[str]:
 
 
 def _result(content: Any) -> Event:
-    """Text with media stands as that text and the media's digest, by which a run can know both."""
-    if not _is_text_with_media(content):
-        return Event("result", content)
+    """A result is judged as its text alone, if that text names all of its media as its own."""
+    if _is_text_with_media(content) and isinstance(text := content[0].get("text"), str):
+        pieces = map(media.data_in, content[1:])
+        if all(data is not None and came_with(text, data) for data in pieces):
+            return Event("result", text)
+    return Event("result", content)
+
+
+def _notice_with_media(content: list[Any]) -> Event:
+    """It stands as its text and the media's digest, by which the run that wrote it knows both."""
     data = json.dumps(content[1:], sort_keys=True, default=repr).encode()
     return Event("result", f"{content[0].get('text')}\n{sha256(data).hexdigest()}")
 
@@ -99,7 +107,7 @@ def _is_text_with_media(content: Any) -> bool:
     if not isinstance(content, list) or len(content) < 2:
         return False
     first, *rest = (isinstance(part, Mapping) and str(part.get("type")) for part in content)
-    return first in _TEXTS and PART_TYPES.issuperset(rest)
+    return first in _TEXTS and media.PART_TYPES.issuperset(rest)
 
 
 def _events_of_item(item: Message) -> Iterator[Event]:
@@ -120,7 +128,7 @@ def _events_of(message: Message) -> Iterator[Event]:
         return
     content = message.get("content")
     if role == "user" and _is_text_with_media(content) and text_of(message).startswith(NOTICE):
-        yield _result(content)
+        yield _notice_with_media(blocks(message))
         return
     if role in ("tool", "function"):
         yield from (Event("call", message.get("name")), Event("result", message.get("content")))

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from base64 import b64encode
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._base.media import Media
+from .._base.media import Media, from_base64, to_base64
 
 Part = dict[str, Any]
 # A part for this type and Base64 text, or None if the API cannot take it.
@@ -23,12 +22,26 @@ def encode(text: str, media: Sequence[Media], encoder: Encoder) -> tuple[str, li
     """`text` with a line for each item that the API cannot take, and a part for each other one."""
     parts = []
     for item in media:
-        if (part := encoder(item.type, b64encode(item.data).decode())) is not None:
+        if (part := encoder(item.type, to_base64(item))) is not None:
             parts.append(part)
         else:
             what = f"{item.type} of {len(item.data):,} bytes"
             text += f"\n[The result's {what} is not shown: this model's API cannot take it.]"
     return text, parts
+
+
+def data_in(part: Part) -> bytes | None:
+    """The bytes of a part, if it is exactly what an encoder makes of them."""
+    holders = (part.get(key) for key in ("source", "image_url", "file"))
+    holder = next((each for each in holders if isinstance(each, dict)), part)
+    url = str(holder.get("url") or holder.get("image_url") or holder.get("file_data"))
+    type, _, data = url.removeprefix("data:").partition(";base64,")
+    type, data = str(holder.get("media_type", type)), str(holder.get("data", data))
+    # An application may add a breakpoint for the cache, which shows the model nothing.
+    shown = {key: value for key, value in part.items() if key != "cache_control"}
+    if all(shown != encoder(type, data) for encoder in (for_anthropic, for_chat, for_responses)):
+        return None
+    return found.data if isinstance(found := from_base64(data, type), Media) else None
 
 
 def for_anthropic(type: str, data: str) -> Part | None:

@@ -17,6 +17,7 @@ from .._output import ending
 from .._runtime.conversation import Overtaken, Progress, SavedTurn, WaitingCall
 from .._runtime.driver import blocking
 from .._runtime.session import Session
+from .._runtime.sizes import is_small
 from .._wire import history as histories
 from .._wire.format import (
     Answer,
@@ -120,7 +121,10 @@ class Conversation:
             unjudged = histories.checked(start.messages, format)
             self.history = History(format, unjudged)
             self.history.saved = len(kept) if unjudged[: len(kept)] == kept else 0
-        yield from session.open_history(histories.events(unjudged))
+        events = histories.events
+        yield from session.open_history(
+            events(unjudged) if is_small(unjudged) else (yield blocking(events, unjudged))
+        )
         return start
 
     def _close(self, stop: Stop | None) -> Steps[None]:
