@@ -24,7 +24,7 @@ def main(label, question):
     with Shop() as shop, Guard(Path(__file__).with_name("policy.yaml")) as guard:
         # In a real application these come from the signed-in user, never from the question.
         bind = {"tenant": "acme", "customer": "kim@mail.example", "carrier": shop.carrier}
-        with guard.start("support", prompt=question, bind=bind) as run:
+        with guard.start("support", prompt=question, bind=bind, provide={"db": shop.db}) as run:
             result = run_agent(run, model_called(label))
     print(result.text if result.stop == "done" else f"{result.stop}: {result.reason}")
     for message in shop.mail:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import sqlite3
-import tempfile
 import threading
 from contextlib import ExitStack, closing
 from email import message_from_bytes, policy
@@ -13,11 +12,17 @@ from unittest import mock
 
 from aiosmtpd.smtp import SMTP
 
+CUSTOMERS = [
+    ("acme", "kim@mail.example", "10115"),
+    ("acme", "lee@mail.example", "80331"),
+    ("globex", "kim@mail.example", "10115"),
+]
 ORDERS = [
-    ("acme", "kim@mail.example", "A1", "kettle", 40),
-    ("acme", "kim@mail.example", "A2", "espresso machine", 180),
-    ("acme", "lee@mail.example", "A3", "toaster", 30),
-    ("globex", "kim@mail.example", "A4", "telescope", 45),
+    ("acme", "kim@mail.example", "A1", "kettle", 40, "visa-4242"),
+    ("acme", "kim@mail.example", "A2", "espresso machine", 180, "visa-4242"),
+    ("acme", "lee@mail.example", "A3", "toaster", 30, "paypal"),
+    ("globex", "kim@mail.example", "A4", "telescope", 45, "visa-4242"),
+    ("acme", "kim@mail.example", "A5", "oven", 900, "bank-transfer"),
 ]
 PARCELS = {
     "/A1": {"status": "lost in transit"},
@@ -39,20 +44,22 @@ class _Carrier(BaseHTTPRequestHandler):
 
 
 class Shop(ExitStack):
-    """`carrier` is the carrier's host:port, and `mail` holds the messages that were sent."""
+    """`db` is a connection, `carrier` the carrier's host:port, and `mail` what was sent."""
 
     def __enter__(self):
         self.mail = []
         self.carrier = self._serve_carrier()
-        self.database = os.path.join(self.enter_context(tempfile.TemporaryDirectory()), "shop.db")
-        with closing(sqlite3.connect(self.database)) as database, database:
-            database.execute(
-                "CREATE TABLE orders (tenant, customer, id, item, total, refunded, tracking)"
-            )
-            rows = [(*order, 0, f"http://{self.carrier}/{order[2]}") for order in ORDERS]
-            database.executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-        settings = {"SUPPORT_DB": self.database, "SUPPORT_SMTP": self._serve_mail()}
-        self.enter_context(mock.patch.dict(os.environ, settings))
+        # A tool runs in another thread than its caller's.
+        connection = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
+        self.db = db = self.enter_context(closing(connection))
+        db.row_factory = sqlite3.Row
+        db.execute("CREATE TABLE customers (tenant, email, postcode)")
+        db.execute("CREATE TABLE orders (tenant, customer, id, item, total, paid_with, tracking)")
+        db.execute("CREATE TABLE refunds (tenant, id, method, amount)")
+        db.executemany("INSERT INTO customers VALUES (?, ?, ?)", CUSTOMERS)
+        rows = [(*order, f"http://{self.carrier}/{order[2]}") for order in ORDERS]
+        db.executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        self.enter_context(mock.patch.dict(os.environ, {"SUPPORT_SMTP": self._serve_mail()}))
         return self
 
     def _serve_carrier(self):

@@ -1,11 +1,14 @@
-"""The support agent's tools. SUPPORT_DB names the database, and SUPPORT_SMTP is host:port."""
+"""The support agent's tools. They check no business rule: the policy does.
+
+SUPPORT_SMTP is the mail server's host:port.
+"""
 
 import json
 import os
 import smtplib
 import sqlite3
 import urllib.request
-from contextlib import closing
+from decimal import Decimal
 from email.message import EmailMessage
 from pathlib import Path
 
@@ -17,16 +20,24 @@ def read_article(path: str) -> str:
     return Path(path).read_text(encoding="utf-8")
 
 
-def list_orders(tenant: str, customer: str) -> list[dict]:
+def verify_identity(db: sqlite3.Connection, tenant: str, customer: str, postcode: str) -> dict:
+    """Compare the postcode that the customer gives with the one on file."""
+    query = "SELECT 1 FROM customers WHERE tenant = ? AND email = ? AND postcode = ?"
+    return {"verified": db.execute(query, (tenant, customer, postcode)).fetchone() is not None}
+
+
+def list_orders(db: sqlite3.Connection, tenant: str, customer: str) -> list[dict]:
     """List the customer's orders."""
-    with closing(sqlite3.connect(os.environ["SUPPORT_DB"])) as database:
-        database.row_factory = sqlite3.Row
-        rows = database.execute(
-            "SELECT id, item, total, refunded, tracking FROM orders"
-            " WHERE tenant = ? AND customer = ?",
-            (tenant, customer),
-        )
-        return [dict(row) for row in rows]
+    query = "SELECT id, item, tracking FROM orders WHERE tenant = ? AND customer = ?"
+    return [dict(row) for row in db.execute(query, (tenant, customer))]
+
+
+def get_order(db: sqlite3.Connection, tenant: str, order: str) -> dict:
+    """Get an order, with its total in euros and how it was paid."""
+    row = db.execute("SELECT * FROM orders WHERE tenant = ? AND id = ?", (tenant, order)).fetchone()
+    if row is None:
+        raise ToolError("there is no such order")
+    return {name: row[name] for name in ("id", "customer", "item", "total", "paid_with")}
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -42,17 +53,10 @@ def track_parcel(url: str) -> dict:
         return json.load(response)
 
 
-def refund(tenant: str, customer: str, order: str, amount: int) -> str:
-    """Refund an order once, in whole euros."""
-    with closing(sqlite3.connect(os.environ["SUPPORT_DB"])) as database, database:
-        changed = database.execute(
-            "UPDATE orders SET refunded = :amount WHERE tenant = :tenant AND customer = :customer"
-            " AND id = :order AND refunded = 0 AND total >= :amount",
-            {"tenant": tenant, "customer": customer, "order": order, "amount": amount},
-        )
-        if not changed.rowcount:
-            raise ToolError("there is no such order, it was refunded, or it cost less than that")
-    return f"refunded {amount} EUR"
+def refund(db: sqlite3.Connection, tenant: str, order: str, method: str, amount: Decimal) -> str:
+    """Pay back some or all of an order, in euros."""
+    db.execute("INSERT INTO refunds VALUES (?, ?, ?, ?)", (tenant, order, method, str(amount)))
+    return f"refunded {amount} EUR to {method}"
 
 
 def send_email(to: str, subject: str, body: str) -> str:

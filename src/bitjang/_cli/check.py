@@ -5,6 +5,7 @@ from contextlib import redirect_stdout
 
 import click
 
+from .._base.errors import Denied
 from .._base.printable import printable
 from .._review.bindings import bindings
 from .._review.lint import warnings
@@ -29,17 +30,27 @@ def command(policy: str, strict: bool, markdown: bool, no_import: bool) -> None:
     weak_spots = warnings(loaded)
     for warning in weak_spots:
         say(str(warning._replace(message=f"warning: {warning.message}")))
-    failed = 0
+    failed = skipped = 0
     for example in loaded.examples:
-        decision = inspector.decide(
-            example.agent,
-            example.call,
-            example.args,
-            bind=example.bind,
-            prompt=example.prompt,
-            tainted=example.tainted,
-        )
         call = f"{example.agent} calling {printable(example.call)}"
+        try:
+            decision, _, unjudged = inspector.judge(
+                example.agent,
+                example.call,
+                example.args,
+                bind=example.bind,
+                prompt=example.prompt,
+                tainted=example.tainted,
+                after=example.after,
+            )
+        except Denied as denied:
+            failed += 1
+            say(f"{example.where}: failed: {printable(str(denied))}")
+            continue
+        if unjudged:
+            skipped += 1
+            say(f"{example.where}: cannot judge {call}: {printable(unjudged)}")
+            continue
         if decision.verdict == example.expect:
             say(f"{example.where}: ok: {call} gets {example.expect}")
         else:
@@ -53,7 +64,11 @@ def command(policy: str, strict: bool, markdown: bool, no_import: bool) -> None:
     counts = {"tool": loaded.tools, "agent": loaded.agents, "warning": weak_spots}
     summary = [f"{len(found)} {noun}{'s' * (len(found) != 1)}" for noun, found in counts.items()]
     if loaded.examples:
-        summary.append(f"{len(loaded.examples) - failed} of {len(loaded.examples)} examples pass")
+        summary.append(
+            f"{len(loaded.examples) - failed - skipped} of {len(loaded.examples)} examples pass"
+        )
+    if skipped:
+        summary.append(f"{skipped} cannot be judged")
     say(f"{policy}: {', '.join(summary)}")
     if failed or (strict and weak_spots):
         sys.exit(1)
