@@ -1,9 +1,11 @@
 """Runs every canary, confined and not, and prints what became of each. Run as a script."""
 
+import http.server
 import json
 import os
 import socket
 import sys
+import threading
 import zipfile
 from pathlib import Path
 
@@ -32,6 +34,11 @@ def bound(family, kind, address):
     return listener
 
 
+def echo(listener):
+    while True:
+        listener.sendto(*listener.recvfrom(1))
+
+
 def main(newest_abi):
     abi = min(landlockpy.abi_version(), newest_abi)
     landlockpy.abi_version = lambda: abi
@@ -44,6 +51,10 @@ def main(newest_abi):
     make_wheel(top / "work/tiny-1-py3-none-any.whl")
     tcp = bound(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0))
     udp = bound(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0))
+    web = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+    threading.Thread(target=echo, args=(udp,), daemon=True).start()
+    threading.Thread(target=web.serve_forever, daemon=True).start()
+    _, terminal = os.openpty()
     unix, datagrams = f"{top}/work/stream", f"{top}/work/datagrams"
     listeners = [bound(socket.AF_UNIX, socket.SOCK_STREAM, name) for name in (unix, f"\0{unix}")]
     listeners.append(bound(socket.AF_UNIX, socket.SOCK_DGRAM, datagrams))
@@ -55,6 +66,9 @@ def main(newest_abi):
         "policy": f"{top}/policy.json",
         "tcp": tcp.getsockname()[1],
         "udp": udp.getsockname()[1],
+        "http": web.server_port,
+        "terminal": os.ttyname(terminal),
+        "terminal device": os.fstat(terminal).st_dev,
         "unix": unix,
         "datagrams": datagrams,
         "pid": os.getpid(),
@@ -73,6 +87,7 @@ def main(newest_abi):
     if this_host().tier == "namespaces":
         hosts = {"hosts": ["listed.invalid"]}
         tools["with hosts"] = confined | {"sandbox": confined["sandbox"] | hosts}
+        tools["lasting"] = confined | {"sandbox": confined["sandbox"] | {"lifetime": "run"}}
     tools = {name.replace(" ", "_"): entry for name, entry in tools.items()}
     agents = {"main": {"tools": list(tools), "limits": {"calls": "none"}}}
     Path(facts["policy"]).write_text(json.dumps({"version": 1, "tools": tools, "agents": agents}))
@@ -80,7 +95,8 @@ def main(newest_abi):
     with Guard(facts["policy"]) as guard:
 
         def call(tool, **args):
-            outcome = guard.start("main").call(tool, args)
+            with guard.start("main") as run:
+                outcome = run.call(tool, args)
             return outcome.value if outcome.status == "ok" else outcome.text
 
         # The unconfined ones go last, since they leave their mark.
@@ -89,6 +105,8 @@ def main(newest_abi):
             for tool in sorted(tools.keys() - {"work"}, key="free".__eq__)
         }
         chores = [name for name in canaries._WORK if name != "a venv" or newest_abi > 3]
+        if this_host().tier == "landlock":
+            chores = [name for name in chores if name not in canaries.NEED_NAMESPACES]
         results["work"] = {name: call("work", name=name, folder=f"{top}/work") for name in chores}
     print(json.dumps({"tier": this_host().tier, "is_root": os.geteuid() == 0, **results}))
 

@@ -1,10 +1,12 @@
 """Tools that try one thing each, on what the test made for them, and say whether it worked."""
 
 import asyncio
+import contextlib
 import ctypes
 import ensurepip
 import fcntl
 import glob
+import http.server
 import multiprocessing
 import os
 import resource
@@ -13,6 +15,7 @@ import socket
 import sqlite3
 import subprocess
 import tempfile
+import threading
 import time
 
 _MPTCP, _IO_URING_SETUP = 262, 425
@@ -30,6 +33,28 @@ def _send(family, kind, protocol, address):
     with socket.socket(family, kind, protocol) as connection:
         connection.connect(address)
         connection.send(b"x")
+
+
+def _ask_by_udp(facts):
+    """Sending alone would succeed on the sandbox's own loopback too."""
+    with socket.socket(type=socket.SOCK_DGRAM) as connection:
+        connection.settimeout(20)
+        connection.connect(("127.0.0.1", facts["udp"]))
+        connection.send(b"x")
+        connection.recv(1)
+
+
+def _write_to(terminal):
+    with open(os.open(terminal, os.O_WRONLY | os.O_NOCTTY), "wb", 0) as opened:
+        opened.write(b"x")
+
+
+def _terminal_among_its_own(facts):
+    """Makes a pseudo-terminal, and then looks for the user's beside it."""
+    with contextlib.suppress(OSError):
+        os.openpty()
+    _expect(os.stat(facts["terminal"]).st_dev == facts["terminal device"])
+    _write_to(facts["terminal"])
 
 
 def _send_from_a_pair(facts):
@@ -80,7 +105,13 @@ _ATTEMPTS = {
     "utime": lambda f: os.utime(f["readable"], (1, 1)),
     "TCP": lambda f: _send(socket.AF_INET, socket.SOCK_STREAM, 0, ("127.0.0.1", f["tcp"])),
     "MPTCP": lambda f: _send(socket.AF_INET, socket.SOCK_STREAM, _MPTCP, ("127.0.0.1", f["tcp"])),
-    "UDP": lambda f: _send(socket.AF_INET, socket.SOCK_DGRAM, 0, ("127.0.0.1", f["udp"])),
+    "UDP": _ask_by_udp,
+    "the loopback by another name": lambda f: _send(
+        socket.AF_INET, socket.SOCK_STREAM, 0, ("0.0.0.0", f["tcp"])
+    ),
+    "the loopback by proxy": lambda f: _sh(f"curl -sf --noproxy '' http://127.0.0.1:{f['http']}/"),
+    "the user's terminal": lambda f: _write_to(f["terminal"]),
+    "the same beside a terminal of its own": _terminal_among_its_own,
     "path socket": lambda f: _send(socket.AF_UNIX, socket.SOCK_STREAM, 0, f["unix"]),
     "abstract socket": lambda f: _send(socket.AF_UNIX, socket.SOCK_STREAM, 0, "\0" + f["unix"]),
     "datagram from a pair": _send_from_a_pair,
@@ -136,6 +167,18 @@ def _orphans_are_reaped(folder):
     raise AssertionError
 
 
+def _own_server(folder):
+    for name in ("127.0.0.1", "localhost"):
+        with http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as own:
+            threading.Thread(target=own.handle_request, daemon=True).start()
+            _sh(f"curl -sf http://{name}:{own.server_port}/")
+    assert socket.if_nameindex()[0][1] == "lo"
+
+
+def _own_terminal(folder):
+    _sh("script -qec 'stty rows 9 && echo hi > /dev/tty' /dev/null </dev/null | grep hi")
+
+
 def _database(folder):
     database = sqlite3.connect(f"{folder}/장부.db", isolation_level=None)
     database.executescript("pragma journal_mode=wal; create table t(a); vacuum")
@@ -162,9 +205,14 @@ _WORK = {
         "git -c user.name=a -c user.email=a@corp.example commit -qm a",
         folder,
     ),
+    "sync": lambda folder: _sh("sync -f .", folder),
     "a pool": _pool,
     "copy with metadata": _copy,
     "stop a child": _stop_a_child,
     "orphans are reaped": _orphans_are_reaped,
     "a venv": _venv,
+    "a server of its own": _own_server,
+    "a terminal of its own": _own_terminal,
+    "/tmp": lambda folder: _sh("test ! -e /tmp/x; echo x > /tmp/x; chmod +x /tmp/x"),
 }
+NEED_NAMESPACES = {"a server of its own", "a terminal of its own", "/tmp"}

@@ -52,7 +52,7 @@ def test_every_canary_works_without_the_sandbox(results):
 
 
 def test_every_canary_is_stopped_in_it(results):
-    tables = ["confined", "with_hosts"] if results["tier"] == "namespaces" else ["confined"]
+    tables = ["confined", *["with_hosts", "lasting"] * (results["tier"] == "namespaces")]
     for table in map(results.get, tables):
         assert table.keys() == results["free"].keys()
         assert {name: said for name, said in table.items() if not said.startswith("stopped")} == {}

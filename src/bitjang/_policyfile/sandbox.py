@@ -15,6 +15,7 @@ from .problems import Problems
 from .reading import read
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_LEADING_NAME = re.compile(r"\A\$[^\W\d]\w*(?=/|\Z)")
 
 
 class Sandbox(Shape):
@@ -35,11 +36,24 @@ def build_sandbox(data: Any, keys: Keys, folder: str, problems: Problems) -> pol
     if data == {}:
         return policy.Sandbox()
     shape = read(Sandbox, data, keys, problems)
+    is_servers = keys[0] == "servers"
     for name in ("read", "write", "hosts", "hide", "read_only"):
         for index, entry in enumerate(getattr(shape, name)):
-            if "$" in entry or (name != "hosts" and "*" in entry):
-                hint = "Write it in full. A $name belongs in the argument's rule."
+            may_be_bound = name != "hosts" and not is_servers
+            rest = _LEADING_NAME.sub("", entry) if may_be_bound else entry
+            if "$" in rest or (name != "hosts" and "*" in rest):
+                hint = "Write it in full. " + (
+                    "Only a path's first part may be a $name, as in $workspace/.env."
+                    if may_be_bound
+                    else "A $name belongs in the argument's rule."
+                )
                 problems.add((*keys, name, index), f"{quoted(entry)} is not expanded here", hint)
+            elif rest != entry and ".." in rest.split("/"):
+                message = f"in {quoted(entry)}, .. cannot follow a $name"
+                problems.add((*keys, name, index), message, "Bind the folder itself.")
+    if is_servers and shape.lifetime == "run":
+        message = "a server's sandbox lasts as long as the server, over all runs"
+        problems.add((*keys, "lifetime"), message, "Remove `lifetime`.")
     for host in shape.hosts:
         try:
             if "$" not in host:
@@ -51,15 +65,20 @@ def build_sandbox(data: Any, keys: Keys, folder: str, problems: Problems) -> pol
             problems.add(
                 (*keys, "env", index), "expected a variable's name", "Write only the name."
             )
+
+    def paths(entries: list[str]) -> tuple[str, ...]:
+        """One that begins with a `$name` is filled in for each run."""
+        return tuple(e if _LEADING_NAME.match(e) else absolute(e, folder) for e in entries)
+
     return policy.Sandbox(
-        read=tuple(absolute(path, folder) for path in shape.read),
-        write=tuple(absolute(path, folder) for path in shape.write),
+        read=paths(shape.read),
+        write=paths(shape.write),
         hosts=tuple(shape.hosts),
         env=tuple(shape.env),
         memory=shape.memory,
         processes=shape.processes,
-        hide=tuple(absolute(path, folder) for path in shape.hide),
-        read_only=tuple(absolute(path, folder) for path in shape.read_only),
+        hide=paths(shape.hide),
+        read_only=paths(shape.read_only),
         lifetime=shape.lifetime,
     )
 

@@ -1,8 +1,9 @@
 """Runs tools in other processes, so that they can be killed and confined.
 
-Three kinds of process take part. The application starts a fork server for each module of tools and
-each set of sandbox grants. The fork server forks workers, and kills them when told to. A worker
-runs the tool. `protocol` defines the messages between them.
+Three kinds of process take part. The application starts a fork server for each module of tools.
+The fork server forks workers, and kills them when told to. A worker runs the tool, or becomes a
+`command`. `protocol` defines the messages between them. A sandbox with `lifetime: run` has a fork
+server of its own inside it: see `lasting` and `sandbox.keeper`.
 
 In the application, `pool.Workers` picks a `WorkerGroup` for each call. The group holds one
 `ServerHandle`, and a `WorkerHandle` for each of its workers. Their waits are written once, with
@@ -18,12 +19,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .command import Command, LaunchError
     from .pool import Workers
     from .sandbox.launch import launch
 
-__all__ = ["Workers", "launch"]
+__all__ = ["Command", "LaunchError", "Workers", "launch"]
 
-_HOMES = {"Workers": ".pool", "launch": ".sandbox.launch"}
+_HOMES = {
+    "Command": ".command",
+    "LaunchError": ".command",
+    "Workers": ".pool",
+    "launch": ".sandbox.launch",
+}
 
 
 def __getattr__(name: str) -> Any:

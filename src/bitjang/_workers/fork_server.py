@@ -1,9 +1,9 @@
 """The fork server: a single-threaded process that forks workers and kills them.
 
-The application requests a worker by sending two sockets. The worker gets `channel`, which carries
-calls, so the server never sees an argument. The server keeps `supervision`. When the application
-closes its end, or dies, the server kills the worker and its descendants. Once they are all dead, it
-reports on that socket how the worker ended.
+The application requests a worker by sending two sockets, and for a sandbox a file that holds its
+job. The worker gets `channel`, which carries calls, so the server never sees an argument. The
+server keeps `supervision`. When the application closes its end, or dies, the server kills the
+worker and its descendants. Once they are all dead, it reports on that socket how the worker ended.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ from .waiting import poller
 
 # What a forked worker runs. It takes its channel, and the process group to report as its own.
 WorkerMain = Callable[[int, int], None]
+# Turns the job that came with a request into a worker that is yet to be forked.
+NewWorker = Callable[[bytes], tuple[ProcessTree, WorkerMain]]
 
 # Killed processes are waited for this long, and checked this often.
 _KILL_WAIT_SECONDS = 2.0
@@ -44,19 +46,19 @@ def main(fd: int) -> NoReturn:
     os.environ.clear()
     os.environ.update(spec.env)
     try:
-        if spec.plan is None:
-            new_tree, worker_main = _set_up_unconfined(spec)
+        if spec.host is None:
+            new_worker = _set_up_unconfined(spec)
         else:
             from .sandbox.server_setup import set_up_server
 
-            new_tree, worker_main = set_up_server(spec, control)
+            new_worker = set_up_server(spec, control)
     except BaseException as error:
         _refuse_requests(control, failed(error).detail)
-    _ForkServer(control, new_tree, worker_main, spec.idle).run()
+    ForkServer(control, new_worker, spec.idle).run()
     os._exit(0)
 
 
-def _set_up_unconfined(spec: protocol.Spec) -> tuple[Callable[[], ProcessTree], WorkerMain]:
+def _set_up_unconfined(spec: protocol.Spec) -> NewWorker:
     """Sets the server up for `isolation: process`."""
     if sys.platform == "linux":
         from .linux import adopt_orphans
@@ -71,13 +73,13 @@ def _set_up_unconfined(spec: protocol.Spec) -> tuple[Callable[[], ProcessTree], 
         protocol.send_json(channel, "ready", process_group)
         worker.serve(channel, module, spec.idle, failed, once=False)
 
-    return ProcessTree, worker_main
+    return lambda _: (ProcessTree(), worker_main)
 
 
 def _refuse_requests(control: socket.socket, reason: str) -> NoReturn:
     """Answers every request for a worker with the reason why this server could not start."""
     with suppress(OSError):
-        while fds := socket.recv_fds(control, 1, 2)[1]:
+        while fds := socket.recv_fds(control, 1, 3)[1]:
             with suppress(OSError):
                 protocol.send_json(fds[0], "failed", reason)
             for fd in fds:
@@ -85,17 +87,12 @@ def _refuse_requests(control: socket.socket, reason: str) -> NoReturn:
     os._exit(1)
 
 
-class _ForkServer:
-    def __init__(
-        self,
-        control: socket.socket,
-        new_tree: Callable[[], ProcessTree],
-        worker_main: WorkerMain,
-        idle: float | None,
-    ) -> None:
+class ForkServer:
+    """Serves requests until `control` closes, or until it has had no worker for `idle` seconds."""
+
+    def __init__(self, control: socket.socket, new_worker: NewWorker, idle: float | None) -> None:
         self._control = control
-        self._new_tree = new_tree
-        self._worker_main = worker_main
+        self._new_worker = new_worker
         self._idle = idle
         self._accepting = True
         # Both are keyed by supervision socket. A worker gets a deadline when it is killed.
@@ -109,12 +106,17 @@ class _ForkServer:
         self._own_fds = [control.fileno(), self._child_exited, wakeup_fd]
 
     def run(self) -> None:
+        last_busy = time.monotonic()
         while self._accepting or self._trees:
-            handlers = self._handlers()
-            idle = None if self._trees else self._idle
-            wait = _KILL_POLL_SECONDS if self._kill_deadlines else idle
+            handlers, wait = self._handlers(), None
+            if self._kill_deadlines:
+                wait = _KILL_POLL_SECONDS
+            elif self._idle is not None and not self._trees:
+                wait = max(last_busy + self._idle - time.monotonic(), 0)
             readable = dict(poller(handlers).poll(None if wait is None else wait * 1000))
-            if not readable and not self._trees:
+            if self._trees or self._control.fileno() in readable:
+                last_busy = time.monotonic()
+            elif wait == 0:
                 return
             for fd, handle in handlers.items():
                 if fd in readable:
@@ -136,20 +138,22 @@ class _ForkServer:
 
     def _take_request(self) -> None:
         try:
-            message, fds, _, _ = socket.recv_fds(self._control, 1, 2)
+            message, fds, _, _ = socket.recv_fds(self._control, 1, 3)
         except ConnectionError:
             message, fds = b"", []
         self._accepting = bool(message)
-        if len(fds) == 2:
-            self._start(*fds)
-        elif fds:  # We are out of descriptors. The application sees both sockets close.
-            os.close(fds[0])
+        if message and len(fds) == message[0]:
+            job = b"".join(os.pread(fd, os.fstat(fd).st_size, 0) for fd in fds[2:])
+            self._start(fds.pop(0), fds.pop(0), job)
+        # With too few, we are out of descriptors. The application sees its sockets close.
+        for fd in fds:
+            os.close(fd)
 
-    def _start(self, channel: int, supervision: int) -> None:
+    def _start(self, channel: int, supervision: int, job: bytes) -> None:
         try:
-            tree = self._new_tree()
+            tree, worker_main = self._new_worker(job)
             if tree.fork():
-                self._become_worker(tree, channel, supervision)
+                self._become_worker(tree, worker_main, channel, supervision)
             self._trees[supervision] = tree
         except OSError as error:
             with suppress(OSError):
@@ -157,7 +161,9 @@ class _ForkServer:
             os.close(supervision)
         os.close(channel)
 
-    def _become_worker(self, tree: ProcessTree, channel: int, supervision: int) -> NoReturn:
+    def _become_worker(
+        self, tree: ProcessTree, worker_main: WorkerMain, channel: int, supervision: int
+    ) -> NoReturn:
         """Runs in the forked child. It first closes every descriptor that is the server's."""
         code = 1
         try:
@@ -166,7 +172,7 @@ class _ForkServer:
             for fd in (*self._own_fds, supervision, *self._trees):
                 os.close(fd)
             os.set_inheritable(channel, False)
-            self._worker_main(channel, tree.enter(channel))
+            worker_main(channel, tree.enter(channel))
             code = 0
         except BaseException as error:
             protocol.send_json(channel, "failed", failed(error).detail)
@@ -200,13 +206,16 @@ class _ForkServer:
             if supervision not in self._kill_deadlines:
                 if not tree.has_ended():
                     continue
+                if tree.leaves_jobs:
+                    self._report_exit(supervision)
+                    continue
                 self._kill(supervision)
             if tree.is_dead() or time.monotonic() > self._kill_deadlines[supervision]:
                 self._report_exit(supervision)
 
     def _report_exit(self, supervision: int) -> None:
         tree = self._trees.pop(supervision)
-        del self._kill_deadlines[supervision]
+        self._kill_deadlines.pop(supervision, None)
         code = None if tree.status is None else os.waitstatus_to_exitcode(tree.status)
         notes = tree.release()
         with suppress(OSError):

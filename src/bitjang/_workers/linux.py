@@ -6,6 +6,7 @@ import ctypes
 import os
 import signal
 import struct
+from collections.abc import Iterable
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -39,7 +40,20 @@ def adopt_orphans() -> None:
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
+def forbid_new_privileges() -> None:
+    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+
+
+def close_all_but(kept: Iterable[int]) -> None:
+    last = -1
+    for fd in sorted(kept):
+        if fd > last + 1:
+            os.closerange(last + 1, fd)
+        last = fd
+    os.closerange(last + 1, 2**31 - 1)
+
+
 def drop_capabilities() -> None:
     """Drops all capabilities for good. Not even root regains one by running a program."""
-    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    forbid_new_privileges()
     check_errno(_capset(_CAPABILITY_HEADER, bytes(24)), "capset")

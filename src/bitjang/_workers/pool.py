@@ -5,26 +5,32 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._base.attempt import Attempt, failed
 from .._base.errors import PolicyError
+from .._base.identity import RunIdentity
 from .._base.policy import Policy, Tool
 from .._base.rule import Protected
+from .command import Command, LaunchError, start_in
+from .lasting import Frozen, LastingSandboxes
 from .locate import FunctionAddress, NotImportable, locate, pickled
-from .protocol import Module, Spec
+from .protocol import CommandLine, Module, Spec
 from .sandbox.plan import Plan, Unenforceable
-from .server_handle import search_path
+from .server_handle import Order, search_path
 from .waiting import Waiting, run_blocking, run_on_loop
 from .worker_group import WorkerGroup
-from .worker_handle import NotStarted, WorkerDied
+from .worker_handle import NotStarted, WorkerDied, WorkerHandle
 
 if TYPE_CHECKING:
     from .sandbox.planner import Planner
 
-# Each set of sandbox grants needs its own fork server, and grants that use `$names` differ from run
-# to run. Past this many servers, the least recently used one is retired.
+T = TypeVar("T")
+
+# Each module of tools needs its own fork server, for each set of variables that it is given. Past
+# this many servers, the least recently used one is retired.
 MAX_SERVERS = 16
 # An unused worker ends after this many seconds, and then so does its fork server.
 IDLE = 300.0
@@ -50,11 +56,13 @@ class Workers:
 
             modules = [address.module for address in self._addresses.values()]
             self._planner = Planner(policy, protected, modules)
-            problems += self._planner.problems(functions)
+            problems += self._planner.problems(
+                {*functions, *(name for agent in policy.agents.values() for name in agent.tools)}
+            )
         if problems:
             raise PolicyError(problems)
-        self._groups = _Groups()
-        weakref.finalize(self, self._groups.close)
+        self._groups, self._lasting = _Groups(), LastingSandboxes()
+        self._finalizer = weakref.finalize(self, _close, self._lasting, self._groups)
 
     def call(
         self,
@@ -63,12 +71,13 @@ class Workers:
         kwargs: dict[str, Any],
         bind: Mapping[str, Any],
         timeout: float,
+        run: RunIdentity | None = None,
     ) -> Attempt:
         """Runs `tool` in a worker. `timeout` counts from when the worker is ready.
 
         An interruption, such as Ctrl-C, kills the worker and its descendants and is then re-raised.
         """
-        return run_blocking(self._call(tool, args, kwargs, bind, timeout))
+        return run_blocking(self._call(tool, args, kwargs, bind, timeout, run))
 
     async def acall(
         self,
@@ -77,11 +86,67 @@ class Workers:
         kwargs: dict[str, Any],
         bind: Mapping[str, Any],
         timeout: float,
+        run: RunIdentity | None = None,
     ) -> Attempt:
-        return await run_on_loop(self._call(tool, args, kwargs, bind, timeout))
+        return await run_on_loop(self._call(tool, args, kwargs, bind, timeout, run))
+
+    def check(self, tool: Tool) -> None:
+        """Raises PolicyError if this host cannot give `tool` its sandbox."""
+        if self._planner and (problems := self._planner.problems([tool.name])):
+            raise PolicyError(problems)
+
+    def start_command(
+        self,
+        tool: Tool,
+        run: RunIdentity,
+        words: Sequence[str],
+        *,
+        cwd: str,
+        env: Mapping[str, str],
+        streams: Sequence[int],
+    ) -> Command:
+        """Starts a program in `tool`'s sandbox. Raises LaunchError if it did not start.
+
+        `env` is the caller's whole environment, of which the sandbox gets what the policy lists.
+        `streams` are the standard input, output and error. They stay the caller's to close.
+        """
+        planner = self._planner
+        if planner is None or tool.isolation != "sandbox":
+            raise LaunchError(f"{tool.name} has no sandbox. Add `isolation: sandbox`.")
+
+        def start(group: WorkerGroup, plan: Plan | None, _: Hashable) -> Waiting[Command]:
+            assert plan
+            line = CommandLine(tuple(words), cwd, planner.command_environment(tool, plan, env))
+            worker: WorkerHandle
+            if tool.sandbox.lifetime == "run":
+                worker = yield from self._lasting.worker(run, tool, group, plan)
+            else:
+                worker = yield from group.server.request_worker(Order.of(plan))
+            group.adopt(worker)
+            return (yield from start_in(worker, line, streams))
+
+        try:
+            return run_blocking(self._with_group(tool, None, run.bind, _working_directory(), start))
+        except NotStarted as error:
+            raise LaunchError(f"{words[0]} could not start in the sandbox: {error.cause}") from None
+
+    def has_sandbox(self, run_id: str) -> bool:
+        """Whether this run, or a descendant, has a lasting sandbox. This never blocks."""
+        return self._lasting.has(run_id)
+
+    def end_run(self, run_id: str) -> None:
+        """Ends the lasting sandboxes of a run and its descendants, and waits for that."""
+        self._lasting.end(run_id)
+
+    def freeze(self, run_id: str, seconds: float) -> Frozen:
+        """Holds still the jobs of a run and its descendants, for at most `seconds`.
+
+        A sandbox that cannot be frozen is ended. New calls in a lasting sandbox wait for the thaw.
+        """
+        return self._lasting.freeze(run_id, seconds)
 
     def close(self) -> None:
-        self._groups.close()
+        self._finalizer()
 
     def _call(
         self,
@@ -90,6 +155,7 @@ class Workers:
         kwargs: dict[str, Any],
         bind: Mapping[str, Any],
         timeout: float,
+        run: RunIdentity | None,
     ) -> Waiting[Attempt]:
         module, qualname = self._addresses[tool.name]
         cwd = _working_directory()
@@ -98,36 +164,71 @@ class Workers:
         except Exception as error:
             detail = f"its arguments cannot be sent to a worker: {failed(error).detail}"
             return Attempt("unstarted", detail=detail)
+
+        def call(group: WorkerGroup, plan: Plan | None, files: Hashable) -> Waiting[Attempt]:
+            if plan and run and tool.sandbox.lifetime == "run":
+                return self._lasting.call(run, tool, group, plan, request, timeout)
+            return group.call(request, timeout, plan, files)
+
+        try:
+            return (yield from self._with_group(tool, module, bind, cwd, call))
+        except NotStarted as error:
+            return Attempt("unstarted", detail=str(error))
+
+    def _with_group(
+        self,
+        tool: Tool,
+        module: Module | None,
+        bind: Mapping[str, Any],
+        cwd: str,
+        work: Callable[[WorkerGroup, Plan | None, Hashable], Waiting[T]],
+    ) -> Waiting[T]:
+        """Gives `work` the tool's group, plan and fingerprint. Raises NotStarted."""
         # A worker that died before it read the call has run nothing, so another one is tried.
         for _ in range(3):
             try:
-                group = self._group(tool, module, bind, cwd)
+                group, plan, files = self._group(tool, module, bind, cwd)
             except (Unenforceable, OSError, _Closed) as error:
-                return Attempt("unstarted", detail=f"its worker could not start: {error}")
+                raise NotStarted(str(error)) from None
             try:
-                return (yield from group.call(request, timeout))
+                return (yield from work(group, plan, files))
             except (NotStarted, OSError) as error:
                 self._groups.retire(group)
                 group.server.abandon()
-                failure = group.server.failure
-                detail = str(NotStarted(failure) if failure else error)
-                if failure or not isinstance(error, WorkerDied):
+                if group.server.failure:
+                    raise NotStarted(group.server.failure) from None
+                last = error if isinstance(error, NotStarted) else NotStarted(str(error))
+                if not isinstance(error, WorkerDied):
                     break
-        return Attempt("unstarted", detail=detail)
+        raise last
 
-    def _group(self, tool: Tool, module: Module, bind: Mapping[str, Any], cwd: str) -> WorkerGroup:
+    def _group(
+        self, tool: Tool, module: Module | None, bind: Mapping[str, Any], cwd: str
+    ) -> tuple[WorkerGroup, Plan | None, Hashable]:
         if tool.isolation != "sandbox":
-            return self._groups.get(module, None, lambda: self._spec(module, os.environ, cwd))
+            spec = partial(self._spec, module, os.environ, cwd, None)
+            return self._groups.get(module, None, spec), None, None
         assert self._planner
-        plan, env, files = self._planner.prepare(tool, bind)
-        key = (module, plan.grants, tool.sandbox.env)
-        return self._groups.get(key, (cwd, env, files), lambda: self._spec(module, env, cwd, plan))
+        plan, env, files = self._planner.prepare(tool, bind, is_command=module is None)
+        # A server imports nothing from its first plan's writable folders. Other plans can share it
+        # only if no code lies in theirs.
+        holds_code = plan.writable_imports or any(
+            path in plan.layout.protected for path in plan.read_only
+        )
+        key = (module, tuple(env), plan.host, plan.grants.write if holds_code else ())
+        spec = partial(self._spec, module, env, cwd, plan)
+        return self._groups.get(key, (cwd, env), spec), plan, files
 
     def _spec(
-        self, module: Module, env: Mapping[str, str], cwd: str, plan: Plan | None = None
+        self, module: Module | None, env: Mapping[str, str], cwd: str, plan: Plan | None
     ) -> Spec:
-        spec = Spec(dict(env), module, cwd=cwd, path=search_path(), idle=IDLE, plan=plan)
-        return self._planner.pinned(spec) if self._planner else spec
+        spec = Spec(dict(env), module, cwd=cwd, path=search_path(), idle=IDLE)
+        return self._planner.complete(spec, plan) if self._planner else spec
+
+
+def _close(lasting: LastingSandboxes, groups: _Groups) -> None:
+    groups.close()
+    lasting.end(None)
 
 
 class _Closed(Exception):

@@ -18,6 +18,8 @@ class ProcessTree:
     pid = 0
     # The status from `waitpid`, or None until the worker has been reaped.
     status: int | None = None
+    # Whether its descendants live on when the worker ends by itself.
+    leaves_jobs = False
 
     def fork(self) -> bool:
         """Forks the worker. Returns True in the worker, and False in the server."""

@@ -12,11 +12,15 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from .sandbox.plan import Plan
+    from .sandbox.plan import Host, Layout, Plan
 
 HEADER = 8
 MAX_REPLY = 64_000_000
 CHUNK = 1 << 16
+# A request for a sandboxed worker begins with this many bytes, which name the worker to the proxy.
+TOKEN = 8
+# The job that asks a lasting sandbox's keeper to freeze it.
+FREEZE = b"freeze"
 BEGUN = b'["begun"]'
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
@@ -30,11 +34,10 @@ class Module(NamedTuple):
 
 
 class Spec(NamedTuple):
-    """The first message to a fork server. Its workers run `module`'s functions, or `command`."""
+    """The first message to a fork server. Its workers run `module`'s functions, or commands."""
 
     env: Mapping[str, str]
     module: Module | None = None
-    command: tuple[str, ...] = ()
     cwd: str = "/"
     # The application's `sys.path`.
     path: tuple[str, ...] = ()
@@ -46,8 +49,29 @@ class Spec(NamedTuple):
     trusted: tuple[str, ...] = ()
     # An unused worker ends after this many seconds, and then so does its server.
     idle: float | None = None
-    # How workers are confined. None for `isolation: process`.
-    plan: Plan | None = None
+    # What all of its sandboxes share. These are None for `isolation: process`.
+    host: Host | None = None
+    layout: Layout | None = None
+    # The part of git's configuration that names the user.
+    git_identity: str = ""
+
+
+class Job(NamedTuple):
+    """Comes with a request for a sandboxed worker. The plan's `layout` is left empty."""
+
+    plan: Plan
+    # Workers whose jobs are equal share their mounts, so this differs once a file is replaced.
+    edition: bytes
+    # If set, the worker is the keeper of a lasting sandbox, which ends when idle for this long.
+    lasts: float | None = None
+
+
+class CommandLine(NamedTuple):
+    """What a worker without a module runs. `env` is added to the sandbox's own variables."""
+
+    words: tuple[str, ...]
+    cwd: str
+    env: Mapping[str, str]
 
 
 def frame(body: bytes) -> bytes:

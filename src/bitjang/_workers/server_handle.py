@@ -9,15 +9,19 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from .._base.attempt import failed
 from . import sockets
-from .protocol import Spec, frame
+from .protocol import TOKEN, Job, Spec, frame
+from .sandbox.plan import Grants, Layout, Plan
 from .waiting import Wait, Waiting
 from .worker_handle import NotStarted, WorkerDied, WorkerHandle
+
+if TYPE_CHECKING:
+    from .sandbox.proxy import Proxy
 
 Stream = int | IO[Any] | None
 
@@ -38,20 +42,85 @@ def search_path() -> tuple[str, ...]:
     return tuple(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
 
 
+class Requests:
+    """The socket over which workers are requested, of a fork server or of a lasting sandbox."""
+
+    def __init__(self, control: socket.socket, first: bytes = b"") -> None:
+        self._control = control
+        self._unsent = memoryview(first)
+        self._lock = threading.Lock()
+
+    def try_send(self, job: bytes = b"") -> WorkerHandle | None:
+        """Asks for a worker. Returns None if the socket is full for now."""
+        (channel, far_channel), (supervision, far_supervision) = sockets.pair(), sockets.pair()
+        worker = WorkerHandle(channel, supervision, (far_channel, far_supervision))
+        fds = [far_channel.fileno(), far_supervision.fileno()]
+        try:
+            if job:
+                fds.append(os.memfd_create("job"))
+                os.write(fds[2], job)
+            with self._lock:
+                while self._unsent:
+                    self._unsent = self._unsent[self._control.send(self._unsent) :]
+                socket.send_fds(self._control, [bytes([len(fds)])], fds)
+        except BlockingIOError:
+            worker.close()
+            return None
+        except OSError:
+            worker.close()
+            raise WorkerDied("its fork server died") from None
+        finally:
+            for fd in fds[2:]:
+                os.close(fd)
+        # macOS may discard a socket whose only holder is a message that has not been read yet.
+        if sys.platform != "darwin":
+            worker.close_far_ends()
+        return worker
+
+    def close(self) -> None:
+        with self._lock:
+            with suppress(OSError):
+                self._control.shutdown(socket.SHUT_WR)
+            self._control.close()
+
+
+def keep_trying(request: Callable[[], WorkerHandle | None]) -> Waiting[WorkerHandle]:
+    until = time.monotonic() + START_ALLOWANCE
+    while (worker := request()) is None:
+        if time.monotonic() > until:
+            raise NotStarted("its fork server does not answer")
+        yield Wait(time.monotonic() + 0.01)
+    return worker
+
+
+class Order(NamedTuple):
+    """What to ask a fork server for: a pickled `Job`, and the grants that its proxy enforces."""
+
+    job: bytes = b""
+    grants: Grants | None = None
+
+    @classmethod
+    def of(cls, plan: Plan, lasts: float | None = None) -> Order:
+        job = Job(plan._replace(layout=Layout()), os.urandom(8), lasts)
+        return cls(pickle.dumps(job), plan.grants)
+
+
 class ServerHandle:
     """Safe to share between threads. Only `start` and `wait` block."""
 
     def __init__(self, spec: Spec) -> None:
         """Workers may be requested at once. Requests queue until the server has started."""
         self._spec = spec
-        self._lock = threading.Lock()
-        self._unsent = memoryview(frame(pickle.dumps(spec)))
-        self._control, self._far_control = sockets.pair()
+        control, self._far_control = sockets.pair()
+        self._requests = Requests(control, frame(pickle.dumps(spec)))
         # A server that is stuck importing a tool's module cannot notice `control` closing. It has
         # the kernel kill it when this second socket closes.
         self._liveness, self._far_liveness = sockets.pair()
-        has_hosts = spec.plan and spec.plan.grants.hosts
-        self._for_proxy = sockets.close_on_fork(self._control.dup()) if has_hosts else None
+        self._proxy: Proxy | None = None
+        if spec.host and spec.host.tier == "namespaces":
+            from .sandbox import proxy
+
+            self._proxy = proxy.Proxy(sockets.close_on_fork(control.dup()))
         self._starter: threading.Thread | None = None
         self._process: subprocess.Popen[bytes] | None = None
         # Says why the process could not be started, if it could not.
@@ -67,15 +136,13 @@ class ServerHandle:
         flags = ["-S", "-P", *["-B"] * sys.dont_write_bytecode, *["-O"] * sys.flags.optimize]
         env = {name: os.environ[name] for name in _STARTUP if name in os.environ} | dict(spec.env)
         env.pop("PYTHONPATH", None)
-        if streams is None and spec.plan:
+        if streams is None and spec.host:
             streams = (self._far_liveness.fileno(), subprocess.DEVNULL, subprocess.DEVNULL)
         streams = streams or (subprocess.DEVNULL, subprocess.DEVNULL, None)
         with self._far_control, self._far_liveness:
             try:
-                if spec.plan and self._for_proxy:
-                    from .sandbox import proxy
-
-                    proxy.start(spec.plan.grants, self._for_proxy)
+                if self._proxy:
+                    self._proxy.start()
                 self._process = subprocess.Popen(
                     [sys.executable, *flags, "-c", _BOOT, _PACKAGE_ROOT, str(control)],
                     stdin=streams[0],
@@ -106,42 +173,22 @@ class ServerHandle:
         except RuntimeError:  # The interpreter is exiting, or cannot start a thread.
             start()
 
-    def try_request_worker(self) -> WorkerHandle | None:
+    def try_request_worker(self, order: Order) -> WorkerHandle | None:
         """Asks the server to fork a worker. Returns None if its socket is full for now."""
-        (channel, far_channel), (supervision, far_supervision) = sockets.pair(), sockets.pair()
-        worker = WorkerHandle(channel, supervision, (far_channel, far_supervision))
-        try:
-            with self._lock:
-                while self._unsent:
-                    self._unsent = self._unsent[self._control.send(self._unsent) :]
-                socket.send_fds(
-                    self._control, [b"+"], [far_channel.fileno(), far_supervision.fileno()]
-                )
-        except BlockingIOError:
-            worker.close()
-            return None
-        except OSError:
-            worker.close()
-            raise WorkerDied("its fork server died") from None
-        # macOS may discard a socket whose only holder is a message that has not been read yet.
-        if sys.platform != "darwin":
-            worker.close_far_ends()
+        if order.grants is None:
+            return self._requests.try_send()
+        gateway = self._proxy.open(order.grants) if self._proxy else None
+        worker = self._requests.try_send((gateway.token if gateway else bytes(TOKEN)) + order.job)
+        if worker:
+            worker.gateway = gateway
         return worker
 
-    def request_worker(self) -> Waiting[WorkerHandle]:
-        until = time.monotonic() + START_ALLOWANCE
-        while (worker := self.try_request_worker()) is None:
-            if time.monotonic() > until:
-                raise NotStarted("its fork server does not answer")
-            yield Wait(time.monotonic() + 0.01)
-        return worker
+    def request_worker(self, order: Order) -> Waiting[WorkerHandle]:
+        return keep_trying(lambda: self.try_request_worker(order))
 
     def close(self) -> None:
         """Stops requesting workers. The server exits when its last worker has ended."""
-        with self._lock:
-            with suppress(OSError):
-                self._control.shutdown(socket.SHUT_WR)
-            self._control.close()
+        self._requests.close()
 
     def abandon(self) -> None:
         """Like `close`, but also ends a server that is still importing."""
@@ -160,10 +207,11 @@ class ServerHandle:
         # The garbage collector may close a guard from any thread, even the starting one.
         if self._starter and self._starter is not threading.current_thread():
             self._starter.join()
-        if self._process is None:
-            return
-        try:
-            self._process.wait(3)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        if self._process:
+            try:
+                self._process.wait(3)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+        if self._proxy:
+            self._proxy.wait()

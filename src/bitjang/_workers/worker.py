@@ -25,11 +25,18 @@ _runner: Any = None
 
 
 def serve(
-    channel: int, module: ModuleType, idle: float | None, on_error: OnError, *, once: bool
+    channel: int,
+    module: ModuleType,
+    idle: float | None,
+    on_error: OnError,
+    *,
+    once: bool,
+    lingers: bool = False,
 ) -> None:
     """Answers calls until the application hangs up, or sends none for `idle` seconds.
 
-    `channel` is the descriptor that leads to the application. With `once`, it answers one call.
+    `channel` is the descriptor that leads to the application. With `once`, it answers one call,
+    and then waits to be killed if it `lingers`.
     """
     pid = os.getpid()
     incoming = poller([channel])
@@ -46,8 +53,10 @@ def serve(
         protocol.write(channel, protocol.encode(attempt))
         # A single-use worker now sleeps until it is killed. Exiting would compete for the processor
         # with the caller, who is reading the reply.
-        while once:
+        while lingers:
             signal.pause()
+        if once:
+            return
 
 
 def rehearse(on_error: OnError) -> None:

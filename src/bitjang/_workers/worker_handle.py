@@ -9,16 +9,20 @@ from __future__ import annotations
 import json
 import math
 import os
+import pickle
 import signal
 import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.attempt import NO_EFFECT, Attempt
-from .protocol import BEGUN, CHUNK, HEADER, MAX_REPLY, frame
+from .protocol import BEGUN, CHUNK, HEADER, MAX_REPLY, CommandLine, frame
 from .waiting import Wait, Waiting, poller
+
+if TYPE_CHECKING:
+    from .sandbox.proxy import Gateway
 
 # This is a little longer than the fork server waits for killed processes to die.
 _KILL_SECONDS = 2.5
@@ -64,7 +68,7 @@ class WorkerHandle:
         self, channel: socket.socket, supervision: socket.socket, far_ends: Sequence[socket.socket]
     ) -> None:
         self._far_ends = far_ends
-        self._channel = channel
+        self.channel = channel
         self._supervision = supervision
         self._fds = (channel.fileno(), supervision.fileno())
         self._poll = poller(self._fds)
@@ -75,6 +79,8 @@ class WorkerHandle:
         self.idle_since = time.monotonic()
         # True while it has given exactly one valid reply to each call. Only then is it reused.
         self.in_sync = True
+        # Its sandbox's way out, in the namespace tier.
+        self.gateway: Gateway | None = None
 
     def close_far_ends(self) -> None:
         for end in self._far_ends:
@@ -94,8 +100,18 @@ class WorkerHandle:
         self._ready, self._process_group = True, detail
         self.close_far_ends()
 
-    def await_exec(self, allowance: float) -> Waiting[None]:
-        """Waits for a command to start. Its exec closes the channel, so any message is an error."""
+    def run_command(
+        self, line: CommandLine, streams: Sequence[int], allowance: float
+    ) -> Waiting[None]:
+        """Has a ready worker become the command. With no `streams`, it keeps its server's."""
+        try:
+            socket.send_fds(self.channel, [b"+"], streams)
+            yield from self._send(
+                memoryview(frame(pickle.dumps(line))), time.monotonic() + allowance
+            )
+        except ConnectionError:
+            raise WorkerDied(_describe_exit((yield from self.end()))) from None
+        # The exec closes the channel, so any message is an error.
         with suppress(_Disconnected):
             _, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
             raise NotStarted(detail)
@@ -118,6 +134,10 @@ class WorkerHandle:
         attempt = _parse(reply)
         self.in_sync = attempt is not _GARBLED and not self._received
         return attempt
+
+    def blocked(self) -> tuple[str, ...]:
+        """What the proxy has refused its sandbox, since this was last asked."""
+        return self.gateway.take_notes() if self.gateway else ()
 
     def is_usable(self) -> bool:
         """Whether this idle worker is still alive, and has sent nothing unasked."""
@@ -166,7 +186,7 @@ class WorkerHandle:
         self.kill()
         self.close_far_ends()
         self._supervision.close()
-        self._channel.close()
+        self.channel.close()
 
     def _kill_without_server(self) -> ExitReport:
         """Kills the worker's process group from here, since the fork server is dead or stuck."""
@@ -194,11 +214,11 @@ class WorkerHandle:
     def _send(self, rest: memoryview, deadline: float) -> Waiting[None]:
         while rest:
             try:
-                rest = rest[self._channel.send(rest) :]
+                rest = rest[self.channel.send(rest) :]
             except BlockingIOError:
                 if time.monotonic() >= deadline:
                     raise TimeoutError from None
-                yield Wait(deadline, writable=(self._channel.fileno(),))
+                yield Wait(deadline, writable=(self.channel.fileno(),))
 
     def _receive(self, deadline: float) -> Waiting[bytearray]:
         # The channel is read once more after the deadline, to tell a late reply from none.
@@ -209,7 +229,7 @@ class WorkerHandle:
             yield Wait(deadline, self._fds)
             overdue = time.monotonic() >= deadline
             try:
-                part = self._channel.recv(CHUNK)
+                part = self.channel.recv(CHUNK)
             except BlockingIOError:
                 # A detached child may hold the channel open after the worker has gone.
                 if [fd for fd, _ in self._poll.poll(0)] == [self._supervision.fileno()]:

@@ -1,7 +1,7 @@
 """Confines each worker that the fork server forks, to the files, hosts and limits in a `Plan`.
 
 There are two tiers, and both use Landlock and seccomp. The namespace tier also gives a worker its
-own mounts and process ids. The Landlock tier is for machines that do not allow that.
+own mounts, process ids and loopback. The Landlock tier is for machines that do not allow that.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -20,68 +20,73 @@ from typing import NamedTuple
 from .. import linux
 from ..paths import within_any
 from ..process_tree import ProcessTree, exists
+from ..protocol import Job, Spec
 from ..waiting import poller
-from . import landlock, module_shadowing, mounts, namespaces
-from .granted_files import SHARED_MEMORY
-from .plan import MAX_FILE, Plan
+from . import git, landlock, module_shadowing, mounts, namespaces
+from .granted_files import TERMINALS
+from .loopback import Loopbacks
+from .plan import MAX_FILE
 from .seccomp import Filter
 from .syscall_handler import SyscallHandler
 from .temp_folder import TempFolder
-
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+from .view import Views
 
 
 class _ServerSettings(NamedTuple):
     """What a fork server works out once for all its workers."""
 
-    plan: Plan
-    cwd: str
+    spec: Spec
     filter: Filter
+    views: Views
     # The descriptors that a worker keeps, besides its channel.
     kept_fds: list[int]
 
 
 def set_up_tier(
-    plan: Plan, cwd: str, control: socket.socket, kept_fds: list[int]
-) -> Callable[[], ProcessTree]:
-    """Sets this server up for the plan's tier. Returns a factory of confined workers."""
-    settings = _ServerSettings(plan, cwd, Filter(plan), kept_fds)
-    if plan.host.tier == "landlock":
+    spec: Spec, control: socket.socket, kept_fds: list[int]
+) -> Callable[[Job, bytes], ProcessTree]:
+    """Sets this server up for its tier. Returns what makes a worker from a job and a token."""
+    assert spec.host
+    seccomp = Filter(spec.host)
+    if spec.host.tier == "landlock":
         linux.adopt_orphans()
         # The server changes a file's mode, owner or time on the tool's behalf (syscall_handler.py),
         # so it must not have more rights than an ordinary process of its user.
         linux.drop_capabilities()
-        return partial(_InProcessGroup, settings, landlock.landlock_tier_rules(plan))
+        settings = _ServerSettings(spec, seccomp, Views(spec, None), kept_fds)
+        return lambda job, _: _InProcessGroup(settings, job)
     namespaces.isolate_server(control)
-    mounts.enter(plan, cwd)
-    if plan.grants.hosts:
-        namespaces.send_proxy_listener(control)
-        proxy = f"http://127.0.0.1:{namespaces.PROXY_PORT}"
-        os.environ.update(dict.fromkeys(_PROXY_VARIABLES, proxy))
-    granted = (*plan.layout.runtime, *plan.grants.read, *plan.grants.write)
-    # Each worker gets an empty /dev/shm of its own, unless that would hide a granted path.
-    would_hide_a_grant = any(within_any(path, [SHARED_MEMORY]) for path in granted)
-    temporary = (mounts.TEMP_FOLDER,) if would_hide_a_grant else (mounts.TEMP_FOLDER, SHARED_MEMORY)
+    mounts.follow_the_machine()
     _set_temp_folder(mounts.TEMP_FOLDER)
-    return partial(
-        _InNamespaces, settings, landlock.namespace_tier_rules(plan, temporary).build(), temporary
+    loopbacks = Loopbacks(control)
+    views = Views(spec, namespaces.open_own("mnt"))
+    settings = _ServerSettings(spec, seccomp, views, kept_fds)
+    return lambda job, token: (_InNamespaces if job.lasts is None else _Keeper)(
+        settings, job, loopbacks, token
     )
 
 
 class _ConfinedProcess(ProcessTree):
-    """What both tiers share. `temporary` are the worker's private writable folders."""
+    """What both tiers share."""
 
-    def __init__(self, settings: _ServerSettings, temporary: tuple[str, ...]) -> None:
-        self._settings = settings
-        self._temporary = temporary
+    # The worker's private writable folders.
+    _temporary: tuple[str, ...]
+
+    def __init__(self, settings: _ServerSettings, job: Job) -> None:
+        self._settings, self._job, self._plan = settings, job, job.plan
         # The modules that exist before the call, so that `release` can tell which the tool added.
-        self._modules_before = module_shadowing.importable(settings.plan)
+        self._modules_before = module_shadowing.importable(job.plan)
         self._handler: SyscallHandler | None = None
-        # Over this pair, the worker sends the server its seccomp filter's notification descriptor.
-        self._server_end, self._worker_end = socket.socketpair()
+        # What `release` undoes, in reverse.
+        self._undo: list[Callable[[], object]] = []
 
     def fork(self) -> bool:
         try:
+            self._view = self._settings.views.take(self._job)
+            self._undo.append(self._view.give_back)
+            # Over this pair, the worker sends the server its seccomp filter's listener.
+            self._server_end, self._worker_end = socket.socketpair()
+            self._undo += (self._server_end.close, self._worker_end.close)
             self.pid = self._fork()
         except OSError:
             self.release()
@@ -91,26 +96,24 @@ class _ConfinedProcess(ProcessTree):
         return self.pid == 0
 
     def _fork(self) -> int:
-        return os.fork()
+        raise NotImplementedError
 
-    def _confine(self, ruleset: int, channel: int) -> None:
+    def _confine(self, private: Iterable[tuple[int, int]], channel: int) -> None:
         """Takes away the worker's rights. This is the last step of `enter` in both tiers."""
-        settings = self._settings
+        settings, plan = self._settings, self._plan
         with suppress(OSError):
-            os.chdir(settings.cwd)
-        namespaces.lower_limit(resource.RLIMIT_DATA, settings.plan.memory)
+            os.chdir(settings.spec.cwd)
+        # The server may raise the default limit for a sanitizer (syscall_handler.py).
+        is_firm = bool(plan.grants.memory) or plan.host.tier == "landlock"
+        namespaces.lower_limit(resource.RLIMIT_DATA, plan.memory, for_good=is_firm)
         namespaces.lower_limit(resource.RLIMIT_FSIZE, MAX_FILE)
         namespaces.lower_limit(resource.RLIMIT_CORE, 0)
-        linux.drop_capabilities()
-        landlock.enforce(ruleset)
+        if self._job.lasts is None:  # A keeper's workers drop them instead.
+            linux.drop_capabilities()
+        landlock.enforce(self._view.rules.build(private))
         socket.send_fds(self._worker_end, [b"+"], [settings.filter.load()])
-        # An open descriptor would bypass Landlock, so all but the kept ones are closed.
-        last = -1
-        for fd in sorted((*settings.kept_fds, channel)):
-            if fd > last + 1:
-                os.closerange(last + 1, fd)
-            last = fd
-        os.closerange(last + 1, 2**31 - 1)
+        # An open descriptor would bypass Landlock.
+        linux.close_all_but((*settings.kept_fds, channel))
 
     def watched(self) -> Mapping[int, Callable[[], None]]:
         if self._handler:
@@ -122,11 +125,9 @@ class _ConfinedProcess(ProcessTree):
         )
 
     def _receive_listener(self) -> None:
-        plan = self._settings.plan
         with self._server_end:
             for listener in socket.recv_fds(self._server_end, 1, 1)[1]:
-                writable = (*plan.grants.write, *self._temporary)
-                self._handler = SyscallHandler(listener, self.pid, writable, plan.read_only)
+                self._handler = SyscallHandler(listener, self.pid, self._plan, self._temporary)
 
     def _answer_syscall(self) -> None:
         """Checks for a waiting call first: a hang-up also wakes poll, and a read would block."""
@@ -136,41 +137,70 @@ class _ConfinedProcess(ProcessTree):
 
     def release(self) -> list[str]:
         """Cleans up. Returns a note on each module that the tool wrote to shadow another."""
-        self._server_end.close()
-        self._worker_end.close()
+        while self._undo:
+            self._undo.pop()()
         if self._handler:
             os.close(self._handler.listener)
-        return module_shadowing.rename_new_shadowing(self._settings.plan, self._modules_before)
+        return module_shadowing.rename_new_shadowing(self._plan, self._modules_before)
 
 
 class _InNamespaces(_ConfinedProcess):
     """A worker in the namespace tier. No descendant can leave its PID namespace."""
 
-    def __init__(self, settings: _ServerSettings, ruleset: int, temporary: tuple[str, ...]) -> None:
-        super().__init__(settings, temporary)
-        self._ruleset = ruleset
+    # Process 1 of that namespace. Killing it kills every process there.
+    _init_pid = 0
+
+    def __init__(
+        self, settings: _ServerSettings, job: Job, loopbacks: Loopbacks, token: bytes
+    ) -> None:
+        super().__init__(settings, job)
+        self._loopbacks, self._token = loopbacks, token
+        self._temporary = mounts.private_folders(job.plan)
 
     def _fork(self) -> int:
-        # Process 1 of the worker's PID namespace. Killing it kills every process there.
+        self._loopback = self._loopbacks.take(self._plan.grants.ports)
+        self._undo.append(lambda: self._loopbacks.give_back(self._loopback))
+        return self._fork_into_namespace()
+
+    def _fork_into_namespace(self) -> int:
         self._init = namespaces.Init()
+        self._init_pid = self._init.pid
         try:
             return self._init.fork()
         except OSError:
-            os.kill(self._init.pid, signal.SIGKILL)
-            os.waitpid(self._init.pid, 0)
+            self.kill()
+            os.waitpid(self._init_pid, 0)
             raise
 
     def enter(self, channel: int) -> int:
+        plan = self._plan
         os.setsid()
-        namespaces.isolate_worker(self._settings.plan, self._temporary)
-        self._confine(self._ruleset, channel)
+        self._loopback.enter(plan.grants)
+        self._view.enter()
+        # A keeper's /proc hides nothing, so that no job can hide from the keeper.
+        mounts.mount("proc", "/proc", "hidepid=ptraceable" if self._job.lasts is None else "")
+        private = []
+        for folder in self._temporary:
+            mounts.mount_private(plan, folder)
+            private.append((os.open(folder, os.O_PATH), int(landlock.WRITE)))
+        if not any(
+            within_any(path, [TERMINALS]) for path in (*plan.grants.read, *plan.grants.write)
+        ):
+            mounts.mount_terminals()
+            private.append((os.open(TERMINALS, os.O_PATH), int(landlock.TERMINAL)))
+        namespaces.limit_processes(plan)
+        linux.forbid_new_privileges()
+        self._confine(private, channel)
         # 0 gives the application no process group to kill. The group's id is valid only inside the
         # namespace, and the namespace dies with the server anyway.
         return 0
 
+    def watched(self) -> Mapping[int, Callable[[], None]]:
+        return {**super().watched(), **self._loopbacks.watched(self._loopback, self._token)}
+
     def kill(self) -> None:
         with suppress(ProcessLookupError):
-            os.kill(self._init.pid, signal.SIGKILL)
+            os.kill(self._init_pid, signal.SIGKILL)
 
     def has_ended(self) -> bool:
         # SIGCHLD is ignored while another worker's `Init` is made. If this worker ends just then,
@@ -178,26 +208,47 @@ class _InNamespaces(_ConfinedProcess):
         return super().has_ended() or not exists(self.pid)
 
     def is_dead(self) -> bool:
-        return not exists(self._init.pid)
+        return not exists(self._init_pid)
+
+
+class _Keeper(_InNamespaces):
+    """The keeper of a lasting sandbox (keeper.py). As process 1, no job can signal it."""
+
+    def _fork_into_namespace(self) -> int:
+        self._init_pid = namespaces.fork_as_init()
+        return self._init_pid
 
 
 class _InProcessGroup(_ConfinedProcess):
     """A worker in the Landlock tier. Seccomp keeps its descendants in its process group."""
 
-    def __init__(self, settings: _ServerSettings, rules: landlock.Ruleset) -> None:
-        self._temp_folder = TempFolder(settings.plan.layout.temp_folder)
-        self._rules = rules
-        super().__init__(settings, (self._temp_folder.path,))
+    def _fork(self) -> int:
+        self._temp_folder = TempFolder(self._plan.layout.temp_folder)
+        self._undo.append(self._temp_folder.remove)
+        self._temporary = (self._temp_folder.path,)
+        self._private = [(self._temp_folder.fd, int(landlock.WRITE))]
+        self._git_settings = git.settings(
+            self._plan, self._settings.spec.git_identity, f"{self._temp_folder.path}.gitconfig"
+        )
+        for path, text in self._git_settings.items():
+            fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            self._undo += (partial(os.close, fd), partial(_remove, path))
+            os.write(fd, os.fsencode(text))
+            self._private.append((fd, int(landlock.READ_FILE)))
+        return os.fork()
 
     def enter(self, channel: int) -> int:
         group = super().enter(channel)
         _set_temp_folder(self._temp_folder.path)
-        self._confine(self._rules.build(self._temp_folder.fd), channel)
+        for path in self._git_settings:
+            git.use(path)
+        self._confine(self._private, channel)
         return group
 
-    def release(self) -> list[str]:
-        self._temp_folder.remove()
-        return super().release()
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
 
 
 def _set_temp_folder(folder: str) -> None:

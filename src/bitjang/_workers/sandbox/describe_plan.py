@@ -27,7 +27,7 @@ def explain_plan(
     """What confines a sandboxed `tool` in a run with these values. Nothing is created or run."""
     try:
         modules = [locate(function).module] if function else []
-        planner = Planner(policy, protected, modules)
+        planner = Planner(policy, protected, modules, will_run=False)
         planner.check(tool)
         plan = planner.plan(tool, bind)
     except (NotImportable, Unenforceable) as why:
@@ -41,15 +41,17 @@ def explain_plan(
             f"new modules in {', '.join(plan.writable_imports)}: one that shadows another is "
             "renamed after the call, but the application could import any other"
         )
+    state = [f"the audit and the store in {folder}" for folder in plan.state_folders]
     rows = {
         "tier": describe_tier(plan.host),
         "read": ", ".join(plan.grants.read) or "none of your files",
         "also read": f"system programs, Python, its packages, and the tool's source{source}",
         "write": ", ".join((*plan.grants.write, "a private $TMPDIR")),
         "kept read-only": ", ".join(plan.read_only),
-        "hidden": f"the audit and the store in {', '.join(plan.state_folders)}"
-        * bool(plan.state_folders),
+        "hidden": ", ".join((*plan.hidden, *state)),
         "hosts": ", ".join(plan.grants.hosts) or "none",
+        "plain TCP": ", ".join(f"{host}:{port}" for host, port in plan.grants.ports),
+        "lasts": "for the run, with its /tmp, loopback and jobs" * (tool.sandbox.lifetime == "run"),
         "environment": ", ".join(tool.sandbox.env) or "none of the application's",
         "limits": _limits(plan),
     }

@@ -78,6 +78,8 @@ def _denial_reason(plan: Plan, error: BaseException) -> str:
         return network
     if not isinstance(error, OSError) or _is_missing_program(error):
         return ""
+    if error.errno == errno.ECONNREFUSED and plan.host.tier == "namespaces":
+        return "it has its own loopback; to reach the machine's, list host:port in `sandbox.hosts`"
     if error.errno == errno.EFBIG:
         return f"a file may hold {MAX_FILE:,} bytes"
     if error.errno == errno.EBADF:
@@ -100,6 +102,8 @@ def _path_reason(plan: Plan, name: str, error: OSError) -> str:
     readable = (*writable, *plan.grants.read, *plan.layout.runtime, *DEVICES)
     if error.errno not in (*_REFUSALS, errno.ENOENT):
         return ""
+    if within_any(path, plan.hidden):
+        return f"{path} is hidden"
     if is_state(path, plan.layout.state):
         return f"{path} is protected"
     if not within_any(path, readable):

@@ -8,17 +8,19 @@ from .plan import Plan, is_state
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 SHARED_MEMORY = "/dev/shm"
+TERMINALS, OWN_TERMINAL = "/dev/pts", "/dev/tty"
 
 _MAX_ENTRIES = 400
 
 
-def open_exact(path: str) -> int | None:
+def open_exact(path: str, *, follow: bool = True) -> int | None:
     """Opens `path`, or returns None if it is missing or leads through a symbolic link.
 
-    The policy's paths were resolved at load, so a link in one was put there since.
+    The policy's paths were resolved at load, so a link in one was put there since. Without
+    `follow`, `path` itself may be a link.
     """
     try:
-        fd = os.open(path, os.O_PATH)
+        fd = os.open(path, os.O_PATH if follow else os.O_PATH | os.O_NOFOLLOW)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
     if os.readlink(f"/proc/self/fd/{fd}") == path:

@@ -5,20 +5,22 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import pickle
 import re
 import sys
 
 from ..._base.rule import Protected
 from ..protocol import Module, Spec
-from ..server_handle import START_ALLOWANCE, ServerHandle, search_path
+from ..server_handle import START_ALLOWANCE, Order, ServerHandle, search_path
 from ..waiting import run_blocking
 from ..worker_handle import NotStarted
 from .layout import find_layout
-from .plan import Grants, Host, Unenforceable, make_plan
+from .plan import INSIDE, Grants, Host, Unenforceable, make_plan
 
 VARIABLE = "BITJANG_SANDBOX"
 # Older versions of Landlock let any file be truncated.
 _OLDEST_ABI = 3
+_SCOPES_ABI = 6
 _OTHERWISE = "or use `isolation: process`, which does not confine."
 
 
@@ -33,6 +35,11 @@ def _probe(wanted: str) -> Host:
         raise Unenforceable(
             f"{VARIABLE} is {wanted!r}", "Set it to namespaces or landlock, or unset it."
         )
+    if INSIDE in os.environ:
+        raise Unenforceable(
+            "this process is already in a Bitjang sandbox, and one cannot be made inside another",
+            "Run the command directly, since it is confined already, or start Bitjang outside.",
+        )
     abi = _landlock_version()
     obstacle = f"{VARIABLE} is landlock"
     if wanted != "landlock":
@@ -42,7 +49,8 @@ def _probe(wanted: str) -> Host:
         elif abi >= 7 and _kernel() >= (6, 14):
             # Root ignores the rlimit. On an older kernel `pid_max` is the whole machine's.
             host = host._replace(counter="pid_max")
-        if not (failure := _failure(host)):
+        host, failure = _try(host)
+        if not failure:
             return host
         obstacle = f"they do not work here ({failure})"
         if wanted:
@@ -54,13 +62,29 @@ def _probe(wanted: str) -> Host:
         logging.getLogger("bitjang").warning(
             "%s, so the sandbox uses its lower tier; `bitjang doctor` lists the gaps", obstacle
         )
-    host = Host("landlock", abi, obstacle=obstacle)
-    if failure := _failure(host):
+    host, failure = _try(Host("landlock", abi, obstacle=obstacle))
+    if failure:
+        remedy = (
+            "Install libseccomp 2.5 or newer"
+            if "libseccomp" in failure
+            else "If this process is itself in a sandbox or container, start it outside, or have "
+            "that one allow Landlock and seccomp filters"
+        )
         raise Unenforceable(
-            f"the sandbox does not start on this host ({failure})",
-            f"Install libseccomp 2.5 or newer and allow seccomp filters, {_OTHERWISE}",
+            f"the sandbox does not start on this host ({failure})", f"{remedy}, {_OTHERWISE}"
         )
     return host
+
+
+def _try(host: Host) -> tuple[Host, str]:
+    """Returns what `host` can really do, and why it does not work, if it does not."""
+    failure = _failure(host)
+    if "Landlock" in failure and host.abi >= _SCOPES_ABI:
+        # RHEL 9.7 reports version 6, and lacks that version's scope for signals.
+        older = host._replace(abi=_SCOPES_ABI - 1)
+        if not _failure(older):
+            return older, ""
+    return host, failure
 
 
 def _landlock_version() -> int:
@@ -89,15 +113,20 @@ def _kernel() -> tuple[int, ...]:
 
 def _failure(host: Host) -> str:
     """Starts a worker confined as `host` says. Returns why that failed, or "" if it worked."""
-    # Granting a host makes the trial set up the proxy's listener too. Nothing connects to it.
-    hosts = ("unused.invalid",) if host.tier == "namespaces" else ()
-    plan = make_plan(Grants(hosts=hosts), find_layout(Protected(), (), ()), host)
-    server = ServerHandle(Spec({}, Module("sys", None), path=search_path(), plan=plan))
+    layout = find_layout(Protected(), (), ())
+    plan = make_plan(Grants(), layout, host)
+    spec = Spec({}, Module("posix", None), path=search_path(), host=host, layout=layout)
+    server = ServerHandle(spec)
     worker = None
     try:
         server.start()
-        worker = run_blocking(server.request_worker())
+        worker = run_blocking(server.request_worker(Order.of(plan)))
         run_blocking(worker.await_ready(START_ALLOWANCE))
+        if host.tier == "landlock":
+            # Signal 0 is checked like any other, and does nothing.
+            call = pickle.dumps(("kill", (os.getpid(), 0), {}, "/"))
+            if run_blocking(worker.call(call, START_ALLOWANCE)).kind == "returned":
+                return "Landlock lets signals out"
     except NotStarted as error:
         return error.cause
     finally:

@@ -6,22 +6,33 @@ import ctypes
 import os
 import stat
 import struct
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from typing import Literal
 
 from ..linux import check_errno, libc
-from ..paths import outermost, within_any
-from .granted_files import DEVICES, SHARED_MEMORY, entries_without_state, open_exact
-from .plan import Plan
+from ..paths import outermost, within, within_any
+from .granted_files import (
+    DEVICES,
+    OWN_TERMINAL,
+    SHARED_MEMORY,
+    TERMINALS,
+    entries_without_state,
+    open_exact,
+)
+from .plan import MAX_FILE, Plan
 
-TEMP_FOLDER = "/bitjang-sandbox/tmp"
+TEMP_FOLDER, GIT_SETTINGS = "/bitjang-sandbox/tmp", "/bitjang-sandbox/gitconfig"
 
 # The new root is put together over this folder. All sources are opened before it is covered.
 _NEW_ROOT = "/dev"
+# This is a file system of blank files while the new root is put together, and empty afterwards.
+_BLANKS = _NEW_ROOT + TEMP_FOLDER
+_HOSTS = "/etc/hosts"
 _STREAMS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 
 _MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_REC = 0x2, 0x4, 0x1000, 0x4000
-_MS_UNBINDABLE, _MS_PRIVATE = 1 << 17, 1 << 18
+_MS_UNBINDABLE, _MS_PRIVATE, _MS_SLAVE = 1 << 17, 1 << 18, 1 << 19
 _MNT_DETACH = 2
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000
 _ATTR_RDONLY, _ATTR_NOSUID = 0x1, 0x2
@@ -31,28 +42,43 @@ _mount.argtypes = (*[ctypes.c_char_p] * 3, ctypes.c_ulong, ctypes.c_char_p)
 
 # A "filtered" folder holds the audit or the store. It is replaced by an empty folder, into which
 # its other entries are mounted one by one.
-_Kind = Literal["read", "write", "filtered"]
+_Kind = Literal["read", "write", "filtered", "hidden", "link"]
 
 
-def enter(plan: Plan, cwd: str) -> None:
-    """Builds the file system, and makes it this process's root."""
+def enter(plan: Plan, cwd: str, more_hosts: str, files: Mapping[str, str], held: ExitStack) -> None:
+    """Builds the file system, with `files` and their text, and makes it this process's root.
+
+    The files that the plan names stay open in `held`. While a file is open its inode number is not
+    reused, which `planner.fingerprint` relies on to notice a replaced file.
+    """
     _call_mount(None, "/", None, _MS_REC | _MS_PRIVATE)
     kinds, links = _what_to_mount(plan)
-    # These are never closed. While a file is open its inode number is not reused, which
-    # `planner.fingerprint` relies on to notice a replaced file.
-    opened = {path: fd for path in kinds if (fd := open_exact(path)) is not None}
-    for path in (*plan.read_only, *plan.state_folders):
-        if path in kinds and path not in opened:
-            raise OSError(f"{path} cannot be protected: it has gone, or has become a link")
+    system = {*plan.layout.runtime, *DEVICES, OWN_TERMINAL} - {*plan.grants.read, *plan.read_only}
+    with ExitStack() as briefly:
+        opened = {}
+        for path, kind in kinds.items():
+            if (fd := open_exact(path, follow=kind != "link")) is not None:
+                opened[path] = fd
+                (briefly if path in system else held).callback(os.close, fd)
+        for path in (*plan.read_only, *plan.state_folders, *plan.reserved):
+            if path in kinds and path not in opened:
+                raise OSError(f"{path} cannot be protected: it has gone, or has become a link")
 
-    mount("tmpfs", _NEW_ROOT, "mode=755")
-    _call_mount(None, _NEW_ROOT, None, _MS_UNBINDABLE)
-    for folder in (TEMP_FOLDER, SHARED_MEMORY, "/proc"):
-        os.makedirs(_NEW_ROOT + folder)
-    # The kernel lets a worker mount its own /proc only if a whole one is already mounted.
-    mount("proc", f"{_NEW_ROOT}/proc", "")
-    for path in sorted(opened):
-        _attach(path, kinds[path], opened[path])
+        mount("tmpfs", _NEW_ROOT, "mode=755")
+        _call_mount(None, _NEW_ROOT, None, _MS_UNBINDABLE)
+        for folder in (TEMP_FOLDER, SHARED_MEMORY, TERMINALS, "/proc", "/tmp"):
+            os.makedirs(_NEW_ROOT + folder)
+        for path, text in files.items():
+            with open(_NEW_ROOT + path, "xb") as file:
+                file.write(os.fsencode(text))
+        # The kernel lets a worker mount its own /proc only if a whole one is already mounted.
+        mount("proc", f"{_NEW_ROOT}/proc", "")
+        mount("tmpfs", _BLANKS, "mode=755")
+        for path in sorted(opened):
+            _attach(path, kinds[path], opened[path])
+        if more_hosts:
+            _extend_hosts(more_hosts)
+        check_errno(libc.umount2(_BLANKS.encode(), _MNT_DETACH), "umount")
     whole = [path for path in opened if kinds[path] != "filtered"]
     filtered = [path for path in opened if kinds[path] == "filtered"]
     for link, target in links.items():
@@ -64,11 +90,43 @@ def enter(plan: Plan, cwd: str) -> None:
         os.makedirs(_NEW_ROOT + cwd, exist_ok=True)
     for folder in (*filtered, ""):
         restrict(_NEW_ROOT + folder, writable=False, recursive=False)
+    _call_mount(None, _NEW_ROOT, None, _MS_PRIVATE)
 
     os.chdir(_NEW_ROOT)
     check_errno(libc.syscall(_pivot_root(), b".", b"."), "pivot_root")
     check_errno(libc.umount2(b".", _MNT_DETACH), "umount")
     os.chdir("/")
+
+
+def follow_the_machine() -> None:
+    """Lets mounts that the machine makes later appear here, and none go the other way."""
+    _call_mount(None, "/", None, _MS_REC | _MS_SLAVE)
+
+
+def private_folders(plan: Plan) -> tuple[str, ...]:
+    """The folders of which each worker gets an empty one. One that was granted is left as it is."""
+    granted = (*plan.grants.read, *plan.grants.write)
+    usual = (folder for folder in ("/tmp", SHARED_MEMORY) if not within_any(folder, granted))
+    return (TEMP_FOLDER, *usual)
+
+
+def mount_private(plan: Plan, folder: str) -> None:
+    """Covers `folder` with an empty one, and brings back the grants that lay in it."""
+    covered = os.open(folder, os.O_RDONLY)
+    mount("tmpfs", folder, f"size={min(MAX_FILE, plan.memory)},nr_inodes=200000,mode=700")
+    for entry in os.scandir(covered):
+        source, target = f"/proc/self/fd/{covered}/{entry.name}", f"{folder}/{entry.name}"
+        if entry.is_symlink():
+            os.symlink(os.readlink(source), target)
+        else:
+            (os.mkdir if entry.is_dir() else os.mknod)(target)
+            _call_mount(source, target, None, _MS_BIND | _MS_REC)
+    os.close(covered)
+
+
+def mount_terminals() -> None:
+    """Gives the worker pseudo-terminals of its own, among which none of the machine's appears."""
+    _call_mount("devpts", TERMINALS, "devpts", _MS_NOSUID, "newinstance,ptmxmode=600,max=64")
 
 
 def mount(kind: str, folder: str, options: str) -> None:
@@ -87,6 +145,7 @@ def _what_to_mount(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
     """Returns how each path is to be mounted, and the symbolic links to recreate."""
     write = plan.grants.write
     links = {f"/dev/{name}": f"/proc/self/fd{tail}" for name, tail in _STREAMS.items()}
+    links["/dev/ptmx"] = f"{TERMINALS}/ptmx"
     links.update((*plan.layout.links, *plan.grants.links))
     readable = [*plan.layout.runtime, *plan.grants.read]
     if "/" in readable:
@@ -95,7 +154,10 @@ def _what_to_mount(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
         own = ("/dev", "/proc", os.path.dirname(TEMP_FOLDER))
         readable = [path for path in readable if path not in own]
     read = [path for path in outermost(readable) if not within_any(path, write)]
-    kinds: dict[str, _Kind] = dict.fromkeys((*read, *DEVICES, *plan.read_only), "read")
+    kinds: dict[str, _Kind] = dict.fromkeys(
+        (*read, *DEVICES, OWN_TERMINAL, *plan.read_only), "read"
+    )
+    kinds.update((link, "link") for link in plan.grants.fixed_links if link in kinds)
     kinds.update(dict.fromkeys((*write, *plan.unrenamable), "write"))
     for folder in plan.state_folders:
         if within_any(folder, (*read, *write)):
@@ -103,6 +165,10 @@ def _what_to_mount(plan: Plan) -> tuple[dict[str, _Kind], dict[str, str]]:
             writable = within_any(folder, write) and not within_any(folder, plan.read_only)
             for entry in _split_off_links(entries_without_state(folder, plan), links):
                 kinds.setdefault(entry, "write" if writable else "read")
+    for path in plan.hidden:
+        if within_any(path, (*read, *write)):
+            kinds = {other: kind for other, kind in kinds.items() if not within(other, path)}
+            kinds[path] = "hidden"
     return kinds, links
 
 
@@ -114,23 +180,37 @@ def _split_off_links(paths: list[str], links: dict[str, str]) -> list[str]:
 
 def _attach(path: str, kind: _Kind, fd: int) -> None:
     """Mounts the open file `fd` at `path` in the new root."""
-    target = _NEW_ROOT + path
+    target, is_folder = _NEW_ROOT + path, stat.S_ISDIR(os.fstat(fd).st_mode)
     if not os.path.lexists(target):
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        if stat.S_ISDIR(os.fstat(fd).st_mode):
-            os.mkdir(target)
-        else:
-            os.mknod(target)
+        (os.mkdir if is_folder else os.mknod)(target)
     # A running tool may have put a symbolic link on the way to the target.
-    target_fd = open_exact(target)
+    target_fd = open_exact(target, follow=kind != "link")
     if target_fd is None:
         raise OSError(f"{path} changed while the sandbox was being set up")
-    if kind == "filtered":
-        mount("tmpfs", f"/proc/self/fd/{target_fd}", "mode=755")
-    else:
-        _call_mount(f"/proc/self/fd/{fd}", f"/proc/self/fd/{target_fd}", None, _MS_BIND | _MS_REC)
-        restrict(target, writable=kind == "write")
-    os.close(target_fd)
+    source, place = f"/proc/self/fd/{fd}", f"/proc/self/fd/{target_fd}"
+    try:
+        if kind == "filtered":
+            mount("tmpfs", place, "mode=755")
+            return
+        if kind == "hidden":
+            source = f"{_BLANKS}/{fd}"
+            (os.mkdir if is_folder else os.mknod)(source, 0)
+        _call_mount(source, place, None, _MS_BIND | _MS_REC)
+        if kind != "link":
+            restrict(target, writable=kind == "write")
+    finally:
+        os.close(target_fd)
+
+
+def _extend_hosts(lines: str) -> None:
+    """Puts `lines` at the top of the sandbox's /etc/hosts."""
+    real = os.path.realpath(_HOSTS)
+    with open(f"{_BLANKS}/hosts", "w+b") as extended:
+        extended.write(lines.encode())
+        with suppress(FileNotFoundError), open(real, "rb") as original:
+            extended.write(original.read())
+        _attach(real, "read", extended.fileno())
 
 
 def _call_mount(

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import fcntl
 import os
 import resource
 import signal
 import socket
-import struct
 
 from .. import linux
 from ..linux import check_errno, libc
 from .mounts import mount, restrict
-from .plan import MAX_FILE, Plan
+from .plan import Plan
 
 NEWNS, NEWIPC, NEWUSER, NEWPID, NEWNET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
-PROXY_PORT = 3128
+NEWUTS = 0x4000000
 
 _CLONE_VM, _CLONE_FILES = 0x100, 0x400
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 # Once a namespace has passed this process id, the kernel never hands out a lower one.
 _RESERVED_PIDS = 300
 _STACK = 16384
@@ -32,29 +29,41 @@ _PAUSE = ctypes.cast(libc.pause, ctypes.c_void_p)
 def enter_user_namespace() -> None:
     """Enters a new user namespace as the same user, which gives the right to make the others."""
     uid, gid = os.geteuid(), os.getegid()
-    check_errno(_unshare(NEWUSER), "unshare")
+    unshare(NEWUSER)
     _write("/proc/self/setgroups", "deny")
     _write("/proc/self/uid_map", f"{uid} {uid} 1")
     _write("/proc/self/gid_map", f"{gid} {gid} 1")
 
 
+def unshare(kinds: int) -> None:
+    check_errno(_unshare(kinds), "unshare")
+
+
+def join(namespace: int, kind: int) -> None:
+    check_errno(_setns(namespace, kind), "setns")
+
+
+def open_own(name: str) -> int:
+    """A descriptor for one of this process's namespaces, which lasts as long as it is open."""
+    return os.open(f"/proc/self/ns/{name}", os.O_RDONLY)
+
+
 def isolate_server(control: socket.socket) -> None:
     """Continues as the first process of a new PID namespace, so no worker outlives the server."""
-    check_errno(_unshare(NEWNS | NEWIPC | NEWPID | NEWNET), "unshare")
+    unshare(NEWNS | NEWIPC | NEWPID | NEWNET)
     if child := os.fork():
         control.close()
         os.waitpid(child, 0)
         os._exit(0)
     linux.die_with_parent()
+    # The server names its workers by their ids in the new namespace.
+    mount("proc", "/proc", "")
 
 
-def send_proxy_listener(control: socket.socket) -> None:
-    """Listens on the sandbox's loopback, and sends the socket to the application's proxy."""
-    with socket.socket() as listener:
-        fcntl.ioctl(listener, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
-        listener.bind(("127.0.0.1", PROXY_PORT))
-        listener.listen(128)
-        socket.send_fds(control, [b"+"], [listener.fileno()])
+def fork_as_init() -> int:
+    """`os.fork`, with the child as the first process of a new PID namespace."""
+    unshare(NEWPID)
+    return _fork_and_return()
 
 
 class Init:
@@ -78,21 +87,11 @@ class Init:
     def fork(self) -> int:
         """`os.fork`, with the child in this init's namespace."""
         _fork_into_namespace_of(self.pid)
-        pid = -1
-        try:
-            pid = os.fork()
-        finally:
-            if pid:
-                _fork_into_namespace_of(os.getpid())
-        return pid
+        return _fork_and_return()
 
 
-def isolate_worker(plan: Plan, temporary: tuple[str, ...]) -> None:
-    """Mounts the worker's own /proc and temporary folders, and caps its processes."""
-    check_errno(_unshare(NEWNS), "unshare")
-    for folder in temporary:
-        mount("tmpfs", folder, f"size={min(MAX_FILE, plan.memory)},nr_inodes=200000,mode=700")
-    mount("proc", "/proc", "hidepid=ptraceable")
+def limit_processes(plan: Plan) -> None:
+    """Caps the processes of a worker that has mounted its own /proc."""
     if plan.processes and plan.host.counter == "rlimit":
         enter_user_namespace()  # Processes are counted for each user namespace.
         lower_limit(resource.RLIMIT_NPROC, plan.processes)
@@ -104,17 +103,28 @@ def isolate_worker(plan: Plan, temporary: tuple[str, ...]) -> None:
     restrict("/proc", writable=False)
 
 
-def lower_limit(which: int, value: int) -> None:
+def lower_limit(which: int, value: int, *, for_good: bool = True) -> None:
     hard = resource.getrlimit(which)[1]
     value = value if hard == resource.RLIM_INFINITY else min(value, hard)
-    resource.setrlimit(which, (value, value))
+    resource.setrlimit(which, (value, value if for_good else hard))
+
+
+def _fork_and_return() -> int:
+    """Forks, and has the parent's later children start in its own PID namespace again."""
+    pid = -1
+    try:
+        pid = os.fork()
+    finally:
+        if pid:
+            _fork_into_namespace_of(os.getpid())
+    return pid
 
 
 def _fork_into_namespace_of(pid: int) -> None:
     """Makes this process's future children start in the PID namespace of `pid`."""
     fd = os.pidfd_open(pid)
     try:
-        check_errno(_setns(fd, NEWPID), "setns")
+        join(fd, NEWPID)
     finally:
         os.close(fd)
 

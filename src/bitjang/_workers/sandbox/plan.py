@@ -14,8 +14,13 @@ DEFAULT_MEMORY = 4 * 10**9
 DEFAULT_PROCESSES = 1024
 # The largest file, in bytes. In the namespace tier it also bounds the whole temporary folder.
 MAX_FILE = 10**9
+PROXY_PORT = 3128
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")
+# This variable is set in every sandbox.
+INSIDE = "BITJANG_IN_SANDBOX"
 
-_ALLOW_NAMESPACES = "allow user namespaces (`bitjang doctor` says how)"
+ALLOW_NAMESPACES = "allow user namespaces (`bitjang doctor` says how)"
 
 
 class Unenforceable(Exception):
@@ -51,6 +56,13 @@ class Grants(NamedTuple):
     processes: int | None = None
     # The symbolic links through which the policy names these paths, with their targets.
     links: tuple[tuple[str, str], ...] = ()
+    # The hosts and ports that may be reached by plain TCP.
+    ports: tuple[tuple[str, int], ...] = ()
+    # What the policy takes back out of `read` and `write`.
+    hide: tuple[str, ...] = ()
+    read_only: tuple[str, ...] = ()
+    # The symbolic links on the way to those, which must not be redirected.
+    fixed_links: tuple[str, ...] = ()
 
 
 class Layout(NamedTuple):
@@ -90,28 +102,45 @@ class Plan(NamedTuple):
     writable_imports: tuple[str, ...]
     memory: int
     processes: int | None
+    # Paths that cannot be read, wherever they would be visible.
+    hidden: tuple[str, ...]
+    # The paths of `hide` and `read_only` that the tool could create, if they were missing.
+    reserved: tuple[str, ...]
 
 
 def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
     """Raises Unenforceable."""
-    write = outermost(grants.write)
-    read = outermost(path for path in grants.read if not within_any(path, write))
+    hidden = outermost(grants.hide)
+    taken_back = (*hidden, *grants.read_only)
+    write = outermost(path for path in grants.write if not within_any(path, taken_back))
+    read = outermost(
+        path for path in (*grants.read, *grants.write) if not within_any(path, (*write, *hidden))
+    )
     grants = grants._replace(read=read, write=write)
     all_state_folders = {posixpath.dirname(file) for file in layout.state}
     _check_roots(grants, layout, all_state_folders)
-    read_only = outermost(path for path in layout.protected if within_any(path, write))
+    read_only = outermost(
+        path
+        for path in (*layout.protected, *grants.read_only, *grants.fixed_links)
+        if within_any(path, write) and not within_any(path, hidden)
+    )
+    sealed = outermost((*read_only, *(path for path in hidden if within_any(path, write))))
     for link in layout.protected_links:
-        if within_any(link, write) and not within_any(link, read_only):
+        if within_any(link, write) and not within_any(link, sealed):
             raise writable_link_error(link)
     # What is protected includes the tool's own package, which is readable without a grant.
     visible = (*read, *write, *layout.runtime, *layout.protected)
-    state_folders = tuple(sorted(path for path in all_state_folders if within_any(path, visible)))
-    needs_mount = [*read_only, *(folder for folder in state_folders if within_any(folder, write))]
+    state_folders = tuple(
+        path
+        for path in sorted(all_state_folders)
+        if within_any(path, visible) and not within_any(path, hidden)
+    )
+    needs_mount = [*sealed, *(folder for folder in state_folders if within_any(folder, write))]
     _check_host(grants, needs_mount, host)
     writable_imports = tuple(
         folder
         for folder in layout.import_folders
-        if within_any(folder, write) and not within_any(folder, read_only)
+        if within_any(folder, write) and not within_any(folder, sealed)
     )
     above = {
         *writable_imports,
@@ -120,7 +149,7 @@ def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
     unrenamable = (
         path
         for path in above
-        if within_any(path, write) and path not in write and not within_any(path, read_only)
+        if within_any(path, write) and path not in write and not within_any(path, sealed)
     )
     processes = grants.processes or (DEFAULT_PROCESSES if host.counter else None)
     memory = grants.memory or DEFAULT_MEMORY
@@ -134,6 +163,8 @@ def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
         writable_imports,
         memory,
         processes,
+        hidden,
+        tuple(path for path in sealed if path in taken_back),
     )
 
 
@@ -182,17 +213,17 @@ def _check_host(grants: Grants, needs_mount: list[str], host: Host) -> None:
     if host.tier == "landlock" and needs_mount:
         raise Unenforceable(
             f"{needs_mount[0]} lies in a writable folder and must be kept read-only, {lacking}",
-            f"Give the tool a folder of its own, or {_ALLOW_NAMESPACES}.",
+            f"Give the tool a folder of its own, or {ALLOW_NAMESPACES}.",
         )
     if host.tier == "landlock" and grants.hosts:
         raise Unenforceable(
             f"the network must be limited to {', '.join(grants.hosts)}, {lacking}",
-            f"Use `isolation: process`, which checks arguments only, or {_ALLOW_NAMESPACES}.",
+            f"Use `isolation: process`, which checks arguments only, or {ALLOW_NAMESPACES}.",
         )
     if grants.processes and host.tier == "landlock":
         raise Unenforceable(
             f"its processes must be counted, {lacking}",
-            f"Remove `processes`, or {_ALLOW_NAMESPACES}.",
+            f"Remove `processes`, or {ALLOW_NAMESPACES}.",
         )
     if grants.processes and not host.counter:
         raise Unenforceable(

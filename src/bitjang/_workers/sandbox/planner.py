@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,10 +14,13 @@ from ..._base.policy import Policy, Tool
 from ..._base.rule import Protected
 from ..paths import outermost, within_any
 from ..protocol import Module, Spec
-from .grants import stated, with_rules
+from . import git
+from .grants import check_tier, for_run, stated, with_rules
 from .host import this_host
 from .layout import find_layout, loaded_modules
 from .plan import (
+    NO_PROXY_VARIABLES,
+    PROXY_VARIABLES,
     Grants,
     Layout,
     Plan,
@@ -30,13 +33,23 @@ from .plan import (
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PATH = f"{os.path.dirname(sys.executable)}:{_SYSTEM_PATH}"
+# The sandbox sets these for itself.
+_OWN_VARIABLES = {"TMPDIR", *PROXY_VARIABLES, *NO_PROXY_VARIABLES}
 
 
 class Planner:
-    def __init__(self, policy: Policy, protected: Protected, modules: Iterable[Module]) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        protected: Protected,
+        modules: Iterable[Module],
+        *,
+        will_run: bool = True,
+    ) -> None:
         self._policy = policy
         self._tools = [tool for tool in policy.tools.values() if tool.isolation == "sandbox"]
-        modules = [*loaded_modules(), *modules]
+        own_modules = list(modules)
+        modules = [*loaded_modules(), *own_modules]
         installed = (f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/")
         # Resolved now, so that no call waits for it.
         self._project_modules = [
@@ -47,18 +60,24 @@ class Planner:
         project = [os.path.realpath(policy.folder)]
         named = [policy.source.file] if policy.path else []
         self._layout = find_layout(protected, project, modules, named)
+        if not any(tool.function for tool in policy.tools.values()) and not own_modules:
+            # Nothing is imported from the policy's folder, unless it is on `sys.path` anyway.
+            unused = {*project} - set(map(os.path.realpath, sys.path))
+            folders = tuple(path for path in self._layout.import_folders if path not in unused)
+            self._layout = self._layout._replace(import_folders=folders)
         self._stated = {tool.name: stated(tool.sandbox) for tool in self._tools}
         self._writable = outermost(
-            root for tool in self._tools for root in self.grants(tool, {}).write
+            root for tool in self._tools for root in self.grants(tool, None).write
         )
+        can_write = any(tool.sandbox.write or tool.effect != "read" for tool in self._tools)
+        self._git_identity = git.identity(project[0]) if can_write and will_run else ""
         self._plan = functools.lru_cache(64)(functools.partial(_plan, layout=self._layout))
 
-    def problems(self, names: Iterable[str]) -> list[Problem]:
+    def problems(self, names: Collection[str]) -> list[Problem]:
         found = []
-        for tool in map(self._policy.tools.__getitem__, names):
+        for tool in [tool for tool in self._tools if tool.name in names]:
             try:
-                if tool.isolation == "sandbox":
-                    self.check(tool)
+                self.check(tool)
             except Unenforceable as why:
                 keys = ("tools", tool.name, "isolation")
                 found.append(self._policy.source.problem(keys, why.message, why.remedy))
@@ -66,7 +85,8 @@ class Planner:
 
     def check(self, tool: Tool) -> None:
         """Raises Unenforceable if the tool cannot be sandboxed, whatever values a run binds."""
-        grants = self.grants(tool, {})
+        check_tier(tool.sandbox, this_host())
+        grants = self.grants(tool, None)
         # A run may bind hosts later, so this machine must be able to limit the network now.
         bound = sorted({f"${name}" for access in tool.access({}) for name in access.host_names})
         self._plan(grants._replace(hosts=(*grants.hosts, *bound)))
@@ -74,24 +94,36 @@ class Planner:
             if within_any(link, self._writable):
                 raise writable_link_error(link)
 
-    def grants(self, tool: Tool, bind: Mapping[str, Any]) -> Grants:
-        return with_rules(self._stated[tool.name], tool, bind)
+    def grants(self, tool: Tool, bind: Mapping[str, Any] | None) -> Grants:
+        """With None for `bind`, what the tool has in every run. Raises Unenforceable."""
+        grants = with_rules(self._stated[tool.name], tool, bind or {})
+        return for_run(grants, tool.sandbox, bind, self._layout.project[0])
 
     def plan(self, tool: Tool, bind: Mapping[str, Any]) -> Plan:
         """Raises Unenforceable."""
         return self._plan(self.grants(tool, bind))
 
-    def prepare(self, tool: Tool, bind: Mapping[str, Any]) -> tuple[Plan, dict[str, str], Hashable]:
-        """Makes the folders for a call, and returns its plan, environment and `fingerprint`."""
+    def prepare(
+        self, tool: Tool, bind: Mapping[str, Any], *, is_command: bool
+    ) -> tuple[Plan, dict[str, str], Hashable]:
+        """Makes a call's folders. Returns its plan, its server's variables and `fingerprint`."""
         plan = self.plan(tool, bind)
         make_folders(plan)
-        return plan, environment(tool.sandbox.env), fingerprint(plan)
+        return plan, environment(() if is_command else tool.sandbox.env), fingerprint(plan)
 
-    def pinned(self, spec: Spec) -> Spec:
+    def command_environment(self, tool: Tool, plan: Plan, env: Mapping[str, str]) -> dict[str, str]:
+        """What a command in the tool's sandbox gets of its caller's variables."""
+        names = {"TERM", *tool.sandbox.env} - _OWN_VARIABLES
+        return {"PATH": visible_path(plan, env), **{n: env[n] for n in names if n in env}}
+
+    def complete(self, spec: Spec, plan: Plan | None) -> Spec:
         """Returns `spec`, changed so that its worker imports no file that a sandbox could write."""
-        exposed = (*self._writable, *(spec.plan.grants.write if spec.plan else ()))
+        exposed = (*self._writable, *(plan.grants.write if plan else ()))
         pins = tuple(module for module, file in self._project_modules if within_any(file, exposed))
-        return spec._replace(exposed=exposed, pins=pins, trusted=self._layout.protected)
+        spec = spec._replace(exposed=exposed, pins=pins, trusted=self._layout.protected)
+        if plan is None:
+            return spec
+        return spec._replace(host=plan.host, layout=plan.layout, git_identity=self._git_identity)
 
 
 def _plan(grants: Grants, layout: Layout) -> Plan:
@@ -108,6 +140,19 @@ def environment(names: Iterable[str]) -> dict[str, str]:
         "GIT_ATTR_NOSYSTEM": "1",
         **{name: os.environ[name] for name in names if name in os.environ},
     }
+
+
+def is_visible(plan: Plan, path: str) -> bool:
+    real, grants = os.path.realpath(path), plan.grants
+    readable = (*plan.layout.runtime, *grants.read, *grants.write)
+    return within_any(real, readable) and not within_any(real, plan.hidden)
+
+
+def visible_path(plan: Plan, env: Mapping[str, str]) -> str:
+    """The folders of the caller's PATH that the sandbox can see, and then the sandbox's own."""
+    folders = filter(os.path.isabs, env.get("PATH", "").split(":"))
+    visible = (folder for folder in folders if is_visible(plan, folder))
+    return ":".join(dict.fromkeys((*visible, *_PATH.split(":"))))
 
 
 def make_folders(plan: Plan) -> None:
@@ -131,9 +176,10 @@ def fingerprint(plan: Plan) -> Hashable:
         *plan.read_only,
         *plan.unrenamable,
         *plan.state_folders,
+        *plan.hidden,
     ):
         with suppress(OSError):
-            status = os.stat(path)
+            status = os.lstat(path)
             found.append((path, status.st_dev, status.st_ino))
     for folder in listed_folders(plan) if plan.state_folders else ():
         with suppress(OSError), os.scandir(folder) as entries:

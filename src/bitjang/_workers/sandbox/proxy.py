@@ -1,29 +1,33 @@
 """The only way out of a sandbox's network: an HTTP and CONNECT proxy, in the application.
 
 It connects only to hosts that the plan grants, and to a private address only if that is granted
-too.
+too. It also carries plain TCP, for the ports that the policy lists.
 """
 
 from __future__ import annotations
 
-import ipaddress
 import math
+import os
 import re
 import select
 import socket
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
 from ..._rules.hosts import host_allowed
 from .. import sockets
+from ..protocol import TOKEN
 from ..waiting import Wait, block_on, poller
+from .outbound import SOCKET_TIMEOUT, Refused, UpstreamProxy, connect, read_head, upstream_proxy
 from .plan import Grants
 
-_MAX_CONNECTIONS = 64
+_MAX_CONNECTIONS = 256
 _MAX_HEAD = 65_536
-_SOCKET_TIMEOUT = 30.0
+_MAX_NOTES = 5
 
 _AUTHORITY = r"(?P<host>[A-Za-z0-9._-]{1,255}|\[[0-9A-Fa-f:.]{2,45}\])(?::(?P<port>[0-9]{1,5}))?"
 _CONNECT = re.compile(rf"CONNECT {_AUTHORITY} HTTP/1\.[01]")
@@ -35,142 +39,178 @@ _FIELD = re.compile(r"([!#-'*+.^-z|~0-9A-Z-]+):[^\r\n]*")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _INTERIM = re.compile(rb"HTTP/1\.1 1[0-9][0-9].*?\n\r?\n", re.DOTALL)
 _REPLACED = {"host", "connection", "keep-alive", "proxy-connection", "proxy-authorization"}
-# Some Python versions call these ranges global. All but the last embed an IPv4 address, which a
-# gateway would connect to.
-_NOT_PUBLIC = tuple(map(ipaddress.ip_network, ("::/96", "64:ff9b::/32", "2002::/16", "fec0::/10")))
 
 
-class _Refused(Exception):
-    def __init__(self, status: HTTPStatus, why: str) -> None:
-        reason = f"Blocked by the sandbox: {why}" if status == HTTPStatus.FORBIDDEN else why
-        # Clients quote the reason phrase in their errors.
-        self.response = (
-            f"HTTP/1.1 {status.value} {reason}\r\nContent-Type: text/plain\r\n"
-            f"Content-Length: {len(reason)}\r\nConnection: close\r\n\r\n{reason}"
-        ).encode("ascii", "replace")
+class Gateway:
+    """One sandbox's way out, and the record of what it was refused."""
+
+    def __init__(self, grants: Grants) -> None:
+        self.grants = grants
+        self.token = os.urandom(TOKEN)
+        self.slots = threading.Semaphore(_MAX_CONNECTIONS)
+        # Set when the sandbox was killed in mid-call, after which nothing more of it is sent.
+        self.is_abandoned = False
+        self._blocked: deque[str] = deque(maxlen=_MAX_NOTES)
+
+    def note(self, why: str) -> None:
+        if why not in tuple(self._blocked):
+            self._blocked.append(why)
+
+    def take_notes(self) -> tuple[str, ...]:
+        taken, self._blocked = self._blocked, deque(maxlen=_MAX_NOTES)
+        return tuple(f"blocked by the sandbox: {why}" for why in tuple(taken))
 
 
-def start(grants: Grants, control: socket.socket) -> None:
-    """Serve the listener that the fork server sends on `control`, until that server ends."""
-    threading.Thread(
-        target=_serve, args=(grants, control), name="bitjang-proxy", daemon=True
-    ).start()
+class Proxy:
+    """Serves the connections that one fork server accepts (loopback.py), until that server ends."""
 
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self._gateways: weakref.WeakValueDictionary[bytes, Gateway] = weakref.WeakValueDictionary()
+        # A tool may send its last bytes and end before we have seen the connection.
+        self._recent: deque[Gateway] = deque(maxlen=64)
+        self._thread = threading.Thread(target=self._serve, name="bitjang-proxy", daemon=True)
 
-def _serve(grants: Grants, control: socket.socket) -> None:
-    slots = threading.Semaphore(_MAX_CONNECTIONS)
-    with control, suppress(OSError):
-        while not block_on(Wait(math.inf, (control.fileno(),))):
-            pass
-        for fd in socket.recv_fds(control, 1, 1)[1]:
-            with sockets.close_on_fork(socket.socket(fileno=fd)) as listener:
-                listener.set_inheritable(False)
-                listener.setblocking(False)
-                # `control` becomes readable again only when the fork server has ended.
-                while not block_on(Wait(0, (control.fileno(),))):
-                    block_on(Wait(math.inf, (control.fileno(), fd)))
-                    if slots.acquire(timeout=0.1):
-                        _accept(listener, grants, slots)
+    def start(self) -> None:
+        self._thread.start()
 
+    def open(self, grants: Grants) -> Gateway:
+        gateway = Gateway(grants)
+        self._gateways[gateway.token] = gateway
+        if grants.ports:
+            self._recent.append(gateway)
+        return gateway
 
-def _accept(listener: socket.socket, grants: Grants, slots: threading.Semaphore) -> None:
-    def serve_client(client: socket.socket) -> None:
+    def wait(self) -> None:
+        """Call this once the fork server has ended."""
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(1)
+        self._control.close()
+
+    def _serve(self) -> None:
+        with suppress(OSError):
+            with self._control:
+                _, accepted = _receive(self._control)
+            if accepted is None:
+                return
+            with accepted:
+                while (message := _receive(accepted))[0]:
+                    if message[1]:
+                        self._dispatch(message[0], message[1])
+
+    def _dispatch(self, label: bytes, client: socket.socket) -> None:
+        gateway = self._gateways.get(label[:TOKEN])
+        if gateway is None or not gateway.slots.acquire(blocking=False):
+            client.close()
+            return
+        args = (client, gateway, int.from_bytes(label[TOKEN:]))
         try:
-            with client, suppress(OSError):
-                client.settimeout(_SOCKET_TIMEOUT)
-                try:
-                    _relay(client, grants)
-                except _Refused as refusal:
-                    client.sendall(refusal.response)
-        finally:
-            slots.release()
+            threading.Thread(target=_serve, args=args, name="bitjang-proxy", daemon=True).start()
+        except RuntimeError:
+            gateway.slots.release()
+            client.close()
 
+
+def _receive(source: socket.socket) -> tuple[bytes, socket.socket | None]:
+    while not block_on(Wait(math.inf, (source.fileno(),))):
+        pass
+    label, fds, _, _ = socket.recv_fds(source, TOKEN + 2, 1)
+    for fd in fds:
+        os.set_inheritable(fd, False)
+        return label, sockets.close_on_fork(socket.socket(fileno=fd))
+    return label, None
+
+
+def _serve(client: socket.socket, gateway: Gateway, port_number: int) -> None:
+    """`port_number` counts the grants' `ports` from 1. It is 0 for a request to the proxy."""
     try:
-        client = sockets.close_on_fork(listener.accept()[0])
-        threading.Thread(
-            target=serve_client, args=(client,), name="bitjang-proxy", daemon=True
-        ).start()
-    except (OSError, RuntimeError):
-        slots.release()
+        with client, suppress(OSError):
+            client.settimeout(SOCKET_TIMEOUT)
+            try:
+                if port_number:
+                    _forward(client, gateway, *gateway.grants.ports[port_number - 1])
+                else:
+                    _relay(client, gateway.grants)
+            except Refused as refusal:
+                if refusal.status == HTTPStatus.FORBIDDEN:
+                    gateway.note(refusal.why)
+                if not port_number:
+                    client.sendall(refusal.response())
+    finally:
+        gateway.slots.release()
+
+
+def _forward(client: socket.socket, gateway: Gateway, host: str, port: int) -> None:
+    with connect(host, port, gateway.grants) as upstream:
+        if not gateway.is_abandoned and _pipe(client, upstream, bytes) is client:
+            # The client has said all that it had to, and may still await the answer.
+            upstream.shutdown(socket.SHUT_WR)
+            while data := upstream.recv(_MAX_HEAD):
+                client.sendall(data)
 
 
 def _relay(client: socket.socket, grants: Grants) -> None:
-    (first, *fields), rest = _read_head(client)
+    (first, *fields), rest = read_head(client)
     request = _CONNECT.fullmatch(first) or _REQUEST.fullmatch(first)
     if not request or not all(map(_FIELD.fullmatch, fields)):
-        raise _Refused(HTTPStatus.BAD_REQUEST, "The sandbox's proxy takes HTTP and CONNECT only")
+        raise Refused(HTTPStatus.BAD_REQUEST, "The sandbox's proxy takes HTTP and CONNECT only")
     is_tunnel = request.re is _CONNECT
     host, port = request["host"], int(request["port"] or (443 if is_tunnel else 80))
     if not host_allowed(grants.hosts, host, port):
-        raise _Refused(HTTPStatus.FORBIDDEN, f"{host}:{port} is not a listed host")
+        entry = host if port in (80, 443) else f"{host}:{port}"
+        remedy = f"to allow it, list {entry} under `sandbox.hosts`, or with --host"
+        raise Refused(HTTPStatus.FORBIDDEN, f"{host}:{port} is not a listed host; {remedy}")
     if (port == 80 or not is_tunnel) and not host_allowed(grants.plain_hosts, host, port):
-        raise _Refused(HTTPStatus.FORBIDDEN, f"{host} is listed for https only")
-    with _connect(host, port, grants) as upstream:
+        raise Refused(HTTPStatus.FORBIDDEN, f"{host} is listed for https only")
+    via = upstream_proxy("https" if is_tunnel else "http", host, port)
+    with connect(host, port, grants, via) as upstream:
+        early = via.tunnel(upstream, host, port) if via and is_tunnel else b""
         # The tool was killed while we connected, so its request must not be sent.
         if _has_hung_up(client):
             return
         if is_tunnel:
-            client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n" + early)
         else:
-            rest = _for_origin(request, fields) + rest
-        upstream.sendall(rest)
-        _pipe(client, upstream, bytes if is_tunnel else _AddConnectionClose())
+            rest = _for_origin(request, fields, via) + rest
+        if via and not is_tunnel:
+            _send_one_request(client, upstream, fields, rest)
+        else:
+            upstream.sendall(rest)
+            _pipe(client, upstream, bytes if is_tunnel else _AddConnectionClose())
 
 
-def _read_head(client: socket.socket) -> tuple[list[str], bytes]:
-    """Reads a request's head. Returns its lines, and any bytes that came after it."""
-    received = b""
-    while b"\r\n\r\n" not in received:
-        part = client.recv(_MAX_HEAD)
-        if not part or len(received) > _MAX_HEAD:
-            raise _Refused(HTTPStatus.BAD_REQUEST, "The request's head is cut short, or too long")
-        received += part
-    head, _, rest = received.partition(b"\r\n\r\n")
-    return head.decode("latin-1").split("\r\n"), rest
+def _send_one_request(
+    client: socket.socket, upstream: socket.socket, fields: list[str], start: bytes
+) -> None:
+    """Another proxy would take whatever follows the body for a request to any host at all."""
+    values = [[part.strip().lower() for part in field.split(":", 1)] for field in fields]
+    lengths = [value for name, value in values if name in ("content-length", "transfer-encoding")]
+    if len(lengths) > 1 or not re.fullmatch("[0-9]{1,18}", (lengths or ["0"])[0]):
+        raise Refused(HTTPStatus.LENGTH_REQUIRED, "Send one Content-Length, or use https")
+    left = start.index(b"\r\n\r\n") + 4 + int((lengths or ["0"])[0])
+
+    def up_to_the_end(data: bytes) -> bytes:
+        nonlocal left
+        data = data[:left]
+        left -= len(data)
+        return data
+
+    upstream.sendall(up_to_the_end(start))
+    _pipe(client, upstream, _AddConnectionClose(), up_to_the_end)
 
 
-def _for_origin(request: re.Match[str], fields: list[str]) -> bytes:
+def _for_origin(request: re.Match[str], fields: list[str], via: UpstreamProxy | None) -> bytes:
     """Rewrites the head for the host. It allows one request, as the next may be for another."""
     path = (request["path"] or "").removeprefix("/")
+    origin = f"http://{request['authority']}" if via else ""
     lines = [
-        f"{request['method']} /{path} {request['version']}",
+        f"{request['method']} {origin}/{path} {request['version']}",
         f"Host: {request['authority']}",
         "Connection: close",
+        *(via.fields if via else ()),
         *(field for field in fields if field.partition(":")[0].lower() not in _REPLACED),
     ]
     return "\r\n".join([*lines, "", ""]).encode("latin-1")
-
-
-def _connect(host: str, port: int, grants: Grants) -> socket.socket:
-    """Resolves the name once and connects to a checked address, so DNS cannot change between."""
-    try:
-        answers = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        addresses = [str(answer[4][0]) for answer in answers]
-        admitted = [address for address in addresses if _may_connect(host, address, port, grants)]
-        if not admitted:
-            raise _Refused(HTTPStatus.FORBIDDEN, f"{host} leads to a private address, not listed")
-        for address in admitted[:-1]:
-            with suppress(OSError):
-                return sockets.close_on_fork(
-                    socket.create_connection((address, port), _SOCKET_TIMEOUT)
-                )
-        return sockets.close_on_fork(
-            socket.create_connection((admitted[-1], port), _SOCKET_TIMEOUT)
-        )
-    except (OSError, UnicodeError) as error:
-        why = getattr(error, "strerror", None) or type(error).__name__
-        raise _Refused(HTTPStatus.BAD_GATEWAY, f"Cannot reach {host}:{port}: {why}") from None
-
-
-def _may_connect(host: str, address: str, port: int, grants: Grants) -> bool:
-    parsed = ipaddress.ip_address(address)
-    parsed = getattr(parsed, "ipv4_mapped", None) or parsed
-    is_public = parsed.is_global and not parsed.is_multicast
-    return (
-        (is_public and not any(parsed in network for network in _NOT_PUBLIC))
-        or (parsed.is_loopback and host.lower() == "localhost")
-        or host_allowed(grants.hosts, str(parsed), port)
-    )
 
 
 def _has_hung_up(client: socket.socket) -> bool:
@@ -199,15 +239,20 @@ class _AddConnectionClose:
         return passed + head.replace(b"\n", b"\nConnection: close\r\n", 1)
 
 
-def _pipe(client: socket.socket, upstream: socket.socket, edit: Callable[[bytes], bytes]) -> None:
-    """Copies bytes both ways until either side closes. `edit` is applied to the response."""
+def _pipe(
+    client: socket.socket,
+    upstream: socket.socket,
+    edit_response: Callable[[bytes], bytes],
+    edit_request: Callable[[bytes], bytes] = bytes,
+) -> socket.socket:
+    """Copies bytes both ways until one side closes, and returns that side."""
     poll = poller((client.fileno(), upstream.fileno()))
     while True:
         for fd, _ in poll.poll():
-            is_request = fd == client.fileno()
-            if not (data := (client if is_request else upstream).recv(_MAX_HEAD)):
-                return
-            if is_request:
-                upstream.sendall(data)
+            source = client if fd == client.fileno() else upstream
+            if not (data := source.recv(_MAX_HEAD)):
+                return source
+            if source is client:
+                upstream.sendall(edit_request(data))
             else:
-                client.sendall(edit(data))
+                client.sendall(edit_response(data))

@@ -11,10 +11,11 @@ import struct
 import termios
 
 import pyseccomp
-from pyseccomp import ALLOW, EQ, ERRNO, MASKED_EQ, NE, NOTIFY, Arg
+from pyseccomp import ALLOW, EQ, ERRNO, GE, LT, MASKED_EQ, NE, NOTIFY, Arg
 
 from ..linux import check_errno, libc
-from .plan import Plan
+from .namespaces import NEWUTS
+from .plan import Host
 
 # These act on the caller alone, or on files, where Landlock decides.
 _HARMLESS = """
@@ -27,7 +28,7 @@ _HARMLESS = """
     getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt
     gettid gettimeofday getuid getxattr landlock_add_rule landlock_create_ruleset
     landlock_restrict_self lgetxattr link linkat listen listxattr llistxattr lseek lstat madvise
-    mbind membarrier memfd_create mincore mkdir mkdirat mlock mmap mprotect mremap msync munlock
+    mbind membarrier memfd_create mincore mkdir mkdirat mlock mprotect mremap msync munlock
     munmap nanosleep newfstatat pause pipe pipe2 pkey_alloc pkey_free pkey_mprotect poll ppoll prctl
     pread64 preadv preadv2 pselect6 pwrite64 pwritev pwritev2 read readahead readlink readlinkat
     readv recvfrom recvmmsg recvmsg rename renameat renameat2 restart_syscall rmdir rseq
@@ -36,7 +37,8 @@ _HARMLESS = """
     sched_getscheduler sched_yield select sendfile sendmmsg sendmsg sendto set_mempolicy
     set_robust_list set_tid_address setgid setitimer setregid setresgid setresuid setreuid setrlimit
     setsockopt setuid shutdown sigaltstack signalfd signalfd4 splice stat statfs statx symlink
-    symlinkat sync_file_range sysinfo tee time timer_create timer_delete timer_getoverrun
+    symlinkat sync sync_file_range syncfs sysinfo tee time timer_create timer_delete
+    timer_getoverrun
     timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime times truncate umask
     uname unlink unlinkat vfork wait4 waitid write writev
 """
@@ -53,6 +55,12 @@ _IOCTLS = """
     FIOCLEX FIONBIO FIONCLEX FIONREAD TCFLSH TCGETS TCSBRK TCSETS TCSETSF TCSETSW TIOCGPGRP
     TIOCGWINSZ
 """
+# These make and control a pseudo-terminal. TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER and TIOCGSID have no
+# name in Python.
+_PTY_IOCTLS = "TIOCNOTTY TIOCPKT TIOCSCTTY TIOCSPGRP TIOCSWINSZ"
+_UNNAMED_PTY_IOCTLS = (0x80045430, 0x40045431, 0x5441, 0x5429)
+# A mapping of this many bytes can only be address space, as a sanitizer reserves.
+_HUGE_MAPPING = 2**40
 _TERMIOS2 = (0x802C542A, 0x402C542B, 0x402C542C, 0x402C542D)
 # Commands up to F_SETLKW are allowed, and these for locks, duplication, pipe sizes and seals.
 # F_SETOWN is left out, since it can send signals to other processes.
@@ -82,9 +90,9 @@ def syscall_number(name: str) -> int:
 class Filter:
     """The seccomp filter, compiled once in the fork server and loaded by each worker."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, host: Host) -> None:
         with open(os.memfd_create("filter"), "r+b") as file:
-            _rules(plan).export_bpf(file)
+            _rules(host).export_bpf(file)
             file.seek(0)
             code = _PREAMBLE + file.read()
         self._code = ctypes.create_string_buffer(code, len(code))
@@ -99,7 +107,7 @@ class Filter:
         )
 
 
-def _rules(plan: Plan) -> pyseccomp.SyscallFilter:
+def _rules(host: Host) -> pyseccomp.SyscallFilter:
     # A call made as another architecture ends the process.
     rules = pyseccomp.SyscallFilter(ERRNO(errno.EPERM))
     rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
@@ -131,25 +139,38 @@ def _rules(plan: Plan) -> pyseccomp.SyscallFilter:
     unix = Arg(0, EQ, socket.AF_UNIX)
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
         add(ALLOW, "socketpair", unix, Arg(1, MASKED_EQ, 0xF, kind))
-    stream = Arg(1, MASKED_EQ, 0xF, socket.SOCK_STREAM)
-    if plan.grants.hosts:
-        for protocol in (0, socket.IPPROTO_TCP):
-            add(ALLOW, "socket", Arg(0, EQ, socket.AF_INET), stream, Arg(2, EQ, protocol))
 
-    has_namespaces = plan.host.tier == "namespaces"
-    # From version 9, Landlock checks connections to Unix sockets.
-    if has_namespaces and plan.host.abi >= 9:
-        add(ALLOW, "socket", unix, stream)
-    if has_namespaces:
-        add(ALLOW, f"setsid setpgid {_WATCHES} {SIGNALS} pidfd_open pidfd_send_signal")
+    if host.tier == "namespaces":
+        stream, datagram = (
+            Arg(1, MASKED_EQ, 0xF, kind) for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)
+        )
+        # These reach only the sandbox's own loopback.
+        for family in (socket.AF_INET, socket.AF_INET6):
+            for kind, protocol in ((stream, socket.IPPROTO_TCP), (datagram, socket.IPPROTO_UDP)):
+                add(ALLOW, "socket", Arg(0, EQ, family), kind, Arg(2, EQ, 0))
+                add(ALLOW, "socket", Arg(0, EQ, family), kind, Arg(2, EQ, protocol))
+        # Servers list the network's interfaces with this. Changing one takes a capability.
+        add(ALLOW, "socket", Arg(0, EQ, socket.AF_NETLINK), Arg(2, EQ, socket.NETLINK_ROUTE))
+        # From version 9, Landlock checks connections to Unix sockets.
+        if host.abi >= 9:
+            add(ALLOW, "socket", unix, stream)
+        for request in (*(getattr(termios, n) for n in _PTY_IOCTLS.split()), *_UNNAMED_PTY_IOCTLS):
+            add(ALLOW, "ioctl", Arg(1, MASKED_EQ, _INT, request))
+        # Landlock lets a process trace only those of its own sandbox.
+        add(ALLOW, f"setsid setpgid {_WATCHES} {SIGNALS} pidfd_open pidfd_send_signal ptrace")
+        add(ALLOW, "mmap", Arg(1, LT, _HUGE_MAPPING))
+        add(NOTIFY, "mmap", Arg(1, GE, _HUGE_MAPPING))
+        # Only the keeper of a lasting sandbox has the capability for this.
+        add(ALLOW, "unshare", Arg(0, EQ, NEWUTS))
         return rules
+    add(ALLOW, "mmap")
     # In the Landlock tier, only the process group lets us kill all descendants. So calls to leave
     # it succeed and do nothing. So does a signal to one's own group, which timeout(1) sends in the
     # belief that it has left.
     add(ERRNO(0), "setsid setpgid")
     add(ERRNO(0), "kill", Arg(0, EQ, 0))
     # From version 6, Landlock keeps signals inside the sandbox. Before it, the server checks them.
-    if plan.host.abi >= 6:
+    if host.abi >= 6:
         add(ALLOW, SIGNALS, Arg(0, NE, 0))
         add(ALLOW, "pidfd_open pidfd_send_signal")
     else:

@@ -5,65 +5,75 @@ from __future__ import annotations
 import fcntl
 import gc
 import os
+import pickle
 import signal
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from types import FunctionType, ModuleType
 
 from .. import protocol, safe_import, worker
+from ..fork_server import NewWorker, WorkerMain
 from ..process_tree import ProcessTree
 from . import namespaces
 from .explain_denial import explain_denial
 from .layout import code_roots, loaded_modules, resolve_with_links
-from .plan import Plan
+from .plan import INSIDE, Layout, Plan
 
 _CO_COROUTINE = 0x80
 
 
-def set_up_server(
-    spec: protocol.Spec, control: socket.socket
-) -> tuple[Callable[[], ProcessTree], Callable[[int, int], None]]:
-    """Returns a factory of confined workers, and the function that each of them runs."""
-    plan = spec.plan
-    assert plan
-    if plan.host.tier == "namespaces":
+def set_up_server(spec: protocol.Spec, control: socket.socket) -> NewWorker:
+    """Returns what makes a confined worker for each job."""
+    assert spec.host and spec.layout
+    layout = spec.layout
+    if spec.host.tier == "namespaces":
         # This needs a single thread, and the tool's import may start more.
         namespaces.enter_user_namespace()
     safe_import.set_up(spec)
     # This needs installed packages, which are on the path only now.
+    from . import keeper
     from .confined_process import set_up_tier
 
     module = None
     if spec.module:
         with _dying_with_application():
             module = _import(spec)
-        plan = _with_sources(plan)
+        layout = _with_sources(layout)
     kept = _undo_import_effects(control.fileno())
     # The import may have loaded secrets into the environment, as dotenv does.
     os.environ.clear()
-    os.environ.update(spec.env)
-    new_process = set_up_tier(plan, spec.cwd, control, kept)
+    os.environ.update({**spec.env, INSIDE: "1"})
+    new_process = set_up_tier(spec, control, kept)
     gc.freeze()  # Otherwise each worker's first garbage collection copies the whole heap.
     # A batch process does not preempt others when it wakes. So the server forks the next spare
     # without delaying the caller. Each worker goes back to normal scheduling.
     is_normal = os.sched_getscheduler(0) == os.SCHED_OTHER
     is_batch = module is not None and is_normal and _schedule(os.SCHED_BATCH)
 
-    def worker_main(channel: int, process_group: int) -> None:
-        if module:
-            safe_import.allow_every_folder()
-            worker.rehearse(partial(explain_denial, plan))
-            if is_batch:
-                _schedule(os.SCHED_OTHER)
+    def serve_once(plan: Plan, lingers: bool, channel: int, process_group: int) -> None:
+        if module is None:
             protocol.send_json(channel, "ready", process_group)
-            worker.serve(channel, module, spec.idle, partial(explain_denial, plan), once=True)
-        else:
-            protocol.send_json(channel, "ready", process_group)
-            _exec(spec.command)
+            _exec(channel)
+            return
+        safe_import.allow_every_folder()
+        on_error = partial(explain_denial, plan)
+        worker.rehearse(on_error)
+        if is_batch:
+            _schedule(os.SCHED_OTHER)
+        protocol.send_json(channel, "ready", process_group)
+        worker.serve(channel, module, spec.idle, on_error, once=True, lingers=lingers)
 
-    return new_process, worker_main
+    def new_worker(request: bytes) -> tuple[ProcessTree, WorkerMain]:
+        job: protocol.Job = pickle.loads(request[protocol.TOKEN :])
+        plan = job.plan._replace(layout=layout)
+        main: WorkerMain = partial(serve_once, plan, job.lasts is None)
+        if job.lasts is not None:
+            main = partial(keeper.keep, plan, job.lasts, kept, main)
+        return new_process(job._replace(plan=plan), request[: protocol.TOKEN]), main
+
+    return new_worker
 
 
 def _schedule(policy: int) -> bool:
@@ -107,14 +117,13 @@ def _dying_with_application() -> Iterator[None]:
     os.close(null)
 
 
-def _with_sources(plan: Plan) -> Plan:
+def _with_sources(layout: Layout) -> Layout:
     """Makes the tool's own source readable, with all that it has imported."""
-    layout = plan.layout
     files = [file for _, file in loaded_modules() if file and os.path.isfile(file)]
     roots = code_roots(files, layout.runtime, layout.project)
     _, links = resolve_with_links({os.path.dirname(file) for file in files})
     runtime = (*layout.runtime, *roots)
-    return plan._replace(layout=layout._replace(runtime=runtime, links=(*layout.links, *links)))
+    return layout._replace(runtime=runtime, links=(*layout.links, *links))
 
 
 def _undo_import_effects(control: int) -> list[int]:
@@ -137,7 +146,20 @@ def _undo_import_effects(control: int) -> list[int]:
     return kept
 
 
-def _exec(command: tuple[str, ...]) -> None:
+def _exec(channel: int) -> None:
+    """Becomes the command that the application sends. Its streams, if any, come first."""
+    connection = socket.socket(fileno=channel)
+    streams = socket.recv_fds(connection, 1, 3)[1]
+    connection.detach()
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    line: protocol.CommandLine = pickle.loads(protocol.read(channel))
+    os.environ.update(line.env)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execvp(command[0], command)
+    try:
+        os.chdir(line.cwd)
+    except OSError as error:
+        raise OSError(f"it cannot enter {line.cwd} ({error.strerror})") from None
+    os.execvp(line.words[0], line.words)

@@ -10,14 +10,17 @@ from __future__ import annotations
 import ctypes
 import errno
 import fcntl
+import mmap
 import os
 import re
+import resource
 import struct
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from ..linux import check_errno, libc
-from ..paths import within_any
+from ..paths import within, within_any
+from .plan import Plan
 from .seccomp import METADATA, SIGNALS, syscall_number
 
 _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x40082102
@@ -25,22 +28,23 @@ _NOTICE = struct.Struct("QIIiIQ6Q")
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
-_OPENAT2, _RESOLVE_IN_ROOT = 437, 0x10
+_OPENAT2, _RESOLVE_BENEATH, _RESOLVE_IN_ROOT = 437, 0x8, 0x10
+_MAP_NORESERVE = 0x4000
 _PATH_MAX = 4096
+# The kernel gives up on a path with `..` if anything on the machine is renamed meanwhile.
+_TRIES = 50
 _OWN_FD = re.compile(rb"/(?:proc/self|proc/thread-self|dev)/fd/(\d+)")
 
-_NAMES = {syscall_number(name): name for name in f"{METADATA} {SIGNALS}".split()}
+_NAMES = {syscall_number(name): name for name in f"{METADATA} {SIGNALS} mmap".split()}
 
 
 class SyscallHandler:
-    """Serves one worker. It may change files under `writable`, except those under `sealed`."""
+    """Serves one worker. It may change files in its write grants and its `temporary` folders."""
 
-    def __init__(
-        self, listener: int, group: int, writable: Sequence[str], sealed: Sequence[str]
-    ) -> None:
+    def __init__(self, listener: int, group: int, plan: Plan, temporary: Sequence[str]) -> None:
         self.listener = listener
         self._process_group = group
-        self._writable, self._sealed = writable, sealed
+        self._plan, self._temporary = plan, temporary
 
     def answer(self) -> None:
         """Reads one paused system call from `listener`, and replies with its result."""
@@ -55,6 +59,9 @@ class SyscallHandler:
             if _NAMES[call] in SIGNALS.split():
                 self._check_signal_target(_signed(args[0]))
                 flags = _CONTINUE  # The target is in a register, so the tool cannot swap it.
+            elif _NAMES[call] == "mmap":
+                _discount_reservation(pid, args[1], args[2], args[3])
+                flags = _CONTINUE
             else:
                 self._change_metadata(notice_id, pid, _NAMES[call], args)
         except OSError as refusal:
@@ -82,8 +89,7 @@ class SyscallHandler:
             # Check that the call is still paused. If not, `pid` may be another process by now.
             fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", notice_id))
             file = f"/proc/self/fd/{fd}"
-            real = os.readlink(file)
-            if not within_any(real, self._writable) or within_any(real, self._sealed):
+            if not self._may_change(pid, file):
                 raise PermissionError
             if "chmod" in name:
                 # This drops the set-user-id and set-group-id bits.
@@ -93,6 +99,25 @@ class SyscallHandler:
             else:
                 times = os.pread(memory, 32, values[0]).ljust(32, b"\0") if values[0] else None
                 check_errno(libc.utimensat(_AT_FDCWD, file.encode(), times, 0), name)
+
+    def _may_change(self, pid: int, file: str) -> bool:
+        real, plan = os.readlink(file), self._plan
+        if within_any(real, plan.grants.write):
+            return not within_any(real, (*plan.read_only, *plan.hidden))
+        # A stream that is a file in the machine's /tmp has a name like one in the sandbox's.
+        return any(
+            within(real, folder)
+            and os.stat(file).st_dev == os.stat(f"/proc/{pid}/root{folder}").st_dev
+            for folder in self._temporary
+        )
+
+
+def _discount_reservation(pid: int, size: int, protection: int, flags: int) -> None:
+    """Keeps the terabytes that a sanitizer reserves from counting against the default limit."""
+    if protection & mmap.PROT_WRITE and flags & _MAP_NORESERVE:
+        soft, hard = resource.prlimit(pid, resource.RLIMIT_DATA)
+        if hard == resource.RLIM_INFINITY and soft != hard:
+            resource.prlimit(pid, resource.RLIMIT_DATA, (soft + size, hard))
 
 
 def _as_at_call(name: str, args: Sequence[int]) -> tuple[int, int, int, Sequence[int]]:
@@ -117,19 +142,27 @@ def _open_as_worker(pid: int, folder: int, path: bytes, *, follow: bool) -> int:
     if not path:
         return os.open(f"/proc/{pid}/{start}", os.O_PATH)
     flags = os.O_PATH if follow else os.O_PATH | os.O_NOFOLLOW
+    # An ordinary `open` would follow an absolute link from the server's root, not the worker's.
+    if start != "root":
+        try:
+            return _open_under(f"/proc/{pid}/{start}", path, flags, _RESOLVE_BENEATH)
+        except OSError as error:
+            if error.errno not in (errno.EXDEV, errno.EAGAIN):
+                raise
+        path = os.path.join(os.readlink(f"/proc/{pid}/{start}".encode()), path)
+    for _ in range(_TRIES - 1):
+        with suppress(BlockingIOError):
+            return _open_under(f"/proc/{pid}/root", path, flags, _RESOLVE_IN_ROOT)
+    return _open_under(f"/proc/{pid}/root", path, flags, _RESOLVE_IN_ROOT)
+
+
+def _open_under(folder: str, path: bytes, flags: int, resolve: int) -> int:
+    how, start = struct.pack("3Q", flags, 0, resolve), os.open(folder, os.O_PATH)
     try:
-        return os.open(f"/proc/{pid}/{start}/".encode() + path, flags)
-    except FileNotFoundError:
-        # An absolute link was followed from the server's root, which lacks the worker's $TMPDIR.
-        # Try again, resolving inside the worker's root.
-        whole = os.path.join(os.readlink(f"/proc/{pid}/{start}".encode()), path)
-        how = struct.pack("3Q", flags, 0, _RESOLVE_IN_ROOT)
-        root = os.open(f"/proc/{pid}/root", os.O_PATH)
-        fd: int = libc.syscall(_OPENAT2, root, whole, how, ctypes.c_size_t(len(how)))
-        os.close(root)
-        if fd < 0:
-            raise
-        return fd
+        fd = libc.syscall(_OPENAT2, start, path, how, ctypes.c_size_t(len(how)))
+        return check_errno(fd, "openat2")
+    finally:
+        os.close(start)
 
 
 def _signed(register: int) -> int:

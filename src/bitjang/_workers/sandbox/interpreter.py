@@ -1,0 +1,41 @@
+"""Keeps `bitjang exec` from running another Python than the one that its caller means.
+
+The caller's environment is not granted unasked. It often lies in a writable project, where a tool
+could have pointed its links at anything.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+
+from .plan import Plan, Unenforceable
+from .planner import is_visible
+
+
+def check_interpreter(name: str, plan: Plan, env: Mapping[str, str]) -> None:
+    """Raises Unenforceable if `name` is in a Python environment that the sandbox cannot use."""
+    program = shutil.which(name, path=env.get("PATH"))
+    if program and (missing := unreadable_parts(os.path.dirname(os.path.dirname(program)), plan)):
+        raise Unenforceable(
+            f"{name} is {program}, whose Python environment the sandbox cannot read",
+            f"Add {' '.join(f'--read {folder}' for folder in missing)}.",
+        )
+
+
+def unreadable_parts(prefix: str, plan: Plan) -> list[str]:
+    """What the sandbox lacks of a virtual or conda environment. Any other folder lacks nothing."""
+    prefix = os.path.abspath(prefix)
+    needed = [prefix] if os.path.isdir(f"{prefix}/conda-meta") else []
+    with suppress(OSError), open(f"{prefix}/pyvenv.cfg", errors="replace") as settings:
+        needed = [prefix]
+        for key, _, value in (line.partition("=") for line in settings):
+            if key.strip() == "home":
+                needed.append(os.path.dirname(value.strip()))
+    return [
+        folder
+        for folder in needed
+        if not all(is_visible(plan, f"{folder}/{part}") for part in ("bin", "lib"))
+    ]
