@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support.trails import HEAD
 
 from bitjang._audit import Subject
+from bitjang._audit.masking import MASK, Masker
 
 SECRET = "Zq7!xv9Rk2"
 # Put together here, so that no scanner takes this file for a leak.
@@ -346,3 +347,60 @@ def test_a_secret_is_hidden_inside_a_key_that_looks_like_a_secrets_name(secret, 
     args = stored({"password": secret, "token": "password1", "x": {key.format(secret): 1}})["args"]
     assert secret not in json.dumps(args)
     assert args["password"] == "[masked]"
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "FROM a\nENV API_TOKEN %s\nRUN b",
+        "set -gx API_TOKEN '%s'",
+        "aws configure set aws_secret_access_key %s",
+        "gh secret set DEPLOY_TOKEN --body %s",
+        '#define API_KEY "%s"',
+        "env:\n  - name: DB_PASSWORD\n    value: %s\n  - name: PORT\n    value: 5432",
+        '- value: "%s"\n  name: DB_PASSWORD',
+        "env: [{name: DB_PASSWORD, value: %s}]",
+        'sent {"name": "DB_PASSWORD", "value": "%s"}',
+        '<add key="ApiKey" value="%s"/>',
+        "<name>db.password</name>\n<value>%s</value>",
+        'variable "db_password" {\n  default = "%s"\n}',
+        "put-parameter --name /app/db_password --value %s",
+        "define('DB_PASSWORD', '%s');",
+        "machine a.example login kim password %s",
+        "port 6379\nrequirepass %s\n",
+        "kind: Secret\ndata:\n  url: %s\n---\nkind: ConfigMap\ndata:\n  url: b",
+        "API_TOKEN ?= %s",
+        'const token: string = "%s"',
+        "docker login -u kim -p %s",
+    ],
+)
+def test_a_secret_is_masked_wherever_a_setting_names_it(frame):
+    assert stored({"text": frame % TAIL})["args"]["text"] == frame % "[masked]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ENV API_TOKEN $API_TOKEN\nENV PORT 8080",
+        "- name: PORT\n  value: 80\n- name: DB_PASSWORD\n  valueFrom: {}",
+        "Please set password rules.\npassword reset\ntoken expired",
+    ],
+)
+def test_a_setting_without_a_secret_is_kept(text):
+    assert stored({"text": text})["args"]["text"] == text
+
+
+@pytest.mark.parametrize("unit", ["name: key ", "key\n ", "- value: key,", " \n", "|", "ENV key "])
+def test_repetitive_settings_are_searched_in_linear_time(unit):
+    assert stored({"text": "key " + unit * (150_000 // len(unit))})["altered"] == ["text"]
+
+
+def test_a_plain_argument_is_masked_only_for_a_shape_or_for_a_known_secret():
+    args = {"note": "from_token=ETH", "from_token": "ETH", "query": "WHERE token = 'BTC'"}
+    args |= {"to_token": TOKENS[0], "password": SECRET, "more": {"token": "SOL", "a": SECRET}}
+    error = "no pool for from_token: ETH in WHERE token = 'BTC'"
+    masker = Masker(frozenset(), frozenset({"from_token", "to_token", "query", "more"}))
+    masker.learn(args)
+    masker.learn(error)
+    masked = {"to_token": MASK, "password": MASK, "more": {"token": "SOL", "a": MASK}}
+    assert (masker.hide(args), masker.hide(error)) == (args | masked, error)

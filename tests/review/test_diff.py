@@ -152,6 +152,7 @@ WIDER = [
     (f"{ARG}.command.ask", [], ["make"]),
     (f"{ARG}.command.otherwise", "deny", "ask"),
     ("tools.boxed.args.a.command.syntax", [], ["control"]),
+    (f"{ARG}.sql.more_functions", ABSENT, ["similarity"]),
     (f"{ARG}.sql.read_only", ABSENT, False),
     (f"{ARG}.sql.tables", ["a"], ABSENT),
     (f"{ARG}.sql.tables", ["a"], ["a", "b"]),

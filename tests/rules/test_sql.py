@@ -320,3 +320,47 @@ def test_a_function_named_like_a_keyword_is_still_a_function(postgres_url):  # n
                     called.append(statement)
     assert len(called) > 50
     assert [statement for statement in called if passes(reader, statement)] == []
+
+
+@pytest.mark.parametrize(
+    ("dialect", "statement"),
+    [
+        ("postgres", "EXPLAIN (ANALYZE, FORMAT JSON) SELECT id FROM {}"),
+        ("postgres", "-- why slow\nexplain analyze verbose\n(SELECT id FROM {});"),
+        ("sqlite", "EXPLAIN QUERY PLAN SELECT id FROM {}"),
+        ("sqlite", "PRAGMA table_info({});"),
+        ("sqlite", "pragma index_list = '{}'"),
+        ("sqlite", "SELECT name FROM pragma_table_info('{}')"),
+        ("mysql", "EXPLAIN FORMAT=JSON SELECT id FROM {}"),
+        ("mysql", "DESCRIBE `{}`"),
+        ("mysql", "SHOW FULL COLUMNS FROM {} LIKE 'a%'"),
+        ("mysql", "SHOW CREATE TABLE {}"),
+        (None, "EXPLAIN SELECT id FROM {}"),
+        (None, 'PRAGMA foreign_key_list("{}")'),
+    ],
+)
+def test_looking_at_a_table_needs_only_that_table(dialect, statement):
+    assert passes(rule(dialect), statement.format("orders"))
+    assert "the table 'secrets'" in refusal(rule(dialect), statement.format("secrets")).message
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "postgres", "mysql"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        *("EXPLAIN ANALYZE DELETE FROM orders", "EXPLAIN SELECT 1; DROP TABLE orders"),
+        *("EXPLAIN PRAGMA writable_schema = 1", "EXPLAIN ANALYZE CREATE TABLE a AS SELECT 1"),
+        *("PRAGMA table_info(orders); VACUUM", "PRAGMA journal_mode(orders)", "SHOW TABLES"),
+        *("SHOW COLUMNS FROM orders FROM other", "SHOW COLUMNS FROM orders WHERE sleep(9)"),
+    ],
+)
+def test_looking_is_no_way_to_do_more(dialect, statement):
+    refusal(rule(dialect), statement)
+
+
+def test_more_functions_add_to_the_default():
+    more = rule("postgres", more_functions=["similarity"])
+    assert passes(more, "SELECT count(*), similarity(name, 'a') FROM orders")
+    assert refusal(more, "SELECT pg_sleep(9)").remedy == "add it to `more_functions`"
+    with pytest.raises(ValueError, match="keep one"):
+        rule(functions=[], more_functions=["a"])

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from .._output.secret_names import is_secret_name
 from .._output.secret_search import Span
+from .settings_text import settings_in
 
 _TOKEN = re.compile(
     r"""
@@ -38,10 +39,14 @@ _WEBHOOK = re.compile(
 )
 _QUERY = re.compile(r"[?&](?:key|code|sig|[\w-]{0,12}[Ss]ignature)=([^\s&#\"'<>]{12,}+)")
 _LOGIN = re.compile(r" (?:-u[ =]?|--user[ =])['\"]?[^\s:]{1,64}+:(?!\d+\s)([^\s'\"]++)")
-_SHORT_FLAG = re.compile(r"(?:sshpass -p ?|mysql[^\n|;&]{0,200}? -p)['\"]?([^\s'\"]++)")
+_SHORT_FLAG = re.compile(
+    r"(?:sshpass -p ?|(?:docker login|az login|mongosh)[^\n|;&]{0,200}? -p "
+    r"|redis-cli[^\n|;&]{0,200}? -a "
+    r"|mysql[^\n|;&]{0,200}? -p)['\"]?([^\s'\"]++)"
+)
 _NAMED = re.compile(
     r"(?<![\w-])([\w-]{2,80}+)\\{0,3}+[\"'`*]{0,2}+\]?[ \t]{0,8}+"
-    r"(?:=>|:=|=(?!=)|: ?str ?=|:\*\*(?= )|: [|>]-?\n|:(?!//)|\uff1a)[ \t]*+"
+    r"(?:=>|[:?]=|=(?!=)|: ?&?[Ss]tr(?:ing)? ?=|:\*\*(?= )|: [|>]-?\n|:(?!//)|\uff1a)[ \t]*+"
 )
 _ELEMENT = re.compile(r"<(?:\w{1,20}:)?([\w-]{2,80}+)>([^<]++)</")
 _IN_SQL = re.compile(r"(?:PASSWORD|password|IDENTIFIED BY|identified by) '([^'\n]{1,256}+)'")
@@ -63,6 +68,10 @@ _NO_VALUE = re.compile(
     re.IGNORECASE,
 )
 
+_ONE_WORD = re.compile(r"[^\s<(]*+")
+# Nearly every secret's name holds one of these.
+_HINT = re.compile(r"pass|pw|secret|token|key|auth|cred|cookie|jwt")
+
 # Turns each character that a token may hold into `a`, so that a long word is one substring.
 _TOKEN_CHARS_AS_A = bytes(
     ord("a" if char in string.ascii_letters + string.digits + "_" else char)
@@ -72,18 +81,36 @@ _TOKEN_CHARS_AS_A = bytes(
 
 def secrets_in(text: str, names: frozenset[str] = frozenset()) -> list[Span]:
     """Where `text` holds secrets. `names` are secret besides the usual ones."""
+    return shapes_in(text) + named_in(text, names)
+
+
+def shapes_in(text: str) -> list[Span]:
+    """The secrets that their own form, or their place in a URL or a command, gives away."""
     # A pattern runs only if the text holds a substring that it needs, which is far cheaper to test.
     spans: list[Span] = []
     if len(text) >= 16 and b"aaaaaaaaaaaaaaaa" in text.encode("ascii", "replace").translate(
         _TOKEN_CHARS_AS_A
     ):
         spans += _tokens(text)
+    if "@" in text:
+        spans += _groups(text, _USERINFO, _DATABASE)
+    if "hooks" in text or "/bot" in text:
+        spans += _groups(text, _WEBHOOK)
+    if " " in text:
+        if "--" in text:
+            spans += _groups(text, _PRIVATE_KEY)
+        if " -" in text:
+            spans += _groups(text, _LOGIN, _SHORT_FLAG)
+        if "earer " in text:
+            spans += _groups(text, _BEARER)
+    return spans
+
+
+def named_in(text: str, names: frozenset[str]) -> list[Span]:
+    """The values that stand beside the name of a secret."""
+    spans: list[Span] = []
     if ":" in text or "=" in text or "\uff1a" in text:
         spans += _named(text, _NAMED, names)
-        if "@" in text:
-            spans += _groups(text, _USERINFO, _DATABASE)
-        if "hooks" in text or "/bot" in text:
-            spans += _groups(text, _WEBHOOK)
         if "?" in text:
             spans += _groups(text, _QUERY)
     if "<" in text:
@@ -91,15 +118,16 @@ def secrets_in(text: str, names: frozenset[str] = frozenset()) -> list[Span]:
     if " " in text:
         if "--" in text:
             spans += _named(text, _FLAG, names)
-            spans += _groups(text, _PRIVATE_KEY)
-        if " -" in text:
-            spans += _groups(text, _LOGIN, _SHORT_FLAG)
         if " '" in text:
             spans += _groups(text, _IN_SQL)
         if "word is " in text or "번호는 " in text:
             spans += _groups(text, _IN_PROSE)
-        if "earer " in text:
-            spans += _groups(text, _BEARER)
+    if not _ONE_WORD.fullmatch(text) and (names or _HINT.search(text.lower())):
+        spans += (
+            (start, end)
+            for name, (start, end) in settings_in(text)
+            if _is_secret(name, names) and not _is_no_value(text[start:end], name)
+        )
     return spans
 
 

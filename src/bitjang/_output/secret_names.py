@@ -13,6 +13,7 @@ _ENDINGS = (
     *("password", "passwords", "passwd", "passphrase", "passcode", "secret", "secrets"),
     *("credential", "credentials", "authorization", "cookie", "cookies", "mnemonic"),
     *("apikey", "apikeys", "privatekey", "secretkey", "secretkeybase", "accesskey", "authkey"),
+    *("requirepass", "masterauth"),
     *("cardnumber", "creditcard", "recoverycode", "seedphrase"),
     *("비밀번호", "비번", "암호", "비밀키", "api키", "인증번호", "카드번호", "주민등록번호"),
     *("passwort", "motdepasse", "contraseña", "пароль", "パスワード", "密码", "密碼", "密钥"),

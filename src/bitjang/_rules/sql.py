@@ -15,6 +15,7 @@ from .sql_words import PURE
 
 MAX_LENGTH = 32_768
 
+_LOOKS = {"sqlite": " and PRAGMA table_info", "mysql": ", DESCRIBE and SHOW COLUMNS"}
 _PART = re.compile(r'"[^"]+"|[^\s".*]+')
 _NAME = re.compile(rf"(?:{_PART.pattern})(?:\.(?:{_PART.pattern})){{0,2}}")
 
@@ -24,6 +25,7 @@ class SqlKeys(Shape):
     read_only: v.Flag = key("Default: true.")
     tables: list[v.NonEmpty] = key("The allowed tables.")
     functions: list[v.NonEmpty] = key("The allowed functions. Default: the pure built-ins.")
+    more_functions: list[v.NonEmpty] = key("Functions to allow besides the default ones.", [])
 
 
 class SqlRule(Rule):
@@ -40,6 +42,7 @@ class SqlRule(Rule):
         read_only: bool = True,
         tables: Iterable[str] | None = None,
         functions: Iterable[str] | None = None,
+        more_functions: Iterable[str] = (),
     ) -> None:
         # The parser is an extra, so its absence must show now and not at the first call.
         from . import sql_reading
@@ -60,7 +63,12 @@ class SqlRule(Rule):
         self.tables = None if tables is None else tuple(tables)
         self.functions = None if functions is None else tuple(functions)
         self._tables = Allowlist(self.tables or (), _name, _name)
-        self._functions = Allowlist(self.functions or (), _name, _name)
+        self.more_functions = tuple(more_functions)
+        if self.functions is not None and self.more_functions:
+            raise ValueError(
+                "`functions` replaces the list that `more_functions` adds to: keep one"
+            )
+        self._functions = Allowlist(self.functions or self.more_functions, _name, _name)
 
     @property
     def names(self) -> frozenset[str]:
@@ -73,7 +81,10 @@ class SqlRule(Rule):
             words += f", on these tables only: {listing(self._tables.entries(bind))}"
         if self.functions is not None:
             words += f"; with these functions only: {listing(self._functions.entries(bind))}"
-        return f"{words}. PRAGMA, EXPLAIN and all other statements are refused."
+        elif more := self._functions.entries(bind):
+            words += f"; with the usual functions, and also: {listing(more)}"
+        looks = _LOOKS.get(self.dialect or "", "")
+        return f"{words}. EXPLAIN{looks} may be used on these. All other statements are refused."
 
     def changes_to(self, new: Self) -> Changes:
         dialect = differs(WIDENS, "is read as {new}, not as {old}")
@@ -87,6 +98,8 @@ class SqlRule(Rule):
         else:
             functions = allowlist("the function")
         yield from under("functions", functions(self.functions, new.functions))
+        more = allowlist("the function")(self.more_functions, new.more_functions)
+        yield from under("more_functions", more)
 
     def check(self, value: Any, context: Context) -> Any:
         text = as_text(value, "an SQL statement", MAX_LENGTH)
@@ -113,13 +126,14 @@ class SqlRule(Rule):
         if self.tables is not None:
             entries = self._tables.entries(bind)
             if name := self._first_unlisted(uses.tables, entries, dialect, table=True):
+                where = f", in {uses.pragma} or elsewhere" if uses.pragma else ""
                 raise Violation(
-                    f"the table {name} is not allowed; these are: {listing(entries)}",
+                    f"the table {name} is not allowed{where}; these are: {listing(entries)}",
                     f"add {name} to `tables`{unbound_hint(self._tables.names, bind)}",
                 )
         if self.functions is None:
             calls = [call for call in uses.functions if ".".join(call) not in self._pure]
-            remedy = "list it in `functions`, with the others that are needed"
+            remedy = "add it to `more_functions`"
         else:
             calls, remedy = uses.functions, "add it to `functions`"
         if name := self._first_unlisted(calls, self._functions.entries(bind), dialect, table=False):

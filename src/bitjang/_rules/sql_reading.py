@@ -13,6 +13,7 @@ from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from .._base.rule import NEVER, Violation, shown
+from .sql_inspection import TABLE_PRAGMAS, inspected_table, without_explain
 from .sql_tokens import tokenize
 from .sql_words import CONSTRUCTORS, ROW_SOURCES, SYNTAX
 
@@ -52,6 +53,8 @@ class Uses:
     write: str | None = None
     tables: list[Name] = field(default_factory=list)
     functions: list[Name] = field(default_factory=list)
+    # The function, such as pragma_table_info, through which it names a table.
+    pragma: str | None = None
 
 
 def fold(name: str, dialect: str, *, quoted: bool = False, table: bool = True) -> str:
@@ -62,6 +65,10 @@ def fold(name: str, dialect: str, *, quoted: bool = False, table: bool = True) -
 
 def read(text: str, dialect: str) -> Uses:
     """Raises Violation unless all that `text` uses is known."""
+    if parts := inspected_table(text):
+        folded = (fold(part.strip("\"'`[]"), dialect, quoted=part[0] == '"') for part in parts)
+        return Uses(tables=[tuple(folded)])
+    text = without_explain(text)
     tokens, tree = _parse(text, dialect)
     uses = Uses()
     # The positions of names such as the `t` of `t(a, b)`, which look like calls and are not.
@@ -73,6 +80,9 @@ def read(text: str, dialect: str) -> Uses:
         found[_KEYWORD_OF.get(type(node))] += not _wraps_values(node)
         if isinstance(node, _WRITES):
             uses.write = uses.write or node.key.upper()
+        elif isinstance(node, exp.Table) and (described := _described(node, dialect)):
+            uses.tables.append((described,))
+            uses.pragma = node.this.name
         elif isinstance(node, exp.Table):
             uses.tables += _table(node, ctes, dialect)
         elif isinstance(node, exp.Anonymous) and not _is_qualified(node):
@@ -166,6 +176,17 @@ def _is_listed(node: exp.Expr, dialect: str) -> bool:
     if isinstance(node, exp.CTE):
         return isinstance(node.args["alias"].this, exp.Identifier)
     return isinstance(node, _LISTED) and not isinstance(node, _UNLISTED)
+
+
+def _described(table: exp.Table, dialect: str) -> str | None:
+    """The `orders` of SQLite's `pragma_table_info('orders')`."""
+    call = table.this
+    if dialect != "sqlite" or table.db or not isinstance(call, exp.Anonymous):
+        return None
+    is_pragma = call.name.lower() in (f"pragma_{name}" for name in TABLE_PRAGMAS)
+    if is_pragma and len(call.expressions) == 1 and call.expressions[0].is_string:
+        return fold(call.expressions[0].name, dialect)
+    return None
 
 
 def _table(table: exp.Table, ctes: frozenset[str], dialect: str) -> list[Name]:

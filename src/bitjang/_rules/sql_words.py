@@ -23,7 +23,7 @@ ROW_SOURCES = word_set("""
 """)
 
 # None of these writes, waits, or reads a file, a setting or a table. The clock and random numbers
-# are among them.
+# are among them. The table that a `pragma_` function describes is checked as a table.
 _EVERYWHERE = word_set("""
     avg count max min sum
     cume_dist dense_rank first_value lag last_value lead nth_value ntile percent_rank rank
@@ -46,6 +46,7 @@ PURE = {
     | word_set("""
         bm25 highlight if median percentile percentile_cont percentile_disc snippet soundex
         regexp sqlite_version
+        pragma_foreign_key_list pragma_index_list pragma_table_info pragma_table_xinfo
         datetime glob group_concat hex ifnull iif instr julianday like log2 printf quote random
         strftime string_agg timediff total trunc typeof unhex unicode unixepoch
         json json_array_length json_extract json_group_array json_group_object

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
-from .._arguments.schemas import alternatives, follow, types_of
+from .._arguments.schemas import DEFINITIONS, alternatives, follow, types_of
+from .._base.outcome import quoted
 from .._base.values import MAX_DEPTH, Invalid, decode, plain
+from .older_schemas import modernised
 from .python_signature import Mismatch
 
+_UNUSABLE = (ValueError, TypeError, RecursionError)
 _JSON_TYPES = {
     bool: ("boolean",),
     int: ("integer", "number"),
@@ -47,12 +51,11 @@ class SchemaSignature(OpenSignature):
         self, schema: Mapping[str, Any], description: str, listed: Collection[str]
     ) -> None:
         self.description = description
-        self._schema = schema
         try:
-            self._validator = _validator_for(dict(schema))
-        except (ValueError, TypeError) as error:
-            why = str(error).partition("\n")[0][:200]
-            raise Mismatch([(None, f"its input schema cannot be used: {why}", "")]) from None
+            self._schema, self._validator = _prepared(schema)
+        except _UNUSABLE as error:
+            raise Mismatch([(None, _why_unusable(schema, error), "")]) from None
+        schema = self._schema
         top = follow(schema, schema)
         self._properties = {
             name: follow(each, schema)
@@ -122,11 +125,48 @@ class SchemaSignature(OpenSignature):
         return value
 
 
-def _validator_for(schema: dict[str, Any]) -> Any:
+def _prepared(schema: Mapping[str, Any]) -> tuple[Mapping[str, Any], Any]:
+    """The schema in a form that validators and model providers take, and its validator."""
+    modern = modernised(schema)
+    if modern == schema:
+        with suppress(ValueError):  # It may name a draft that is unknown, or that it does not fit.
+            return schema, _validator_for(modern, None)
+    # Up to draft 7, a `format` is a restriction and not a note.
+    checks_formats = "draft-0" in str(modern.pop("$schema", ""))
+    return modern, _validator_for(modern, checks_formats)
+
+
+def _why_unusable(schema: Mapping[str, Any], error: Exception) -> str:
+    why = str(error).partition("\n")[0][:200]
+    properties = schema.get("properties")
+    shared = {key: schema[key] for key in DEFINITIONS if key in schema}
+    for name, each in properties.items() if isinstance(properties, Mapping) else ():
+        if not _is_usable({"properties": {name: each}, **_used_by(each, shared)}):
+            return f"its input schema cannot be used, at the parameter {quoted(name)}: {why}"
+    return f"its input schema cannot be used: {why}"
+
+
+def _used_by(part: Any, shared: dict[str, Any]) -> dict[str, Any]:
+    """The definitions, if `part` refers to any. A broken one is no fault of other parameters."""
+    with suppress(RecursionError):
+        return shared if "$ref" in str(part) else {}
+    return {}
+
+
+def _is_usable(schema: dict[str, Any]) -> bool:
+    try:
+        _prepared(schema)
+    except _UNUSABLE:
+        return False
+    return True
+
+
+def _validator_for(schema: dict[str, Any], checks_formats: bool | None) -> Any:
     from jsonschema_rs import RegexOptions, validator_for
 
+    options: dict[str, Any] = {"offline": True, "mask": "it", "validate_formats": checks_formats}
     try:
-        return validator_for(schema, offline=True, mask="it", pattern_options=RegexOptions())
+        return validator_for(schema, pattern_options=RegexOptions(), **options)
     except ValueError:
         # The linear-time engine has no look-around. The default one backtracks, up to a limit.
-        return validator_for(schema, offline=True, mask="it")
+        return validator_for(schema, **options)
