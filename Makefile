@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_FLAGS ?= -n 2
 
-.PHONY: demo test test-floors lint format soak bench bench-agentdojo dist
+.PHONY: demo test test-floors lint format soak bench bench-agentdojo bench-tau dist
 
 demo: $(VENV)/.has-bitjang
 	$(BIN)/bitjang demo
@@ -30,13 +30,17 @@ soak: $(VENV)/.has-test $(VENV)/.has-fuzz
 	BITJANG_SOAK=1 $(BIN)/pytest --timeout 3600 tests/faults
 	$(BIN)/python fuzz/parsers.py --seconds 300
 
-BENCHMARKS ?= calls growth sandbox proxy review fleet
+BENCHMARKS ?= calls growth totals sandbox proxy review fleet
 bench: $(VENV)/.has-test $(VENV)/.has-bench
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python bench/$$name.py || exit; done
 
 # AgentDojo's dependencies conflict with the frameworks', so it has an environment of its own.
 bench-agentdojo: .venv-agentdojo/.has-agentdojo
 	.venv-agentdojo/bin/python bench/agentdojo/run.py
+
+# `make bench-tau TAU=PATH` takes a clone of github.com/sierra-research/tau-bench.
+bench-tau: $(VENV)/.has-bitjang
+	$(BIN)/python bench/tau/run.py $(TAU)
 
 dist: $(VENV)/.has-test
 	$(BIN)/python -m build

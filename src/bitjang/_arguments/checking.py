@@ -13,7 +13,7 @@ from typing import Any
 from .._base.binding import Binding
 from .._base.outcome import Code, Refusal, Status, quoted, sentence
 from .._base.policy import Argument, Tool
-from .._base.rule import Context, Mistyped, Rule, Violation
+from .._base.rule import Context, Mistyped, Rephrase, Rule, Violation
 from .._base.values import Invalid, WithDefaults, decode, digest, parse, plain, without_generated
 from .blanks import without_blanks
 from .equality import canonical_arguments
@@ -290,6 +290,8 @@ class _RuleChecker:
         except Violation as error:
             refusal = _denied(argument, f"{label}: {error.message}", error.remedy)
             refusal.argument = label
+            if isinstance(error, Rephrase):
+                refusal.violation, refusal.advice = False, "Write it in a plainer way."
             if not self._observe or error.always_enforced:
                 raise refusal from None
             self._checked.observed.append(refusal.reason)

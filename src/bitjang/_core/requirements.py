@@ -103,7 +103,9 @@ def _call_in_words(policy: Policy, requirement: Requirement, args: Mapping[str, 
         for name, value in args.items()
         if not any(each[name].fixed for each in listed)
     ]
-    return " or ".join(requirement.calls) + (f" with {', '.join(shown)}" if shown else "")
+    # The model must not be told to make a write only in order to see its result.
+    reads = [name for name in requirement.calls if policy.tools[name].effect == "read"]
+    return " or ".join(reads or requirement.calls) + (f" with {', '.join(shown)}" if shown else "")
 
 
 def spend(state: State, keys: Sequence[str], call: str) -> None:

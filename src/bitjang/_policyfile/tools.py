@@ -78,6 +78,7 @@ def build_tool(
     )
     check_follow(tool, problems)
     _check_argument_names(shape, tool, keys, problems)
+    _check_rules_are_confined(tool, keys, problems)
     if not problems.within(*keys):
         return tool
     misspelt = data.keys() - keys_of(shapes.Tool)
@@ -118,6 +119,17 @@ def _check_argument_names(shape: shapes.Tool, tool: Tool, keys: Keys, problems: 
         for index, name in enumerate(getattr(shape, key)):
             if name not in known:
                 problems.unknown((*keys, key, index), name, "argument", known)
+
+
+def _check_rules_are_confined(tool: Tool, keys: Keys, problems: Problems) -> None:
+    if tool.isolation == "sandbox" or problems.at(*keys, "isolation"):
+        return
+    for path, argument in tool.arguments():
+        if rule := argument.rule:
+            for key, why in rule.keys_needing_sandbox():
+                hint = f"Add isolation: sandbox to the tool, or remove `{key}`."
+                at = (*tool.keys_of(path), rule.kind, key)
+                problems.add(at, f"this needs a sandbox: {why}", hint)
 
 
 def _check_server_and_isolation(
