@@ -594,13 +594,19 @@ class Anthropic(OnAClient):
 class PlainGuard(ExitStack):
     """Is made as an adapter is, for the entry points that take a `Run`."""
 
-    def __init__(self, policy, agent, id=None):
+    def __init__(self, policy, agent, id=None, provide=None, **options):
         super().__init__()
         self._policy, self._agent, self._id, self._guard = policy, agent, id, None
+        self._provide, self._options = provide, options
 
     def start(self, functions, prompt):
-        self._guard = self._guard or self.enter_context(Guard(self._policy, functions))
-        return self._guard.start(self._agent, prompt=prompt, id=self._id)
+        self._guard = self._guard or self.enter_context(
+            Guard(self._policy, functions, **self._options)
+        )
+        return self._guard.start(self._agent, prompt=prompt, id=self._id, provide=self._provide)
+
+    def reload(self):
+        self._guard.reload()
 
 
 class Loop(OnAClient):

@@ -26,10 +26,6 @@ def to_base64(media: Media) -> str:
     return b2a_base64(media.data, newline=False).decode()
 
 
-def to_data_url(media: Media) -> str:
-    return f"data:{media.type};base64,{to_base64(media)}"
-
-
 def from_base64(text: str, type: object) -> Media | str:
     """The media that `text` encodes, or else a line to stand in its place."""
     try:

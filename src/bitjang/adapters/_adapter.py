@@ -7,7 +7,9 @@ from typing import Any
 
 from .._base.binding import Steps
 from .._base.errors import PolicyError
+from .._runtime.announcer import OnPending
 from .._runtime.control import Approvals
+from .._runtime.driver import off_the_loop
 from .._runtime.guard import Closing, Guard, services_of
 from .._runtime.services import Approver, Services
 from .._runtime.session import Session
@@ -16,15 +18,19 @@ from ._invocation import Invocation
 from ._tools import ToolBinder
 
 Bound = Mapping[str, Any] | None
+_NEEDS_NAME = "`interrupt=True` needs a named run, so that it can be resumed: give it an `id`"
 
 
 class Adapter(Closing):
     """Safe to share between threads and tasks.
 
-    `policy` is a path, a mapping or a `Guard`, and `agent` is a name under its `agents`. `bind`
-    and `id` are as for `Guard.start`, or functions that give them for one invocation, from the
-    framework's context. Raises `PolicyError`.
+    `policy` is a path, a mapping or a `Guard`, and `agent` is a name under its `agents`. `bind`,
+    `id`, `provide` and `rebind` are as for `Guard.start`, or functions that give them for one
+    invocation, from the framework's context. With `interrupt`, a pending call pauses the framework.
+    The rest are as for `Guard`. Raises `PolicyError`.
     """
+
+    _can_interrupt = True
 
     def __init__(
         self,
@@ -33,18 +39,33 @@ class Adapter(Closing):
         *,
         bind: Bound | Callable[[Any], Bound] = None,
         id: str | Callable[[Any], str | None] | None = None,
+        provide: Bound | Callable[[Any], Bound] = None,
+        rebind: bool | Callable[[Any], bool] = False,
         environment: str | None = None,
         dry_run: bool = False,
         approver: Approver | None = None,
+        validators: Mapping[str, Callable[..., Any]] | None = None,
+        on_pending: OnPending | None = None,
+        interrupt: bool = False,
     ) -> None:
+        if interrupt and not self._can_interrupt:
+            raise TypeError(f"{type(self).__name__} has no `interrupt`: its framework cannot pause")
+        if interrupt and id is None:
+            raise ValueError(_NEEDS_NAME)
+        self._interrupt, self._provide, self._rebind = interrupt, provide, rebind
         self._agent, self._bind, self._id = agent, bind, id
         self._borrowed = isinstance(policy, Guard)
+        options: dict[str, Any] = {
+            "environment": environment,
+            "dry_run": dry_run or None,
+            "approver": approver,
+            "validators": validators,
+            "on_pending": on_pending,
+        }
         if not isinstance(policy, Guard):
-            self._services = Services(
-                policy, environment=environment, dry_run=dry_run, approver=approver, hosted=True
-            )
-        elif environment is not None or dry_run or approver is not None:
-            raise TypeError("give `environment`, `dry_run` and `approver` to the Guard itself")
+            self._services = Services(policy, hosted=True, **options)
+        elif given := [f"`{name}`" for name, value in options.items() if value is not None]:
+            raise TypeError(f"give {' and '.join(given)} to the Guard itself")
         else:
             self._services = services_of(policy)
         loaded = self._services.policy
@@ -59,16 +80,32 @@ class Adapter(Closing):
     def approvals(self) -> Approvals:
         return self._services.control.approvals
 
+    def reload(self) -> None:
+        """As `Guard.reload`."""
+        self._services.reload()
+
+    async def areload(self) -> None:
+        await off_the_loop(self.reload)
+
     def close(self) -> None:
         """As `Guard.close`. A `Guard` that was passed in stays open."""
         if not self._borrowed:
             self._services.close()
 
     def _settings(self, context: Any) -> tuple[Bound, str | None]:
-        bind, id = self._bind, self._id
-        return bind(context) if callable(bind) else bind, id(context) if callable(id) else id
+        return _given(self._bind, context), _given(self._id, context)
 
-    def _start(self, bind: Bound, id: str | None) -> Steps[Invocation]:
-        session = yield from Session.start(self._services, self._agent, bind=bind, id=id)
+    def _start(self, context: Any, bind: Bound, id: str | None) -> Steps[Invocation]:
+        if self._interrupt and id is None:
+            raise ValueError(_NEEDS_NAME)
+        # These are asked for only once an invocation, since `provide` may open a connection.
+        provide, rebind = _given(self._provide, context), _given(self._rebind, context)
+        session = yield from Session.start(
+            self._services, self._agent, bind=bind, id=id, provide=provide, rebind=rebind
+        )
         yield from session.inherit_from_caller()
-        return Invocation(session, self._binder)
+        return Invocation(session, self._binder, self._interrupt)
+
+
+def _given(setting: Any, context: Any) -> Any:
+    return setting(context) if callable(setting) else setting

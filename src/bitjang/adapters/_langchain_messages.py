@@ -16,6 +16,7 @@ from .._base.conversation import UNMARKED, Event, TurnEnd, is_whole_json
 from .._base.values import digest
 from .._wire.ends import turn_end
 from .._wire.format import accepted_arguments
+from ._usage import Usage
 
 # Where the providers' classes put the stop reason.
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -67,6 +68,24 @@ def end_of(message: AIMessage) -> TurnEnd:
         # If several chunks of a stream give the reason, LangChain joins the copies.
         return turn_end(re.sub(r"^(.+?)\1+$", r"\1", str(reason)[:200]))
     return turn_end(None) if must_say else UNMARKED
+
+
+def usage_of(message: AIMessage) -> Usage:
+    usage: Any = message.usage_metadata or {}
+    details, about = usage.get("input_token_details") or {}, message.response_metadata
+
+    def total(*endings: str) -> int:
+        # OpenAI's class puts a service tier before a name. Anthropic's splits writes by lifetime.
+        return sum(count or 0 for name, count in details.items() if name.endswith(endings))
+
+    raw = about.get("token_usage") or about.get("usage")
+    return Usage(
+        usage.get("input_tokens"),
+        usage.get("output_tokens"),
+        total("cache_read"),
+        max(total("cache_creation"), total("5m_input_tokens", "1h_input_tokens")),
+        {"usage": raw, "service_tier": about.get("service_tier")} if raw else None,
+    ).with_one_hour_writes(total("1h_input_tokens"))
 
 
 def answered_in(messages: Sequence[BaseMessage]) -> set[str]:

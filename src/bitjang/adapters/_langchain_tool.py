@@ -22,12 +22,15 @@ from .._base.binding import Shaped
 from .._base.errors import ToolError
 from .._base.outcome import Outcome
 from .._base.values import Invalid, plain
-from ._tools import Offer, unchanged, validator_of
+from ._langchain_media import content_of
+from ._media import with_media
+from ._tools import Offer, unchanged, validator_of, with_optional
 
 _CHANGED = "middleware or a validator changed the arguments after they were checked"
 
 
-def offer_of(tool: BaseTool) -> Offer:
+def offer_of(tool: BaseTool, provided: tuple[str, ...]) -> Offer:
+    tool = _copy(tool, provided) if provided else tool
     model, whole = tool.tool_call_schema, tool.args_schema
     code = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
     if whole is None or not (isinstance(model, type) and issubclass(model, BaseModel)):
@@ -39,6 +42,14 @@ def offer_of(tool: BaseTool) -> Offer:
     return Offer(
         tool.name, tool.description, schema, validator_of(model if injects else whole), code
     )
+
+
+def _copy(tool: BaseTool, provided: tuple[str, ...]) -> BaseTool:
+    """One that LangChain can call without the provided arguments."""
+    model = tool.args_schema
+    if provided and isinstance(model, type) and issubclass(model, BaseModel):
+        return tool.model_copy(update={"args_schema": with_optional(model, provided)})
+    return tool.model_copy()
 
 
 class ToolUse:
@@ -56,7 +67,9 @@ class ToolUse:
         *,
         writes: bool,
         repeats: bool,
+        provided: tuple[str, ...],
     ) -> None:
+        self._provided = provided
         self._request, self._handler, self._key = request, handler, messages_key
         self._history, self._writes, self._repeats = history, writes, repeats
         self._started = self._changed = False
@@ -81,20 +94,22 @@ class ToolUse:
         """With a copy of the tool that shows what it really returned or raised."""
         tool = self._request.tool
         assert tool is not None
+        # These go straight to the tool's code, so that no middleware or trace sees them.
+        provided = {name: checked.pop(name) for name in self._provided if name in checked}
 
         @wraps(tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
             with self._watching(checked, kwargs):
-                self._value = tool._run(*args, **kwargs)
+                self._value = tool._run(*args, **kwargs | provided)
             return self._value
 
         @wraps(tool._run if type(tool)._arun is BaseTool._arun else tool._arun)
         async def arun(*args: Any, **kwargs: Any) -> Any:
             with self._watching(checked, kwargs):
-                self._value = await tool._arun(*args, **kwargs)
+                self._value = await tool._arun(*args, **kwargs | provided)
             return self._value
 
-        watched = tool.model_copy()
+        watched = _copy(tool, self._provided)
         vars(watched).update(_run=run, _arun=arun)
         call: Any = {**self._request.tool_call, "args": plain(checked)}
         return self._request.override(tool_call=call, tool=watched)
@@ -159,7 +174,7 @@ class ToolUse:
         if is_error and self._wrote and not self._tool_reported_error():
             return Attempt("unusable", detail=f"middleware made it an error: {said.text}")
         self._response = response
-        return Shaped(response, said and self._data(said.content), is_error)
+        return Shaped(response, said and with_media(self._data(said.content)), is_error)
 
     def _tool_reported_error(self) -> bool:
         own = (each for item in _items(self._value) for each in self._messages(item))
@@ -195,14 +210,14 @@ class ToolUse:
             call = self._request.tool_call
             status = "error" if outcome.is_error else "success"
             return ToolMessage(
-                outcome.text, tool_call_id=call["id"], name=call["name"], status=status
+                content_of(outcome), tool_call_id=call["id"], name=call["name"], status=status
             )
-        items = [self._reworded(item, outcome.text) for item in _items(self._response)]
+        items = [self._reworded(item, content_of(outcome)) for item in _items(self._response)]
         return items if isinstance(self._response, list) else items[0]
 
-    def _reworded(self, item: Any, text: str) -> Any:
+    def _reworded(self, item: Any, content: Any) -> Any:
         messages = [
-            each.model_copy(update={"content": text}) if self._answers(each) else each
+            each.model_copy(update={"content": content}) if self._answers(each) else each
             for each in self._messages(item)
         ]
         if not isinstance(item, Command):

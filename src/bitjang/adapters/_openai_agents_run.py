@@ -12,15 +12,27 @@ from inspect import isawaitable
 from itertools import takewhile
 from typing import Any
 
-from agents import Agent, Handoff, ModelResponse, RunConfig, RunHooks, Tool
+from agents import (
+    Agent,
+    Handoff,
+    ModelResponse,
+    RunConfig,
+    RunHooks,
+    RunState,
+    Tool,
+    ToolApprovalItem,
+)
 from agents.models import get_default_model
 
 from .._base.binding import Call, Steps
-from .._base.conversation import UNMARKED, Event, TurnEnd, quotes_a_result
+from .._base.conversation import UNMARKED, Event, TurnEnd, is_whole_json, quotes_a_result
+from .._base.errors import ApprovalError
+from .._base.outcome import Outcome
 from .._runtime.driver import adrive
 from ._invocation import Invocation
 from ._once import Once
 from ._openai_agents_models import ReportingProvider, reporting
+from ._usage import Usage
 
 # A guarded agent can serve many runs at once, so its tools find their run here.
 CURRENT: ContextVar[GuardedRun | None] = ContextVar("bitjang_openai_agents_run", default=None)
@@ -36,16 +48,19 @@ def current_run() -> GuardedRun:
     return run
 
 
-def report_end(end: TurnEnd) -> None:
+def report_end(end: TurnEnd | None, response: Any) -> None:
     # There is no run while an agent works as a tool, since it has no tools of its own.
     if (run := CURRENT.get()) is not None:
-        run.turn_end = end
+        run.turn_end, run.response = end or run.turn_end, response or run.response
 
 
 class GuardedRun(RunHooks[Any]):
     """`options` are the keyword arguments for the SDK's `Runner`. Their own hooks still run."""
 
-    def __init__(self, start: Callable[[], Steps[Invocation]], options: dict[str, Any]) -> None:
+    def __init__(
+        self, start: Callable[[], Steps[Invocation]], input: Any, options: dict[str, Any]
+    ) -> None:
+        self._state = input if isinstance(input, RunState) else None
         self._start, self._once, self._options = start, Once(), options
         config = options.get("run_config") or {}
         self._config = RunConfig(**config) if isinstance(config, dict) else config
@@ -56,13 +71,34 @@ class GuardedRun(RunHooks[Any]):
         # With either option, the provider keeps a history that the guard never sees.
         is_hidden = options.get("previous_response_id") or options.get("conversation_id")
         self._hidden_history = [Event("summary")] if is_hidden else []
-        self._model_was_asked = False
-        # How the latest turn ended, if its model has reported that.
+        self.model_was_asked = False
+        # How the latest turn ended, if its model has reported that, and the response itself.
         self.turn_end = UNMARKED
+        self.response: Any = None
+        # The latest turn's calls that were refused while the guard asked about them, by their ids.
+        self.refused_ahead: dict[str, Outcome] = {}
+        # The tools that have a `needs_approval` of their own.
+        self.asking_tools: set[str] = set()
 
     def start(self) -> Steps[Invocation]:
         """Starts the guard's run, unless that has been done."""
-        return self._once.get("start", self._start)
+        return self._once.get("start", self._start_or_resume)
+
+    def _start_or_resume(self) -> Steps[Invocation]:
+        """The SDK cannot pause at a call that it has approved, so each must be decided by now."""
+        invocation, state = (yield from self._start()), self._state
+        if invocation.interrupted is None or state is None or state._context is None:
+            return invocation
+        for item in state.get_interruptions():
+            call = Call(item.name, item.arguments, item.call_id)
+            found = yield from invocation.interrupted.find(call, "")
+            approved = state._context.get_approval_status(call.tool, call.id, existing_pending=item)
+            if approved and found is not None and found.standing == "pending":
+                raise ApprovalError(
+                    f"the request {found.request} for {call.tool} has not been decided; decide it "
+                    "with `approvals.approve` or `approvals.reject`, then resume this state again"
+                )
+        return invocation
 
     async def invocation(self) -> Invocation:
         return await adrive(self.start())
@@ -105,37 +141,52 @@ class GuardedRun(RunHooks[Any]):
     ) -> None:
         invocation = await self._invocation_for(agent)
         session, history = invocation.session, _history(input_items)
-        if not self._model_was_asked:
-            self._model_was_asked, opening = True, history
+        if not self.model_was_asked:
+            self.model_was_asked, opening = True, history
             if self._config.call_model_input_filter is not None:
                 # The filter may have added messages, so the user's words come from the run's input.
                 opening = [e for e in history if e.kind != "words"] + _history(context.turn_input)
-            prompt = [] if session.history_opened else _prompt(context.turn_input)
-            await adrive(session.open_history([*opening, *self._hidden_history], prompt))
-        await adrive(session.read_history(history))
+            # A named run has had the prompt of a state that it resumes.
+            has_prompt = session.history_opened or (session.named and self._state is not None)
+            prompt = [] if has_prompt else _prompt(context.turn_input)
+            await adrive(invocation.read_history([*opening, *self._hidden_history], prompt))
+        await adrive(invocation.read_history(history))
         await adrive(invocation.begin_turn())
-        self.turn_end = UNMARKED
+        self.turn_end, self.response, self.refused_ahead = UNMARKED, None, {}
         await self._app_hooks.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
-        invocation, usage = await self.invocation(), response.usage
+        invocation = await self.invocation()
         model = self._config.model or agent.model or get_default_model()
         name = model if isinstance(model, str) else str(getattr(model, "model", "unknown"))
-        known = usage.input_tokens or usage.output_tokens
-        tokens = (usage.input_tokens, usage.output_tokens) if known else (None, None)
-        await adrive(invocation.session.record_turn(name, *tokens))
-        await adrive(invocation.session.read_history(_history(response.to_input_items())))
+        await adrive(invocation.record_turn(name, _usage_of(response.usage, self.response)))
+        await adrive(invocation.read_history(_history(response.to_input_items())))
         handoffs = {
             each.tool_name if isinstance(each, Handoff) else Handoff.default_tool_name(each)
             for each in agent.handoffs
         }
-        calls = [
-            Call(item.name, item.arguments, item.call_id)
+        items = [
+            item
             for item in response.output
             if item.type == "function_call" and item.name not in handoffs
         ]
+        calls = [Call(item.name, item.arguments, item.call_id) for item in items]
         await adrive(invocation.screen(calls, os.urandom(16).hex(), self.turn_end))
+        for item in items if invocation.interrupted is not None else ():
+            if not is_whole_json(item.arguments):
+                await self._pause_only_if_pending(context, agent, item)
         await self._app_hooks.on_llm_end(context, agent, response)
+
+    async def _pause_only_if_pending(self, context: Any, agent: Agent[Any], item: Any) -> None:
+        """The SDK pauses at empty or broken arguments without asking, unless they are approved."""
+        invocation, call = await self.invocation(), Call(item.name, item.arguments, item.call_id)
+        if invocation.refusal(call.id) is None:
+            outcome = await adrive(invocation.ask_ahead(call, in_order=False))
+            is_pending = outcome is not None and invocation.interrupts(outcome)
+            if is_pending or call.tool in self.asking_tools:
+                invocation.withdraw(call.id)
+                return
+        context.approve_tool(ToolApprovalItem(agent=agent, raw_item=item))
 
     async def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         # The SDK answers the handoff's call with this text, which must not taint the run.
@@ -145,7 +196,7 @@ class GuardedRun(RunHooks[Any]):
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Tool) -> None:
         await self._invocation_for(agent)
-        if not self._model_was_asked:
+        if not self.model_was_asked:
             await adrive(self._once.get("resume", self._open_resumed_history))
         await self._app_hooks.on_tool_start(context, agent, tool)
 
@@ -157,6 +208,14 @@ class GuardedRun(RunHooks[Any]):
         session = (yield from self.start()).session
         prompts, _ = yield from session.latest_prompt()
         yield from session.open_history(self._hidden_history if prompts else [Event("summary")])
+
+
+def _usage_of(usage: Any, response: Any) -> Usage:
+    if not (usage.input_tokens or usage.output_tokens):
+        return Usage()
+    details = usage.input_tokens_details
+    cached = details.cached_tokens or 0, getattr(details, "cache_write_tokens", 0) or 0
+    return Usage(usage.input_tokens, usage.output_tokens, *cached, response)
 
 
 def _prompt(items: Sequence[Any]) -> list[Event]:

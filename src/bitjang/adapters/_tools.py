@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
-from pydantic import ValidationError
+from pydantic import ValidationError, create_model
 
 from .._base.binding import Binding
 from .._base.errors import PolicyError, Problem
@@ -28,7 +30,7 @@ class Offer(NamedTuple):
     name: str
     description: str
     schema: Mapping[str, Any]
-    # The framework's own conversion of the arguments, to a model or a mapping.
+    # The framework's own conversion of the arguments, which is not given the provided ones.
     validate: Validate | None = None
     # The function behind it, if that is known.
     code: Any = None
@@ -47,6 +49,16 @@ class ToolBinder:
     def entry(self, name: str) -> Tool | None:
         return self._services.policy.tools.get(name)
 
+    def provided(self, name: str) -> tuple[str, ...]:
+        """The parameters of this tool that the application provides."""
+        tool = self.entry(name)
+        return () if tool is None else tuple(tool.provided)
+
+    @property
+    def snapshot(self) -> object:
+        """It is another object after each reload."""
+        return self._services.snapshot
+
     def bind(self, offers: Iterable[Offer]) -> dict[str, Binding]:
         """For the tools that the agent may call. Raises `PolicyError`."""
         services, bindings = self._services, {}
@@ -62,7 +74,7 @@ class ToolBinder:
                 bindings[tool.name] = services.snapshot.binding(tool.name)
                 continue
             try:
-                bindings[tool.name] = Binding(tool, Signature(offer, tool.args))
+                bindings[tool.name] = Binding(tool, Signature(offer, tool))
             except Mismatch as mismatch:
                 problems += mismatches(services.policy, tool, mismatch)
             self._protect(offer.code)
@@ -94,14 +106,43 @@ class ToolBinder:
             self._services.framework_modules |= {os.path.realpath(file)}
 
 
+class OfferedTools:
+    """The tools that a framework offers now, bound afresh once the policy has been reloaded."""
+
+    def __init__(self, binder: ToolBinder, offers: Callable[[], Iterable[Offer]] = tuple) -> None:
+        self._binder, self._offers = binder, offers
+        self.bind()
+
+    def bind(self) -> None:
+        snapshot = self._binder.snapshot
+        self._bindings = self._binder.bind(self._offers())
+        self._snapshot = snapshot
+
+    @property
+    def bindings(self) -> dict[str, Binding]:
+        if self._snapshot is not self._binder.snapshot:
+            self.bind()
+        return self._bindings
+
+
 class Signature(SchemaSignature):
     """The rules must see what the tool will get, which the framework's validators may change."""
 
-    def __init__(self, offer: Offer, listed: Collection[str]) -> None:
-        super().__init__(offer.schema, offer.description, listed)
-        self._validate, self._listed = offer.validate, listed
+    def __init__(self, offer: Offer, tool: Tool) -> None:
+        self._validate, self._provided = offer.validate, tool.provided
+        self._listed = [name for name in tool.args if name not in tool.provided]
+        super().__init__(_without(offer, tool.provided), offer.description, self._listed)
 
     def convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        values, typed = self._convert(self._chosen(sent))
+        return values, typed | {name: sent.get(name) for name in self._provided}
+
+    def _chosen(self, args: dict[str, Any]) -> dict[str, Any]:
+        return (
+            {k: v for k, v in args.items() if k not in self._provided} if self._provided else args
+        )
+
+    def _convert(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         values, typed = super().convert(sent)
         if self._validate is None:
             return values, typed
@@ -117,6 +158,7 @@ class Signature(SchemaSignature):
 
     def keeps(self, values: dict[str, Any]) -> bool:
         """Whether the framework's conversion leaves these as they are."""
+        values = self._chosen(values)
         try:
             return self._validate is None or unchanged(self._validated(values), values)
         except Invalid:
@@ -136,6 +178,32 @@ class Signature(SchemaSignature):
         except Exception as error:
             raise Invalid(f"they could not be converted ({type(error).__name__})") from None
         return {name: plain(value) for name, value in converted.items() if name in self._listed}
+
+
+def _without(offer: Offer, provided: Collection[str]) -> Mapping[str, Any]:
+    """The tool's schema, less its provided parameters. Raises `Mismatch`."""
+    schema = offer.schema
+    if not provided or "properties" not in schema:
+        return schema
+    # A framework's schema leaves out a parameter that is marked as injected.
+    known = {
+        *schema["properties"],
+        *(inspect.signature(offer.code).parameters if offer.code else ()),
+    }
+    if unknown := [name for name in provided if name not in known]:
+        raise Mismatch([(name, "the tool has no such parameter", "") for name in unknown])
+    return {
+        **schema,
+        "properties": {k: v for k, v in schema["properties"].items() if k not in provided},
+        "required": [name for name in schema.get("required", ()) if name not in provided],
+    }
+
+
+@lru_cache(maxsize=256)
+def with_optional(model: Any, provided: tuple[str, ...]) -> Any:
+    """A pydantic model of a tool's arguments that neither needs nor checks the provided ones."""
+    fields: dict[str, Any] = {name: (Any, None) for name in provided if name in model.model_fields}
+    return create_model(model.__name__, __base__=model, **fields) if fields else model
 
 
 def unchanged(got: Any, checked: Any) -> bool:

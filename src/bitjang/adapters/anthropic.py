@@ -29,14 +29,16 @@ from .._base.binding import Binding, Call, Shaped, Steps
 from .._base.conversation import Event, TurnEnd, is_whole_json
 from .._base.values import Invalid, plain
 from .._runtime.deadline import is_async
-from .._runtime.driver import adrive, drive, waiting
+from .._runtime.driver import adrive, blocking, drive, waiting
 from .._runtime.python_signature import PythonSignature
 from .._wire import anthropic, history
 from .._wire.format import Answer, Reply, ToolCall, accepted_arguments, read
 from ._adapter import Adapter, Bound
 from ._anthropic_runner import Progress, current_params, messages_in, record_arguments
 from ._invocation import Invocation, Invoke
-from ._tools import Offer, ToolBinder
+from ._media import with_media
+from ._tools import Offer, OfferedTools, ToolBinder
+from ._usage import Usage
 
 __all__ = ["AnthropicGuard"]
 
@@ -44,13 +46,15 @@ __all__ = ["AnthropicGuard"]
 class AnthropicGuard(Adapter):
     """Functions for `bind` and `id` get the `context` that `tool_runner` was given."""
 
+    _can_interrupt = False
+
     def tool_runner(
         self, client: Any, *, tools: Sequence[Any], context: Any = None, **params: Any
     ) -> Any:
         """Takes the place of `client.beta.messages.tool_runner`, for a sync or an async client."""
         params = _guarded_params(params, self._binder)
         bind, id = self._settings(context)
-        guarded_tools, start = _Tools(self._binder, bind), partial(self._start, bind, id)
+        guarded_tools, start = _Tools(self._binder, bind), partial(self._start, context, bind, id)
         runner = client.beta.messages.tool_runner(tools=guarded_tools.add(tools), **params)
         wrapper = _AsyncRunner if hasattr(runner, "__anext__") else _Runner
         return wrapper(runner, start, guarded_tools, Progress(params.get("max_iterations")))
@@ -73,8 +77,8 @@ class _Tools:
         # Starting the run reports a value that is not JSON.
         with suppress(Invalid):
             self._bind = plain(dict(bind or {}))
-        self.bindings: dict[str, Binding] = {}
         self._by_name: dict[str, Any] = {}
+        self.offered = OfferedTools(binder, lambda: map(self._offer, self._by_name.values()))
 
     def add(self, tools: Iterable[Any]) -> list[dict[str, Any]]:
         """Returns the definitions to give the SDK in place of the tools."""
@@ -84,21 +88,22 @@ class _Tools:
                 name = tool.get("name", tool.get("type")) if isinstance(tool, Mapping) else tool
                 self.binder.refuse(f"{name!r} is not a function tool")
         bindings = self.binder.bind(map(self._offer, tools))
-        self.bindings.update(bindings)
         self._by_name.update({tool.name: tool for tool in tools})
+        self.offered.bind()
         return [self._definition(binding) for binding in bindings.values()]
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
-            self.bindings.pop(name, None)
+            self._by_name.pop(name, None)
+        self.offered.bind()
 
     def _offer(self, tool: Any) -> Offer:
-        definition = tool.to_dict()
+        definition, entry = tool.to_dict(), self.binder.entry(tool.name)
         code = tool.func if isinstance(tool, BetaFunctionTool | BetaAsyncFunctionTool) else None
 
         def validate(values: dict[str, Any]) -> dict[str, Any]:
-            listed = self.bindings[tool.name].tool.args
-            return PythonSignature(tool.func, listed).convert(values)[1]
+            assert entry is not None
+            return PythonSignature(tool.func, entry.args, entry.provided).convert(values)[1]
 
         about, schema = definition.get("description", ""), definition.get("input_schema", {})
         return Offer(tool.name, about, schema, code and validate, code)
@@ -119,7 +124,8 @@ class _Tools:
                 # The SDK's tools return JSON as text, but `vouches` names fields of an object.
                 with suppress(ValueError, RecursionError):
                     return Shaped(result, json.loads(result))
-            return list(result) if isinstance(result, Iterator) else result
+            result = list(result) if isinstance(result, Iterator) else result
+            return Shaped(result, with_media(result))
 
         def invoke(args: dict[str, Any]) -> Any:
             try:
@@ -189,13 +195,13 @@ class _BaseRunner:
             return None
         if not self._is_started:
             self._invocation = yield from self._start()
-            self._invocation.bindings, self._is_started = self._tools.bindings, True
+            self._invocation.offered, self._is_started = self._tools.offered, True
         invocation, runner = self._invocation, self._runner
         messages = messages_in(current_params(runner))
         if not invocation.session.history_opened:
-            yield from invocation.session.open_history(history.events(messages), _prompt(messages))
+            yield from invocation.read_history(history.events(messages), _prompt(messages))
         yield from self._run_calls()
-        yield from invocation.session.read_history(history.events(messages))
+        yield from invocation.read_history(history.events(messages))
         reply = self._reply
         if reply is None or reply.stop is None or reply.stop_reason == "compaction":
             # A turn that `max_iterations` prevents must not count against the agent's limits.
@@ -229,9 +235,9 @@ class _BaseRunner:
                 # This message goes back to the API, which takes only an object as arguments.
                 if block.type == "tool_use" and not isinstance(block.input, dict):
                     block.input = accepted_arguments(block.input)
-            tokens = reply.input_tokens, reply.output_tokens
-            yield from self._invocation.session.record_turn(str(message.model), *tokens)
-            yield from self._invocation.session.read_history(
+            usage = Usage(*reply.tokens, response=message)
+            yield from self._invocation.record_turn(str(message.model), usage)
+            yield from self._invocation.read_history(
                 history.events([reply.message] if reply.message else [])
             )
         return self._reply
@@ -257,9 +263,14 @@ class _BaseRunner:
             ).make_all()
             if reply.runnable:
                 outcomes = yield from session.turn(list(map(bound, calls))).make_all()
-            answers = [Answer(outcome.text, outcome.is_error) for outcome in outcomes]
-            self._results = anthropic.answers(calls if reply.runnable else skipped, answers)
-            yield from session.remember_results([outcome.text for outcome in outcomes])
+            answers = [Answer(each.text, each.is_error, each.media) for each in outcomes]
+            answer = partial(anthropic.answers, calls if reply.runnable else skipped, answers)
+            # Media is too large to encode on an event loop.
+            results = (yield blocking(answer)) if any(e.media for e in answers) else answer()
+            self._results = results
+            yield from session.remember_results(
+                [history.text_of(block) for each in results for block in each["content"]]
+            )
         return self._results[0] if self._results else None
 
 

@@ -5,12 +5,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ._versions import require_extra, require_members
@@ -20,14 +21,22 @@ require_extra("langchain")
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.exceptions import ModelError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_messages,
+)
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
+from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import get_runtime
+from langgraph.types import interrupt
 
 from .._base.binding import Binding, Call, Steps
 from .._base.errors import Denied, PolicyError
@@ -36,6 +45,7 @@ from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive, waiting
 from ._adapter import Adapter
 from ._invocation import Invocation
+from ._langchain_media import for_request
 from ._langchain_messages import (
     answered_in,
     calls_of,
@@ -44,12 +54,13 @@ from ._langchain_messages import (
     keep_malformed_calls,
     name_of,
     prompt_of,
+    usage_of,
     with_notice,
 )
 from ._langchain_stream import recording_streams
 from ._langchain_tool import ToolUse, offer_of
 from ._once import Once
-from ._tools import Offer
+from ._tools import Offer, OfferedTools
 
 __all__ = ["LangChainGuard"]
 
@@ -91,8 +102,23 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         """In a graph of your own, this takes the place of `ToolNode(tools, **options)`."""
         call = partial(self._call, key=options.get("messages_key", "messages"), one_task=True)
 
+        # The calls that are being made, by the task of the graph that they belong to.
+        running: dict[asyncio.Event, Any] = {}
+
         async def acall(request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-            return await adrive(call(request, handler))
+            ended, task = asyncio.Event(), request.runtime.execution_info
+            running[ended] = task
+            try:
+                return await adrive(call(request, handler))
+            except GraphBubbleUp:
+                # The node would end at once, and leave the turn's other calls half made.
+                ended.set()
+                for other in [each for each, of in running.copy().items() if of is task]:
+                    await other.wait()
+                raise
+            finally:
+                ended.set()
+                del running[ended]
 
         # The guard tells the model of every error but a halt, which must not be caught.
         options["handle_tool_errors"] = False
@@ -138,7 +164,7 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         live = vars(self).setdefault("_invocations", WeakKeyDictionary())
         started: Once = live.setdefault(runtime.stream_writer, Once())
         key = digest(graph, plain(bind), id)
-        return (yield from started.get(key, partial(self._start, bind, id)))
+        return (yield from started.get(key, partial(self._start, runtime, bind, id)))
 
     def _offers(self, tools: Iterable[Any]) -> Iterator[Offer]:
         for tool in tools:
@@ -146,16 +172,18 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
                 name = tool.get("name") or tool.get("type")
                 self._binder.refuse(f"the tool {name!r} is not one that LangChain runs")
             if self._binder.lists(tool.name):
-                yield offer_of(tool)
+                yield offer_of(tool, self._binder.provided(tool.name))
 
     def _ask(
         self, request: ModelRequest[Any], handler: Callable[..., Any], ahandler: Callable[..., Any]
     ) -> Steps[ModelResponse[Any]]:
         invocation = yield from self._invocation()
-        bindings = self._binder.bind(self._offers(request.tools))
+        offered = OfferedTools(self._binder, partial(self._offers, request.tools))
+        bindings = offered.bindings
         yield from _read_history(invocation, request.state["messages"])
         # Middleware may have put retrieved text into this request, even in the user's name.
-        yield from invocation.session.read_history(history_of(request.messages))
+        yield from invocation.read_history(history_of(request.messages))
+        yield from _note_told(invocation, request.messages)
         yield from invocation.begin_turn()
         shown: list[Any] = []
         for tool in request.tools:
@@ -164,7 +192,8 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
                 update = {"description": description, "args_schema": schema}
                 shown.append(tool.model_copy(update=update))
         system = with_notice(request.system_message, invocation.session.system_notice())
-        request = request.override(tools=shown, system_message=system)
+        messages = for_request(request.messages, request.model)
+        request = request.override(tools=shown, system_message=system, messages=messages)
         with recording_streams() as recorder:
             response: ModelResponse[Any] = yield waiting(handler, ahandler, request)
         streamed = recorder.arguments()
@@ -176,10 +205,10 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
             if isinstance(message, AIMessage):
                 message.id = message.id or os.urandom(16).hex()
                 # So that `_call` neither screens nor counts this turn again.
-                invocation.once.put(message.id, None)
+                invocation.once.put(message.id, _Screened())
                 yield from invocation.session.is_new_turn(message.id)
                 yield from _record_turn(invocation, message, request.model)
-                yield from _screen(invocation, bindings, message, response.result, streamed)
+                yield from _screen(invocation, offered.bindings, message, response.result, streamed)
                 keep_malformed_calls(message, streamed)
         return response
 
@@ -193,25 +222,27 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
             state = (state if isinstance(state, dict) else vars(state)).get(key, [])
         messages = convert_to_messages(state)
 
-        def screen_late(index: int, message: AIMessage) -> Steps[str | None]:
-            """For a turn from before an interrupt, or from an unguarded model. Gives any halt."""
+        def screen_late(index: int, message: AIMessage) -> Steps[_Screened]:
+            """For a turn from before an interrupt, or from an unguarded model."""
             bindings = self._binder.bind(self._offers(request.runtime.tools))
-            yield from _read_history(invocation, messages[:index])
-            if (yield from invocation.session.is_new_turn(name_of(message))):
+            is_new = yield from invocation.session.is_new_turn(name_of(message))
+            # To resume a turn is no new prompt, which would end a pause.
+            yield from _read_history(invocation, messages[:index], has_prompt=is_new)
+            if is_new:
                 yield from _record_turn(invocation, message, None)
             try:
                 yield from _screen(invocation, bindings, message, messages[index:], {})
             except Denied as halt:
-                return str(halt)
-            return None
+                return _Screened(not is_new, str(halt))
+            return _Screened(not is_new)
 
-        turn, siblings = "", []
+        turn, siblings, resumed = "", [], False
         for index, message in reversed(list(enumerate(messages))):
             if isinstance(message, AIMessage):
                 turn, siblings = name_of(message), [each["name"] for each in message.tool_calls]
-                if halt := (
-                    yield from invocation.once.get(turn, partial(screen_late, index, message))
-                ):
+                screen = partial(screen_late, index, message)
+                resumed, halt = yield from invocation.once.get(turn, screen)
+                if halt:
                     raise Denied(halt)
                 # Middleware may have answered some of the turn's calls since it was screened.
                 for id in answered_in(messages[index:]):
@@ -221,12 +252,28 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         writes = {name for name, tool in session.policy.tools.items() if tool.effect != "read"}
         repeats = one_task and not session.named and not writes.isdisjoint(siblings)
         use = ToolUse(
-            request, handler, key, messages, writes=sent["name"] in writes, repeats=repeats
+            request,
+            handler,
+            key,
+            messages,
+            writes=sent["name"] in writes,
+            repeats=repeats,
+            provided=self._binder.provided(sent["name"]),
         )
         bindings = self._binder.bind(self._offers([request.tool] if request.tool else []))
         call = Call(sent["name"], sent["args"], sent["id"], bindings.get(sent["name"]), turn=turn)
-        outcome = yield from invocation.call(call, use.ainvoke if is_async(handler) else use.invoke)
+        invoke = use.ainvoke if is_async(handler) else use.invoke
+        outcome = yield from invocation.call(call, invoke, resumed=resumed)
+        while invocation.interrupts(outcome):
+            # It returns for each value that the graph was resumed with. Only the store decides.
+            interrupt({"approval_id": outcome.approval_id, "tool": call.tool, "call_id": call.id})
         return use.answer(outcome)
+
+
+class _Screened(NamedTuple):
+    # An earlier invocation had the turn too.
+    resumed: bool = False
+    halt: str | None = None
 
 
 class _Denied(Denied, ModelError):
@@ -248,19 +295,26 @@ def _not_retried() -> Iterator[None]:
         raise _PolicyError(error.problems) from None
 
 
-def _read_history(invocation: Invocation, messages: Sequence[BaseMessage]) -> Steps[None]:
-    session, history = invocation.session, history_of(messages)
-    if session.history_opened:
-        return session.read_history(history)
-    return session.open_history(history, prompt_of(messages))
+def _read_history(
+    invocation: Invocation, messages: Sequence[BaseMessage], has_prompt: bool = True
+) -> Steps[None]:
+    if invocation.session.history_opened:
+        return invocation.read_history(history_of(messages))
+    return invocation.read_history(history_of(messages), prompt_of(messages) if has_prompt else [])
+
+
+def _note_told(invocation: Invocation, messages: Sequence[BaseMessage]) -> Steps[None]:
+    """Middleware that is listed before the guard may have replaced a result."""
+    for each in reversed(messages) if invocation.awaits_results else ():
+        if isinstance(each, ToolMessage):
+            text = None if each.status == "error" else each.text
+            yield from invocation.note_told(each.tool_call_id, text)
 
 
 def _record_turn(invocation: Invocation, message: AIMessage, model: object) -> Steps[None]:
-    usage: Any = message.usage_metadata or {}
     about = message.response_metadata
     name = about.get("model_name") or about.get("model") or getattr(model, "model_name", "unknown")
-    tokens = usage.get("input_tokens"), usage.get("output_tokens")
-    yield from invocation.session.record_turn(str(name), *tokens)
+    return invocation.record_turn(str(name), usage_of(message))
 
 
 def _screen(
@@ -270,7 +324,7 @@ def _screen(
     after: Sequence[BaseMessage],
     streamed: Mapping[str | None, str],
 ) -> Steps[None]:
-    yield from invocation.session.read_history(history_of([message]))
+    yield from invocation.read_history(history_of([message]))
     sent = calls_of(message, after, streamed)
     calls = [replace(each, binding=bindings.get(each.tool)) for each in sent]
     yield from invocation.screen(calls, name_of(message), end_of(message))

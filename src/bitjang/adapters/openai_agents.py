@@ -9,6 +9,7 @@ calls through the guard, and hooks that show the guard each turn (_openai_agents
 
 from __future__ import annotations
 
+import asyncio
 import json
 from collections.abc import Iterator, Sequence
 from copy import copy
@@ -30,20 +31,27 @@ from agents import (
     RunResultStreaming,
     RunState,
     Tool,
+    ToolOutputFileContent,
+    ToolOutputGuardrail,
+    ToolOutputImage,
+    ToolOutputText,
 )
-from agents.function_schema import function_schema
+from agents.function_schema import FuncSchema, function_schema
 from agents.strict_schema import ensure_strict_json_schema
 from agents.tool import set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
 from .._arguments.describe import SYSTEM_NOTICE, narrow_schema
-from .._base.binding import Call
+from .._base.binding import Call, Shaped
+from .._runtime.deadline import is_async
 from .._runtime.driver import adrive, drive
+from .._wire.media import Part, for_responses
 from ._adapter import Adapter
 from ._invocation import Invocation
+from ._media import with_media
 from ._openai_agents_models import reporting
 from ._openai_agents_run import CURRENT, GuardedAgent, GuardedRun, current_run, report_end
-from ._tools import Offer, ToolBinder, validator_of
+from ._tools import Offer, OfferedTools, ToolBinder, validator_of, with_optional
 
 __all__ = ["OpenAIAgentsGuard"]
 
@@ -80,7 +88,7 @@ class OpenAIAgentsGuard(Adapter):
         context = options.get("context")
         if context is None and isinstance(input, RunState) and input._context is not None:
             context = input._context.context
-        return GuardedRun(partial(self._start, *self._settings(context)), options)
+        return GuardedRun(partial(self._start, context, *self._settings(context)), input, options)
 
 
 class _AgentMixin(GuardedAgent):
@@ -93,11 +101,14 @@ class _AgentMixin(GuardedAgent):
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
         tools = await super().get_all_tools(run_context)
-        guarded = [_guarded_tool(tool) for tool in tools if isinstance(tool, FunctionTool)]
+        functions = [tool for tool in tools if isinstance(tool, FunctionTool)]
         if (run := CURRENT.get()) is None:  # A `RunState` is being restored.
-            return list(guarded)
+            return [_guarded_tool(tool, interrupt=False) for tool in functions]
         invocation = await run.invocation()
-        invocation.bindings = invocation.binder.bind(_offers(tools, invocation.binder))
+        guarded = [_guarded_tool(tool, invocation.interrupted is not None) for tool in functions]
+        run.asking_tools = {tool.name for tool in functions if tool.needs_approval is not False}
+        binder = invocation.binder
+        invocation.offered = OfferedTools(binder, partial(_offers, tools, binder))
         return [_narrowed(tool, invocation) for tool in guarded if tool.name in invocation.bindings]
 
 
@@ -144,12 +155,33 @@ def _offers(tools: Sequence[Tool], binder: ToolBinder) -> Iterator[Offer]:
         if code is None:
             yield Offer(tool.name, tool.description, tool.params_json_schema)
             continue
-        # The tool's own schema is strict: it calls every parameter required, and has no defaults.
-        lax = function_schema(
-            code, name_override=tool.name, use_docstring_info=False, strict_json_schema=False
+        lax = _lax_schema(tool)
+        validate = validator_of(
+            with_optional(lax.params_pydantic_model, binder.provided(tool.name))
         )
-        validate = validator_of(lax.params_pydantic_model)
         yield Offer(tool.name, tool.description, lax.params_json_schema, validate, code)
+
+
+def _lax_schema(tool: FunctionTool) -> FuncSchema:
+    """The tool's own schema is strict: it calls every parameter required, and has no defaults."""
+    return function_schema(
+        tool.__wrapped__,
+        name_override=tool.name,
+        use_docstring_info=False,
+        strict_json_schema=False,
+    )
+
+
+async def _call_code(
+    tool: FunctionTool, context: ToolContext[Any], args: dict[str, Any], provided: tuple[str, ...]
+) -> Any:
+    """Calls a tool's function as the SDK does, which itself can pass it only JSON."""
+    code, schema = tool.__wrapped__, _lax_schema(tool)
+    parsed = with_optional(schema.params_pydantic_model, provided)(**args)
+    positional, named = schema.to_call_args(parsed)
+    call = partial(code, *[context] * schema.takes_context, *positional, **named)
+    result = call() if is_async(code) else await asyncio.to_thread(call)
+    return await result if isawaitable(result) else result
 
 
 def _may_have_tools(agent: Agent[Any]) -> bool:
@@ -157,50 +189,89 @@ def _may_have_tools(agent: Agent[Any]) -> bool:
     return finds_its_own or bool(agent.tools or agent.mcp_servers or agent.handoffs)
 
 
-def _guarded_tool(tool: FunctionTool) -> FunctionTool:
+def _guarded_tool(tool: FunctionTool, interrupt: bool) -> FunctionTool:
     # The SDK would turn an exception into a result, which could pass for a success.
     raising = set_function_tool_failure_error_function(copy(tool), None)
 
-    async def on_invoke_tool(context: ToolContext[Any], sent: str) -> str:
+    async def on_invoke_tool(context: ToolContext[Any], sent: str) -> Any:
         async def invoke(args: dict[str, Any]) -> Any:
             # An agent that this tool runs is no part of the current run.
             CURRENT.set(None)
-            return await raising.on_invoke_tool(context, json.dumps(args))
+            if (provided := invocation.binder.provided(tool.name)) and hasattr(tool, "__wrapped__"):
+                result = await _call_code(tool, context, args, provided)
+            else:
+                result = await raising.on_invoke_tool(context, json.dumps(args))
+            return Shaped(result, with_media(result))
 
-        invocation = await current_run().invocation()
-        call = Call(tool.name, sent, context.tool_call_id)
-        return (await adrive(invocation.call(call, invoke))).text
+        run, call = current_run(), Call(tool.name, sent, context.tool_call_id)
+        invocation = await run.invocation()
+        if (outcome := run.refused_ahead.get(call.id)) is None:
+            outcome = await adrive(invocation.call(call, invoke, resumed=not run.model_was_asked))
+        text, media = await adrive(invocation.for_model(outcome, for_responses))
+        return [ToolOutputText(text=text), *map(_output_of, media)] if media else text
 
     async def needs_approval(context: RunContextWrapper[Any], sent: dict[str, Any], id: str) -> Any:
         """Puts the tool's own question about the values that it would get, defaults included."""
-        invocation = await current_run().invocation()
+        run, call = current_run(), Call(tool.name, sent, id)
+        invocation = await run.invocation()
         if invocation.refusal(id) is not None:
             # The guard has refused the call, so no person should be asked to approve it.
             return False
+        if (outcome := await adrive(invocation.ask_ahead(call))) is not None:
+            if not invocation.interrupts(outcome):
+                run.refused_ahead[id] = outcome
+            return invocation.interrupts(outcome)
         asks: Any = tool.needs_approval
         if callable(asks):
-            call = invocation.bound(Call(tool.name, sent, id))
-            values = await adrive(invocation.session.checked_values(call))
+            values = await adrive(invocation.session.checked_values(invocation.bound(call)))
             asks = values is None or asks(context, values, id)
             asks = await asks if isawaitable(asks) else asks
         if asks:
             invocation.withdraw(id)
+            if invocation.interrupted is not None:
+                await adrive(invocation.interrupted.forget(call, ""))
         return asks
 
     guarded = copy(tool)
     guarded.on_invoke_tool = on_invoke_tool
-    if tool.needs_approval is not False:
+    if interrupt or tool.needs_approval is not False:
         guarded.needs_approval = needs_approval
+    if tool.tool_output_guardrails:
+        guarded.tool_output_guardrails = list(map(_watched, tool.tool_output_guardrails))
     # The guarded tool returns text, whatever type the tool's own result has.
     guarded.output_json_schema = guarded._output_type_adapter = None
     return guarded
 
 
+def _output_of(part: Part) -> Any:
+    if part["type"] == "input_image":
+        return ToolOutputImage(image_url=part["image_url"])
+    return ToolOutputFileContent(file_data=part["file_data"], filename=part["filename"])
+
+
+def _watched(guardrail: Any) -> Any:
+    """A copy of an output guardrail, which tells the guard if it keeps a result from the model."""
+
+    async def judge(data: Any) -> Any:
+        allowed = False
+        try:
+            verdict = await guardrail.run(data)
+            allowed = verdict.behavior["type"] == "allow"
+            return verdict
+        finally:
+            if not allowed:
+                invocation = await current_run().invocation()
+                await adrive(invocation.note_told(data.context.tool_call_id, None))
+
+    return ToolOutputGuardrail(judge, guardrail.get_name())
+
+
 def _narrowed(tool: FunctionTool, invocation: Invocation) -> FunctionTool:
     """Gives a guarded tool the policy's description, and only the parameters that it lists."""
-    entry = invocation.bindings[tool.name].tool
+    binding = invocation.bindings[tool.name]
+    entry = binding.tool
     schema = narrow_schema(tool.params_json_schema, entry.args, invocation.session.identity.bind)
-    tool.description = entry.description or tool.description
+    tool.description = invocation.describe(binding)[0] or tool.description
     tool.params_json_schema = (
         ensure_strict_json_schema(schema) if tool.strict_json_schema else schema
     )

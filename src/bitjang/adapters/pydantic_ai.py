@@ -6,10 +6,12 @@
 from __future__ import annotations
 
 import json
+from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from inspect import isawaitable
 from itertools import takewhile
 from typing import Any
@@ -24,6 +26,7 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
 from pydantic_ai.messages import (
     BaseToolReturnPart,
+    BinaryContent,
     CachePoint,
     CompactionPart,
     DataCapabilityPart,
@@ -46,9 +49,12 @@ from .._base.values import plain
 from .._runtime.driver import adrive
 from .._wire.ends import turn_end
 from .._wire.format import accepted_arguments
+from .._wire.media import Part, for_anthropic, for_chat
 from ._adapter import Adapter
 from ._invocation import Invocation
-from ._tools import Offer, ToolBinder, fields_of
+from ._media import with_media
+from ._tools import Offer, OfferedTools, fields_of
+from ._usage import Usage
 
 __all__ = ["PydanticAIGuard"]
 
@@ -62,6 +68,7 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
     # These are set only in the copy that `for_run` makes for each run.
     _invocation: Invocation
     _output_tools: set[str]
+    _shown: set[str]
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -78,10 +85,10 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         own = copy(self)
-        own._invocation = await adrive(self._start(*self._settings(ctx)))
-        own._output_tools = set()
+        own._invocation = await adrive(self._start(ctx, *self._settings(ctx)))
+        own._output_tools, own._shown = set(), set()
         # Before any hook can have added to the history, or put its results into a summary.
-        await adrive(own._invocation.session.open_history(_history(ctx.messages), _prompt(ctx)))
+        await adrive(own._invocation.read_history(_history(ctx.messages), _prompt(ctx)))
         return own
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
@@ -93,21 +100,20 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
         for tool in request_context.model_request_parameters.native_tools:
             self._binder.refuse(f"the provider runs the native tool {tool.kind!r} itself")
         for name, own in ((ctx.tool_manager and ctx.tool_manager.tools) or {}).items():
-            if own.tool_def.kind != "output" and name not in self._invocation.bindings:
+            if own.tool_def.kind != "output" and name not in self._shown:
                 remedy = "List the guard first among the capabilities."
                 self._binder.refuse(f"the tool {name!r} is added outside the guard", remedy)
-        await adrive(self._invocation.session.read_history(_history(request_context.messages)))
+        await adrive(self._invocation.read_history(_history(request_context.messages)))
         await adrive(self._invocation.begin_turn())
         return request_context
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        invocation, usage = self._invocation, response.usage
+        invocation = self._invocation
         model = response.model_name or request_context.model.model_name
-        tokens = (usage.input_tokens, usage.output_tokens) if usage.has_values() else (None, None)
-        await adrive(invocation.session.record_turn(model, *tokens))
-        await adrive(invocation.session.read_history(_history([response])))
+        await adrive(invocation.record_turn(model, _usage_of(response)))
+        await adrive(invocation.read_history(_history([response])))
         outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
         self._output_tools |= outputs
         parts = [part for part in response.tool_calls if part.tool_name not in outputs]
@@ -126,11 +132,16 @@ class PydanticAIGuard(Adapter, AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
     ) -> Any:
+        told = None
         try:
-            return await handler(args)
+            result = await handler(args)
+            told = result.return_value if isinstance(result, ToolReturn) else result
+            return result
         finally:
             # Another capability may have answered or deferred the call before it reached the guard.
             self._invocation.withdraw(call.tool_call_id)
+            # Or it may have replaced the result, in `after_tool_execute`.
+            await adrive(self._invocation.note_told(call.tool_call_id, told))
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> Any:
         """Pydantic AI's own answer to an output tool's call is no outside text."""
@@ -148,11 +159,13 @@ class _Toolset(WrapperToolset[Any]):
     guard: PydanticAIGuard
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        invocation, binder = self.guard._invocation, self.guard._binder
+        invocation = self.guard._invocation
         # This comes before any history processor can have put the results into a summary.
-        await adrive(invocation.session.read_history(_history(ctx.messages)))
+        await adrive(invocation.read_history(_history(ctx.messages)))
         tools = await super().get_tools(ctx)
-        invocation.bindings = binder.bind(_offers(tools, ctx, binder))
+        invocation.offered = OfferedTools(
+            invocation.binder, partial(_offers, tools, ctx, invocation)
+        )
         shown: dict[str, ToolsetTool[Any]] = {}
         for name, binding in invocation.bindings.items():
             tool = tools[name]
@@ -170,6 +183,7 @@ class _Toolset(WrapperToolset[Any]):
                 args_validator=_Unchecked(),
                 own=tool,
             )
+        self.guard._shown = set(shown)
         return shown
 
     async def call_tool(
@@ -204,23 +218,29 @@ class _Toolset(WrapperToolset[Any]):
                 )
                 return failed(error)._replace(kind="permanent" if final else "passing")
             if not isinstance(result, ToolReturn):
-                return result
+                return Shaped(result, with_media(result))
             # Its `content` would reach the model as a message from the user.
-            said = result.return_value
-            return Shaped(result, said if result.content is None else [said, result.content])
+            said, added = with_media(result.return_value), with_media(result.content)
+            return Shaped(result, said if added is None else [said, added])
 
         # After a deferred approval, a call comes before any request to the model.
         last = next((e for e in reversed(ctx.messages) if isinstance(e, ModelResponse)), None)
         turn, end = ("", WHOLE) if last is None else (_turn_name(last), _end_of(last))
         call = Call(name, tool_args, ctx.tool_call_id, turn=invocation.latest_turn or turn)
-        outcome = await adrive(invocation.call(call, invoke, end))
+        resumed = not invocation.latest_turn
+        outcome = await adrive(invocation.call(call, invoke, end, resumed=resumed))
+        if invocation.interrupts(outcome):
+            raise ApprovalRequired({"approval_id": outcome.approval_id})
         if asked:
             raise asked[0]
         if outcome.is_error:
             raise ToolFailed(outcome.text)
+        text, media = await adrive(invocation.for_model(outcome, partial(_file_for, ctx)))
+        files = [each["file"] for each in media]
+        shown = [text, *files] if files else text
         if isinstance(outcome.value, ToolReturn):
-            return replace(outcome.value, return_value=outcome.text, content=None)
-        return outcome.text
+            return replace(outcome.value, return_value=shown, content=None)
+        return shown
 
 
 @dataclass(kw_only=True)
@@ -240,7 +260,7 @@ class _Unchecked:
 
 
 def _reads(invocation: Invocation, name: str) -> bool:
-    return invocation.bindings[name].tool.effect == "read"
+    return (entry := invocation.binder.entry(name)) is not None and entry.effect == "read"
 
 
 def _validated(tool: ToolsetTool[Any], values: dict[str, Any], ctx: RunContext[Any]) -> Any:
@@ -248,7 +268,7 @@ def _validated(tool: ToolsetTool[Any], values: dict[str, Any], ctx: RunContext[A
         return tool.args_validator.validate_python(values, context=ctx.validation_context)
     except ValidationError:
         # A strict type, such as a date, takes text only from JSON.
-        with suppress(ValidationError):
+        with suppress(ValidationError, TypeError):
             text = json.dumps(values)
             return tool.args_validator.validate_json(text, context=ctx.validation_context)
         raise
@@ -265,8 +285,9 @@ def _stand_in(toolset: AbstractToolset[Any], name: str) -> ToolsetTool[Any]:
 
 
 def _offers(
-    tools: dict[str, ToolsetTool[Any]], ctx: RunContext[Any], binder: ToolBinder
+    tools: dict[str, ToolsetTool[Any]], ctx: RunContext[Any], invocation: Invocation
 ) -> Iterator[Offer]:
+    binder, provided = invocation.binder, invocation.session.identity.provided
     for name, tool in tools.items():
         definition = tool.tool_def
         if definition.kind == "external" and binder.lists(name):
@@ -275,6 +296,8 @@ def _offers(
             binder.refuse(f"{name!r} loads tools during the run", "Remove `defer_loading`.")
 
         def validate(values: dict[str, Any], tool: ToolsetTool[Any] = tool) -> Any:
+            if entry := binder.entry(tool.tool_def.name):
+                values = values | {key: provided.get(each) for key, each in entry.provided.items()}
             typed = _validated(tool, values, ctx)
             declared = tool.tool_def.parameters_json_schema.get("properties", {})
             if len(typed) != 1 or typed.keys() <= declared.keys() | values.keys():
@@ -289,6 +312,23 @@ def _offers(
         )
         schema = definition.parameters_json_schema
         yield Offer(name, definition.description or "", schema, validate, code)
+
+
+def _file_for(ctx: RunContext[Any], type: str, data: str) -> Part | None:
+    """Google's models read sound and video too."""
+    system = ctx.model.system
+    takes = (for_anthropic if system == "anthropic" else for_chat)(type, data) is not None
+    if takes or ("google" in system and type.startswith(("audio/", "video/"))):
+        return {"file": BinaryContent(b64decode(data), media_type=type)}
+    return None
+
+
+def _usage_of(response: ModelResponse) -> Usage:
+    if not (used := response.usage).has_values():
+        return Usage()
+    return Usage(
+        used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
+    ).with_one_hour_writes(getattr(used, "cache_write_1h_tokens", 0))
 
 
 def _end_of(response: ModelResponse) -> TurnEnd:
