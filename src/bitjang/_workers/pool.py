@@ -61,6 +61,15 @@ class Workers:
             )
         if problems:
             raise PolicyError(problems)
+        tools = policy.tools.values()
+        lasting = {tool.name for tool in tools if tool.sandbox.lifetime == "run"}
+        # These take paths, and run outside a lasting sandbox whose jobs could swap a checked link.
+        self.tools_beside_jobs = frozenset(
+            tool.name
+            for tool in tools
+            if lasting and any(rule.kind == "path" for rule in tool.rules())
+            if tool.name not in lasting
+        )
         self._groups, self._lasting = _Groups(), LastingSandboxes()
         self._finalizer = weakref.finalize(self, _close, self._lasting, self._groups)
 

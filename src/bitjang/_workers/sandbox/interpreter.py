@@ -6,11 +6,14 @@ could have pointed its links at anything.
 
 from __future__ import annotations
 
+import logging
 import os
+import shlex
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 
+from ..._base.printable import printable
 from .plan import Plan, Unenforceable
 from .planner import is_visible
 
@@ -21,8 +24,22 @@ def check_interpreter(name: str, plan: Plan, env: Mapping[str, str]) -> None:
     if program and (missing := unreadable_parts(os.path.dirname(os.path.dirname(program)), plan)):
         raise Unenforceable(
             f"{name} is {program}, whose Python environment the sandbox cannot read",
-            f"Add {' '.join(f'--read {folder}' for folder in missing)}.",
+            f"Add {_flags(missing)}.",
         )
+
+
+def warn_of_unseen_environment(plan: Plan, env: Mapping[str, str]) -> None:
+    """A script or a Makefile may run `python` too, and would get another one unawares."""
+    active = env.get("VIRTUAL_ENV") or env.get("CONDA_PREFIX")
+    if active and (missing := unreadable_parts(active, plan)):
+        logging.getLogger("bitjang").warning(
+            "bitjang: the sandbox cannot read your active Python environment; to use it, add %s",
+            printable(_flags(missing)),
+        )
+
+
+def _flags(folders: list[str]) -> str:
+    return " ".join(f"--read {shlex.quote(folder)}" for folder in folders)
 
 
 def unreadable_parts(prefix: str, plan: Plan) -> list[str]:

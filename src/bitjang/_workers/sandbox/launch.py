@@ -17,7 +17,7 @@ from ..worker_handle import NotStarted
 from . import git
 from .grants import check_tier, for_run, stated
 from .host import this_host
-from .interpreter import check_interpreter
+from .interpreter import check_interpreter, warn_of_unseen_environment
 from .layout import find_layout, loaded_modules
 from .plan import Unenforceable, make_plan
 from .planner import environment, make_folders, visible_path
@@ -33,14 +33,12 @@ def launch(
     stdin: Stream,
     stdout: Stream,
     stderr: Stream,
-    callers_path: bool = False,
-    log_notes: bool = True,
+    for_terminal: bool = False,
 ) -> Command:
     """Start `command` confined. A stream is a descriptor, a file, or None to inherit it.
 
-    With `callers_path`, the sandbox's PATH begins with what it can see of this process's. Blocks
-    until the command runs. With `log_notes`, what was blocked is logged when it ends.
-    Raises LaunchError.
+    Blocks until the command runs. Raises LaunchError. What was blocked is logged when it ends.
+    `for_terminal` leaves that to the caller, and puts this process's PATH before the sandbox's.
     """
     variables = {**environment(sandbox.env), **env}
     cwd = os.path.realpath(cwd or os.curdir)
@@ -50,9 +48,10 @@ def launch(
         host, layout = this_host(), find_layout(protected, project, loaded_modules())
         check_tier(sandbox, host)
         grants = for_run(stated(sandbox), sandbox, {}, cwd)
-        if callers_path:
+        if for_terminal:
             plan = make_plan(grants, layout, host)
             check_interpreter(name, plan, os.environ)
+            warn_of_unseen_environment(plan, os.environ)
             if "PATH" not in sandbox.env:
                 variables["PATH"] = visible_path(plan, os.environ)
         program = shutil.which(name, path=variables["PATH"]) or shutil.which(name)
@@ -81,7 +80,9 @@ def launch(
     try:
         worker = run_blocking(server.request_worker(Order.of(plan)))
         server.close()
-        return run_blocking(start_in(worker, line, (), then=server.wait, log_notes=log_notes))
+        return run_blocking(
+            start_in(worker, line, (), then=server.wait, log_notes=not for_terminal)
+        )
     except NotStarted as error:
         server.wait()
         raise LaunchError(f"{command[0]} could not start in the sandbox: {error.cause}") from None
