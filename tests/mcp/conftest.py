@@ -1,7 +1,7 @@
 from contextlib import ExitStack, closing
 
 import pytest
-from support.mcp_wire import Wire, stage
+from support.mcp_wire import STATELESS, Wire, stage
 
 
 @pytest.fixture
@@ -16,6 +16,8 @@ def wire(tmp_path, attach):
     """Writes a policy, and starts a proxy on it."""
 
     def start(tools=None, *, pages=None, results=None, agent=None, top=None, **options):
+        if options.get("stateless"):
+            results = STATELESS | (results or {})
         stage(tmp_path, tools, pages=pages, results=results, agent=agent, top=top)
         return attach(**options)
 

@@ -24,7 +24,8 @@ def test_a_hidden_character_gets_no_tool_or_description_past_the_list(wire):
 def test_a_hidden_character_makes_no_request_of_a_result_or_a_notification(wire):
     proxy = wire(stateless=True)
     for name, value in {"resultType": "input_required", "task": {"taskId": "t"}}.items():
-        assert proxy.do(["result", text("a") | {hidden(name): value}])["result"] == text("a")
+        result = proxy.do(["result", text("a") | {hidden(name): value}])["result"]
+        assert result == text("a", resultType="complete")
     question = {hidden("method"): "sampling/createMessage", "method": "roots/list"}
     asking = {"resultType": "input_required", "inputRequests": {"q": question}}
     asked = proxy.do(["result", {hidden("inputRequests"): SAMPLING, **asking}])["result"]

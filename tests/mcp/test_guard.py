@@ -27,7 +27,7 @@ def test_a_servers_tool_is_described_checked_and_called(tmp_path):
         assert (failed.status, failed.ran, inside(failed)) == ("error", "yes", "no")
         image = {"content": [{"type": "image", "mimeType": "image/png", "data": "A" * 4_000}]}
         seen = run.call("act", {"steps": [["result", image]]})
-        assert "3000 bytes of binary data" in seen.text
+        assert "image/png, 3000 bytes" in seen.text
         assert seen.value == image
     assert len(received(tmp_path, "tools/call")) == 4
     assert not is_running(received(tmp_path)[0]["pid"])

@@ -91,7 +91,7 @@ def test_a_stateless_client_is_asked_about_a_resource_too(wire):
     state = proxy.request("resources/read", uri="a:b")["result"]["requestState"]
     assert proxy.received("resources/read") == []
     again = {"requestState": state, "inputResponses": {"bitjang_approval": YES}}
-    assert proxy.request("resources/read", uri="a:b", **again)["result"] == {"contents": []}
+    assert proxy.request("resources/read", uri="a:b", **again)["result"]["contents"] == []
 
 
 def test_an_error_key_is_found_in_a_structured_result_or_in_json_text(wire):

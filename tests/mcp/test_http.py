@@ -213,3 +213,9 @@ def test_a_dropped_socket_or_an_expired_session_fails_only_its_own_call(start, s
     finally:
         release.set()
     assert waiting()["status"] == "ok"
+
+
+def test_a_url_may_hold_variables(wire, site):
+    url = "http://127.0.0.1:${PORT}/${BITJANG_UNSET:-mcp}"
+    proxy = wire(top={"servers": {"s": {"url": url}}}, env={"PORT": str(site.server_port)})
+    assert proxy.call()["result"] == text("ok")

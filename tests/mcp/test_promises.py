@@ -17,7 +17,6 @@ from bitjang._mcp import content
 from bitjang._mcp.relay import Relay
 from bitjang._runtime.driver import drive
 from bitjang._runtime.proxy_session import ProxySession
-from bitjang._runtime.remote import ServerTools
 from bitjang._runtime.services import Services
 from bitjang._runtime.sizes import is_small
 from bitjang._upstream.tool_list import pin_of
@@ -186,9 +185,10 @@ def test_nothing_large_is_rendered_on_the_event_loop(tmp_path, monkeypatch):
             threads.append(threading.current_thread())
         return encode(value, **options)
 
-    async def converse(session, server):
+    async def converse(session):
         sent, ids = asyncio.Queue(), itertools.count()
-        client = Relay(session, server, sent.put_nowait).client
+        relay = Relay(session, "s", sent.put_nowait)
+        client = relay.client.peer
 
         async def request(method, count=1, **params):
             threads.clear()
@@ -208,7 +208,7 @@ def test_nothing_large_is_rendered_on_the_event_loop(tmp_path, monkeypatch):
             notices = [each["params"]["data"][:5] for each in messages if "method" in each]
             assert notices == ["x x x", "later"]
         finally:
-            await server.connection.close()
+            await relay.close()
 
     monkeypatch.setattr(content, "encode", watched)
     results = {
@@ -217,6 +217,4 @@ def test_nothing_large_is_rendered_on_the_event_loop(tmp_path, monkeypatch):
     }
     policy = stage(tmp_path, agent={"resources": ["s"]}, results=results)
     with closing(Services(policy, hosted=True)) as services:
-        protected = services.snapshot.toolbox.protected
-        server = ServerTools(services.policy, services.policy.servers["s"], protected)
-        asyncio.run(converse(drive(ProxySession.start(services, "main")), server))
+        asyncio.run(converse(drive(ProxySession.start(services, "main"))))

@@ -2,7 +2,17 @@
 
 import json
 
-from support.mcp_wire import HELLO, PUPPET, echoed, entry, eventually, listed, status, text
+from support.mcp_wire import (
+    HELLO,
+    PUPPET,
+    STATELESS,
+    echoed,
+    entry,
+    eventually,
+    listed,
+    status,
+    text,
+)
 
 from bitjang._upstream.tool_list import pin_of
 
@@ -15,8 +25,8 @@ def test_progress_meta_annotations_paging_and_unknown_fields_pass(wire):
     tool = listed(annotations={"readOnlyHint": True}, _meta={"x/y": 1}, novel=[1])
     proxy = wire(pages=[[listed("secret")], [tool]])
     assert proxy.hello["result"] == HELLO
-    assert proxy.request("tools/list")["result"] == {"tools": [], "nextCursor": "1"}
-    [shown] = proxy.request("tools/list", cursor="1")["result"]["tools"]
+    assert proxy.request("tools/list")["result"].keys() == {"tools"}
+    [shown] = proxy.request("tools/list")["result"]["tools"]
     assert shown | {"inputSchema": None} == tool | {"inputSchema": None}
 
     params = {"name": "act", "arguments": {"n": 2**70}, "_meta": {"progressToken": 7}, "novel": 1}
@@ -28,7 +38,10 @@ def test_progress_meta_annotations_paging_and_unknown_fields_pass(wire):
     ]
     block = {"type": "text", "text": "<b>한글</b>", "annotations": {"priority": 1}, "novel": 2}
     result = {"content": [block], "structuredContent": {"a": 1}, "_meta": {"k": 1}, "novel": 3}
-    assert proxy.do(*(["send", each] for each in notices), ["result", result])["result"] == result
+    steps = [*(["send", each] for each in notices), ["result", result]]
+    assert (
+        proxy.request("tools/call", **params | {"arguments": {"steps": steps}})["result"] == result
+    )
     assert proxy.others == notices
     failed = text("no such row", isError=True)
     assert proxy.do(["result", failed])["result"] == failed
@@ -112,7 +125,7 @@ def test_tasks_sampling_and_unknown_methods_carry_nothing_around_the_guard(wire)
         capabilities={"sampling": {}, "tasks": {}, "roots": {}, "extensions": tasks},
     )
     harmless = {"extensions": {"x/harmless": {}}}
-    assert proxy.hello["result"]["capabilities"] == {"tools": {}, **harmless}
+    assert proxy.hello["result"]["capabilities"] == {"tools": {"listChanged": True}, **harmless}
     assert proxy.received("initialize")[0]["params"]["capabilities"] == {"roots": {}, **harmless}
     assert proxy.names() == ["act"]
     for method in ("tasks/result", "tasks/get", "x/run", "resources/list", "prompts/list"):
@@ -214,11 +227,14 @@ def test_an_answer_that_comes_after_the_deadline_runs_nothing(wire):
 
 
 def test_a_subscription_keeps_its_id_and_asks_only_for_what_is_granted(wire):
-    proxy = wire(stateless=True, results={"subscriptions/listen": {}})
+    offered = {name: {"listChanged": True} for name in ("tools", "resources")}
+    discovered = STATELESS["server/discover"] | {"capabilities": offered}
+    proxy = wire(stateless=True, results={"server/discover": discovered})
     wanted = {"toolsListChanged": True, "resourceSubscriptions": ["a:b"]}
-    reply = proxy.request("subscriptions/listen", notifications=wanted)
+    id = proxy.begin("subscriptions/listen", notifications=wanted)
+    tag, granted = {"io.modelcontextprotocol/subscriptionId": id}, {"toolsListChanged": True}
+    assert proxy.next() == notice("subscriptions/acknowledged", notifications=granted, _meta=tag)
+    proxy.do(["send", notice("tools/list_changed")], ["result", text("")])
+    assert proxy.others == [notice("tools/list_changed", _meta=tag)]
     [sent] = proxy.received("subscriptions/listen")
-    assert (sent["id"], sent["params"]["notifications"]) == (
-        reply["id"],
-        {"toolsListChanged": True},
-    )
+    assert sent["params"]["notifications"] == granted

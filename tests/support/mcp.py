@@ -28,7 +28,9 @@ def server_command(file, *args):
 
 
 def proxy_command(policy, agent, server, *options):
-    return [sys.executable, "-m", "bitjang", "mcp", str(policy), agent, server, *options]
+    """With `server` None, the proxy stands in front of all of the agent's servers."""
+    names = [agent] if server is None else [agent, server]
+    return [sys.executable, "-m", "bitjang", "mcp", str(policy), *names, *options]
 
 
 def node_server(name, *args):
@@ -68,7 +70,7 @@ def connect(command, *, env=None, **options):
             entered.__exit__(None, None, None)
 
 
-def proxy(policy, agent, server, *, run=None, approver=None, **options):
+def proxy(policy, agent, server=None, *, run=None, approver=None, **options):
     """`approver(message)` answers elicitations: True, False, or None to close the dialog."""
 
     async def elicit(context, params):

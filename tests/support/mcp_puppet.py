@@ -2,7 +2,8 @@
 
 It lists the tools in ./tools.json (a list of pages), gives the results in ./results.json for other
 methods, and appends all that it receives to ./received.jsonl. A call's argument `steps` is a list
-of [verb, value]; a call without it gets its own parameters back.
+of [verb, value]; a call without it gets its own parameters back. It works in the folder that
+its first argument names, if it has one.
 """
 
 import json
@@ -44,6 +45,14 @@ def perform(id, steps):
         elif verb == "ask":
             send({"id": 0, **value})
             echo(id, receive())
+        elif verb == "await":
+            send({"id": 0, **value})
+            receive()
+        elif verb == "until":
+            while not Path(value).exists():
+                time.sleep(0.02)
+        elif verb == "argv":
+            echo(id, sys.argv[2:])
         elif verb == "file":
             echo(id, json.loads(Path(value).read_text()))
         elif verb == "env":
@@ -56,20 +65,35 @@ def perform(id, steps):
             os._exit(value)
 
 
+def page_at(cursor):
+    """The pages are a list of lists of tools, or else whole results by their cursors."""
+    pages = json.loads(Path("tools.json").read_text())
+    if isinstance(pages, dict):
+        return pages["first" if cursor is None else cursor]
+    page = int(cursor or 0)
+    return {"tools": pages[page], **({"nextCursor": str(page + 1)} if pages[page + 1 :] else {})}
+
+
 def main():
+    os.chdir(sys.argv[1] if sys.argv[1:] else ".")
     while True:
         message = receive()
         id, method, params = message.get("id"), message.get("method"), message.get("params", {})
         if id is None or method is None:
             continue
         if method == "tools/list":
-            pages, page = json.loads(Path("tools.json").read_text()), int(params.get("cursor", 0))
-            more = {"nextCursor": str(page + 1)} if page + 1 < len(pages) else {}
-            send({"id": id, "result": {"tools": pages[page], **more}})
+            send({"id": id, "result": page_at(params.get("cursor"))})
+        elif method == "subscriptions/listen":
+            agreed = {**params, "_meta": {"io.modelcontextprotocol/subscriptionId": id}}
+            send({"method": "notifications/subscriptions/acknowledged", "params": agreed})
         elif method != "tools/call":
-            results = json.loads(Path("results.json").read_text())
-            known = {"result": results[method]} if method in results else None
-            send({"id": id, **(known or {"error": {"code": -32601, "message": "unknown"}})})
+            result = json.loads(Path("results.json").read_text()).get(method)
+            if result == "exit":
+                sys.exit()
+            elif result is None:
+                send({"id": id, "error": {"code": -32601, "message": "unknown"}})
+            elif result != "ignore":
+                send({"id": id, "result": result})
         elif "steps" in params.get("arguments", {}) and "requestState" not in params:
             perform(id, params["arguments"]["steps"])
         else:

@@ -20,6 +20,11 @@ HELLO = {
     "capabilities": {"tools": {"listChanged": True}},
 }
 
+# With this among its results, the puppet speaks revision 2026-07-28.
+STATELESS = {
+    "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+}
+
 
 def listed(name="act", **fields):
     """A tool as the server lists it."""
@@ -52,6 +57,17 @@ def stage(folder, tools=None, *, pages=None, results=None, agent=None, top=None)
     results = {"initialize": HELLO, "ping": {}, **(results or {})}
     (folder / "results.json").write_text(json.dumps(results))
     return folder / "policy.yaml"
+
+
+def stage_several(folder, tools, *, results=None, servers=None, agent=None, top=None):
+    """Like `stage`, but each server that `tools` name is a puppet in a folder of that name."""
+    names = dict.fromkeys(each["server"] for each in tools.values())
+    for name in names:
+        (folder / name).mkdir()
+        own = {key: each for key, each in tools.items() if each["server"] == name}
+        stage(folder / name, own, results=(results or {}).get(name))
+    entries = {name: {"command": [*PUPPET, name]} for name in names} | (servers or {})
+    return stage(folder, tools, agent=agent, top={"servers": entries, **(top or {})})
 
 
 def received(folder, method=None):

@@ -6,12 +6,13 @@ import click
 @click.command("mcp")
 @click.argument("policy")
 @click.argument("agent")
-@click.argument("server")
+@click.argument("server", required=False)
 @click.option("--run", metavar="ID", help="Join the run with this id, which other proxies share.")
-def command(policy: str, agent: str, server: str, run: str | None) -> None:
-    """Be an MCP server, on standard input and output, that guards SERVER for AGENT.
+def command(policy: str, agent: str, server: str | None, run: str | None) -> None:
+    """Be an MCP server, on standard input and output, that guards all of AGENT's servers.
 
-    Put this command in place of the server's own in an MCP client's configuration.
+    Put this command in place of their entries in an MCP client's configuration. With SERVER, it
+    guards only that one.
     """
     from .._mcp.stdio import serve
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._base.binding import Binding, Call
+from .._base.binding import Call
 from .._base.outcome import Outcome, Refusal, Status
 from .._base.policy import Tool
 from .._runtime.driver import adrive
 from .._runtime.proxy_session import GuardedCall, ProxySession
-from .._runtime.remote import ServerTools, in_thread_if_large, refusing
+from .._runtime.remote import in_thread_if_large, refusing
 from .._upstream.messages import (
     CAPABILITIES_KEY,
     CLIENT_KEY,
@@ -26,12 +26,16 @@ from .._upstream.messages import (
     log,
     member,
 )
-from .._upstream.peer import Peer
 from . import approvals, replies
+from .backend import Backend
+from .backends import Backends
 from .capabilities import shows_forms
+from .client import Client
+from .directory import Directory
 from .forwarding import Forwarder
+from .handshake import suited
 from .questions import MultiRoundCall, OpenQuestions
-from .reads import READS, bind_read
+from .reads import READS, bind_read, feature_of
 
 _PARAMETERS = frozenset({"name", "arguments", "uri", "ref", "task", "_meta", *CONTINUATION_KEYS})
 # A cancellation can cross its call's reply on the wire, so this many writes are remembered.
@@ -41,8 +45,11 @@ _RECENT_WRITES = 100
 class GuardedRequests:
     """Answers the client's requests that the guard has to judge."""
 
-    def __init__(self, session: ProxySession, client: Peer, server: ServerTools) -> None:
-        self._session, self._client, self._server = session, client, server
+    def __init__(
+        self, session: ProxySession, client: Client, backends: Backends, directory: Directory
+    ) -> None:
+        self._session, self._client = session, client
+        self._backends, self._directory = backends, directory
         self._approvals = session.services.control.approvals
         self._questions = OpenQuestions(session.policy.approval_expires)
         self._recent_writes = deque[tuple[MultiRoundCall, GuardedCall]](maxlen=_RECENT_WRITES)
@@ -57,7 +64,6 @@ class GuardedRequests:
             return error_reply(INVALID_PARAMS, "the parameters are missing or ambiguous")
         if params.get("requestState") is not None:
             return await self._questions.resume(request)
-        self._server.connection.note_revision(request)
         return await self._begin(request, may_ask=request["method"] != "completion/complete")
 
     def on_cancelled(self, id: Any) -> None:
@@ -71,7 +77,7 @@ class GuardedRequests:
         for rounds, guarded in reversed(self._recent_writes):
             if rounds.request["id"] == id:
                 self._recent_writes.remove((rounds, guarded))
-                if id not in self._client.received:
+                if id not in self._client.peer.received:
                     # The reply may have been a question, whose answer would now never come.
                     rounds.task.cancel()
                 task = asyncio.create_task(abandon(rounds.task, guarded))
@@ -82,9 +88,16 @@ class GuardedRequests:
     async def _begin(self, request: Message, *, may_ask: bool) -> Message:
         """`may_ask` is false once the user has been asked to approve this request."""
         work = self._call_tool if request["method"] == "tools/call" else self._read
-        rounds = MultiRoundCall(self._questions, self._client, request)
-        forwarder = Forwarder(self._server.connection, rounds, self._session.secrets())
-        return await rounds.run(partial(work, rounds, forwarder, may_ask))
+        rounds = MultiRoundCall(self._questions, self._client.peer, request)
+        forwarder = Forwarder(self._client, rounds)
+
+        async def last_reply() -> Message:
+            return suited(request, await work(rounds, forwarder, may_ask))
+
+        try:
+            return await rounds.run(last_reply)
+        finally:
+            forwarder.use(None)
 
     async def _call_tool(
         self, rounds: MultiRoundCall, forwarder: Forwarder, may_ask: bool
@@ -92,18 +105,15 @@ class GuardedRequests:
         request, stateless = rounds.request, is_stateless(rounds.request)
         name, args = request["params"].get("name"), request["params"].get("arguments")
         call = Call(name, args, approver=None if stateless else self.approver)
-        tool = schema = None
-        if isinstance(name, str) and name in self._session.identity.tools:
-            tool = self._session.policy.tools[name]
-            try:
-                call.binding = await self._bind(tool, forwarder)
-                if self._abandoning:  # This call may be the repeat of a write just cancelled.
-                    await asyncio.wait(self._abandoning)
-            except asyncio.CancelledError:
-                # Even a call that is cancelled while it waits for the server has to be recorded.
-                await adrive(self._session.guarded(call).abandon())
-                raise
-            schema = member(self._server.tool_list.tools, tool.remote_name or "", "outputSchema")
+        try:
+            tool, backend = await self._bind(call, forwarder)
+        except asyncio.CancelledError:
+            # Even a call that is cancelled while it waits for the server has to be recorded.
+            await adrive(self._session.guarded(call).abandon())
+            raise
+        schema = None
+        if tool is not None and backend is not None:
+            schema = backend.output_schema(tool, stateless=stateless)
         guarded = self._session.guarded(call)
         if tool is not None and tool.effect != "read":
             self._recent_writes.append((rounds, guarded))
@@ -119,30 +129,51 @@ class GuardedRequests:
         if outcome.status is Status.OK and reply["result"].get("isError"):
             # The result could not be sent as a success, so the model may ask for the write again.
             await adrive(guarded.abandon())
+        if backend is not None and outcome.status is Status.OK:
+            self._directory.note_links(backend, reply["result"]["content"])
         return reply
 
-    async def _bind(self, tool: Tool, forwarder: Forwarder) -> Binding:
-        server = self._server
-        if tool.server != server.name:
-            message = f"{tool.name} is not a tool of the server {server.name}"
-            return refusing(tool, Refusal(Status.DENIED, "unlisted_tool", message, tool.where))
-        binding = await server.bind_fresh(tool)
-
-        async def function(**arguments: Any) -> Any:
-            return forwarder.note(await server.call(binding, forwarder.send, arguments))
-
-        return replace(binding, function=function)
+    async def _bind(self, call: Call, forwarder: Forwarder) -> tuple[Tool | None, Backend | None]:
+        """Sets the call's binding, if its tool is granted. It may wait for the tool's server."""
+        while True:
+            call.binding = None
+            policy, agent = self._backends.follow_policy()
+            if not (isinstance(call.tool, str) and call.tool in agent.tools):
+                return None, None
+            tool = policy.tools[call.tool]
+            if (backend := self._backends.by_name.get(tool.server or "")) is None:
+                message = f"{tool.name} is not a tool of a server behind this proxy"
+                refusal = Refusal(Status.DENIED, "unlisted_tool", message, tool.where)
+                call.binding = refusing(tool, refusal)
+                return tool, None
+            forwarder.use(backend)
+            binding = await backend.server.bind_fresh(tool)
+            call.binding = replace(binding, function=partial(forwarder.call_tool, binding))
+            if self._abandoning:  # This call may be the repeat of a write just cancelled.
+                await asyncio.wait(self._abandoning)
+            if self._session.policy is policy:  # Otherwise it was reloaded during the wait.
+                return tool, backend
 
     async def _read(self, rounds: MultiRoundCall, forwarder: Forwarder, may_ask: bool) -> Message:
-        session, server, request = self._session, self._server, rounds.request
-        binding = bind_read(session.policy, session.identity.agent, server.name, request)
-        tool, method, params = binding.tool, READS[request["method"]], request["params"]
+        session, request = self._session, rounds.request
+        method = READS[request["method"]]
+        args = {k: request["params"][k] for k in method.parameters if k in request["params"]}
+        if not self._backends.granted(feature_of(request)):
+            backend = next(iter(self._backends.by_name.values()), None)  # The guard refuses it.
+        elif routed := await self._directory.route(feature_of(request), args):
+            backend, args = routed
+        else:
+            return self._directory.not_found(args)
+        if backend is None:
+            return self._directory.not_found(args)
+        forwarder.use(backend)
+        binding = bind_read(session.policy, session.identity.agent, backend.name, request)
+        tool, server = binding.tool, backend.server
 
         async def function(**checked: Any) -> Any:
             send = partial(forwarder.send, checked)
             return forwarder.note(await server.attempt(tool, send, method.read_result))
 
-        args = {name: params[name] for name in method.parameters if name in params}
         call = Call(tool.name, args, None, replace(binding, function=function), self.approver)
         outcome = await _make(session.guarded(call))
         if may_ask and (question := await self._ask_user(request, outcome)):

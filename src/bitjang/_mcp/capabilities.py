@@ -30,15 +30,6 @@ def narrow_server(capabilities: Any, granted: Collection[str]) -> None:
     _remove(capabilities, {"tasks", *withheld, *(() if granted else ("completions",))})
 
 
-def narrow_subscription(request: Message, granted: Collection[str]) -> None:
-    wanted = member(request, "params", "notifications")
-    if "resources" not in granted:
-        _remove(wanted, ("resourcesListChanged", "resourceSubscriptions"))
-    if "prompts" not in granted:
-        _remove(wanted, ("promptsListChanged",))
-    _remove(wanted, ("taskIds",))
-
-
 def shows_forms(capabilities: Any) -> bool:
     """Whether a client with these capabilities can put a form to its user."""
     elicitation = member(capabilities, "elicitation")

@@ -6,11 +6,14 @@ import json
 import re
 from typing import Any
 
+from .._base.media import to_base64
+from .._base.policy import Tool
 from .._output.cap import serialise
+from .._output.media import MediaFilter
 from .._output.render import encode, fit
 from .._output.sanitise import sanitise
 from .._upstream.messages import Message, member
-from .._upstream.results import container_in
+from .._upstream.results import container_in, media_in
 
 # This caps the base64 of all the images, sounds and blobs of one result. None is ever cut short.
 MAX_MEDIA_BYTES = 7_000_000
@@ -58,9 +61,47 @@ def size_of(value: Any) -> int:
     return encode(value).size
 
 
-def fit_items(items: list[Any], limit: int, *, html: bool = False) -> tuple[list[Any], bool]:
+def admit_media(tool: Tool, result: Message, *, failed: bool) -> bool:
+    """Puts a line in place of each piece that the tool's `media` does not admit.
+
+    It changes only `result` itself, and says whether it changed the structured result.
+    """
+    media_filter, content, lines = MediaFilter(tool, failed=failed), [], {}
+    for block in result.get("content", []):
+        if (media := media_in(block)) is None:
+            content.append(block)
+            continue
+        admitted, line = (None, media) if isinstance(media, str) else media_filter.decide(media)
+        is_resource = type(block.get("resource")) is dict
+        holder, key = (block["resource"], "blob") if is_resource else (block, "data")
+        lines[holder[key]] = line
+        if admitted is None:
+            content.append(text_block(line))
+        else:
+            checked = {**holder, key: to_base64(admitted), "mimeType": admitted.type}
+            content.append({**block, "resource": checked} if is_resource else checked)
+    result["content"] = content
+    # Some servers repeat their media in the structured result, where a model would read it as text.
+    structured = result.get("structuredContent")
+    if not lines or (replaced := _replaced(structured, lines)) == structured:
+        return False
+    result["structuredContent"] = replaced
+    return True
+
+
+def _replaced(value: Any, lines: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _replaced(each, lines) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_replaced(each, lines) for each in value]
+    return lines.get(value, value) if isinstance(value, str) and value else value
+
+
+def fit_items(
+    items: list[Any], limit: int, *, html: bool = False, media_room: int = MAX_MEDIA_BYTES
+) -> tuple[list[Any], bool]:
     """Caps content blocks, a resource's contents or a prompt's messages. Says if it cut any."""
-    media, cut = _take_media(items)
+    media, cut = _take_media(items, media_room)
     whole, too_long = fit(encode(items), limit)
     if too_long or html:
         whole, too_long = _divide_room(items, limit, html)
@@ -79,12 +120,12 @@ def _body(item: Any) -> Any:
     return item
 
 
-def _take_media(items: list[Any]) -> tuple[dict[int, tuple[str, str]], bool]:
+def _take_media(items: list[Any], room: int) -> tuple[dict[int, tuple[str, str]], bool]:
     """Sets media aside, by the item's index, so that it is not counted or cut as text.
 
     Media that is too large, or is not base64, is replaced by a note. The second result says so.
     """
-    kept, room, cut = {}, MAX_MEDIA_BYTES, False
+    kept, cut = {}, False
     for index, item in enumerate(items):
         body = _body(item)
         kind = member(body, "type")

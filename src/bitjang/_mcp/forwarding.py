@@ -1,40 +1,55 @@
-"""Sends a checked call to the server, and relays the questions that the server asks about it."""
+"""Sends a checked call to its server, and relays the questions that the server asks about it."""
 
 from __future__ import annotations
 
+import asyncio
+import os
+from typing import Any
+
 from .._base.attempt import Attempt
-from .._base.binding import Shaped
-from .._output.secrets import Secrets
-from .._runtime.remote import in_thread_if_large
-from .._upstream.connection import Connection
+from .._base.binding import Binding, Shaped
 from .._upstream.messages import (
+    CAPABILITIES_KEY,
     CONTINUATION_KEYS,
+    INTERNAL_ERROR,
+    LOG_LEVEL_KEY,
     BadAnswer,
     Message,
     NoAnswer,
+    error_reply,
     has_lookalike,
     is_stateless,
     member,
+    new_message,
 )
-from .content import clean
+from .._upstream.rounds import final_reply
+from .backend import SERVER_QUESTIONS, Backend
+from .client import Client
 from .questions import MultiRoundCall
 from .replies import OUTCOME_KEY
 
-# These are the only requests, apart from a ping, that a server may make of the client.
-SERVER_QUESTIONS = ("elicitation/create", "roots/list")
-MAX_QUESTION_BYTES = 100_000
-_MAX_ROUNDS = 10
-# Any other member of a result that asks a question could be output that the guard has not seen.
-_IN_A_QUESTION = ("inputRequests", "_meta")
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
 class Forwarder:
     """Serves one call of the client's, through all of its attempts."""
 
-    def __init__(self, connection: Connection, rounds: MultiRoundCall, secrets: Secrets) -> None:
-        self._connection, self._rounds, self._secrets = connection, rounds, secrets
+    def __init__(self, client: Client, rounds: MultiRoundCall) -> None:
+        self._client, self._rounds = client, rounds
+        self._backend: Backend | None = None
         # The server's own error, or why there was no answer, for the client's reply to quote.
         self.failure: Message | NoAnswer | None = None
+        # The request that the server is working on.
+        self._sent: Message | None = None
+        self._asking = asyncio.Lock()
+
+    def use(self, backend: Backend | None) -> None:
+        """Names the call's server, which a new policy then does not end under it."""
+        if self._backend is not None:
+            self._backend.calls.remove(self)
+        self._backend = backend
+        if backend is not None:
+            backend.calls.append(self)
 
     def note(self, ended: Shaped | Attempt) -> Shaped | Attempt:
         """Keeps an attempt's failure. As in the guard, one that never ran replaces no other."""
@@ -45,38 +60,87 @@ class Forwarder:
             self.failure = ended.value
         return ended
 
+    async def call_tool(self, binding: Binding, /, **arguments: Any) -> Shaped | Attempt:
+        assert self._backend is not None
+        return self.note(await self._backend.server.call(binding, self.send, arguments))
+
     async def send(self, checked: Message) -> Message:
         """Sends the client's request with the `checked` parameters, and gives the final reply."""
-        continuation: Message = {}
-        for _ in range(_MAX_ROUNDS):
+
+        async def send_round(continuation: Message) -> Message:
+            assert self._backend is not None
             request = self._rounds.request
             params = {k: v for k, v in request["params"].items() if k not in CONTINUATION_KEYS}
-            params |= checked | continuation
-            reply = await self._connection.request({**request, "params": params})
+            self._sent = {**request, "params": params | checked | continuation}
+            try:
+                reply = await self._backend.connection.request(self._sent)
+            finally:
+                self._sent = None
             # A server must not pass its reply off as one that the guard wrote.
             for holder in (member(reply, "result", "_meta"), member(reply, "error", "data")):
                 if isinstance(holder, dict):
                     holder.pop(OUTCOME_KEY, None)
-            result = reply.get("result", {})
-            if result.get("resultType") != "input_required" or not is_stateless(request):
-                return reply
-            continuation = await self._ask_client(result)
-        raise BadAnswer(f"the server asked for input more than {_MAX_ROUNDS} times")
+            return reply
 
-    async def _ask_client(self, result: Message) -> Message:
-        """Gives the parameters that carry the client's answers back to the server."""
+        return await final_reply(send_round, self._ask_client)
+
+    @property
+    def is_asking(self) -> bool:
+        return self._asking.locked()
+
+    def can_ask(self, question: Message) -> bool:
+        feature = question["method"].partition("/")[0]
+        return self._sent is not None and self._meta(CAPABILITIES_KEY, feature) is not None
+
+    async def ask_for_server(self, question: Message) -> Message:
+        """Puts an older server's request to a stateless client, and gives the reply to it."""
+        asked = {key: question[key] for key in ("method", "params") if key in question}
+        async with self._asking:
+            answers = None
+            if self._sent is not None:
+                answers = await self._ask_client({"inputRequests": {"question": asked}})
+        if type(answer := member(answers, "question")) is not dict:
+            return error_reply(INTERNAL_ERROR, "the client gave no answer")
+        return {"result": answer}
+
+    def report_progress(self, notification: Message) -> None:
+        """Passes it on if it is about this call. Each round of a call has a token of its own."""
+        token, now = member(notification, "params", "progressToken"), self._meta("progressToken")
+        sent = member(self._sent, "params", "_meta", "progressToken")
+        if None not in (token, now) and token == sent:
+            params = {**notification["params"], "progressToken": now}
+            self._client.notify({**notification, "params": params})
+
+    def wants_log(self, notification: Message) -> bool:
+        least, level = self._meta(LOG_LEVEL_KEY), member(notification, "params", "level")
+        return least in LOG_LEVELS and level in LOG_LEVELS[LOG_LEVELS.index(least) :]
+
+    def _meta(self, *path: str) -> Any:
+        return member(self._rounds.request, "params", "_meta", *path)
+
+    async def _ask_client(self, result: Message) -> Any:
+        """Puts the questions in a result to the client, and gives its answers."""
+        assert self._backend is not None
         questions = result.get("inputRequests") or {}
         if not isinstance(questions, dict) or not all(map(_is_relayed, questions.values())):
             raise BadAnswer("the server asked the client for something that is not relayed")
-        asked = {key: result[key] for key in _IN_A_QUESTION if key in result}
-        asked = await in_thread_if_large(
-            asked, lambda: clean(self._secrets.mask(asked), MAX_QUESTION_BYTES)
-        )
-        answers = await self._rounds.ask(asked)
-        given = {"inputResponses": answers, "requestState": result.get("requestState")}
-        continuation = {key: value for key, value in given.items() if value is not None}
-        # Even with nothing to say, a later round must not look like a first one.
-        return continuation or {"inputResponses": {}}
+        questions = {key: self._backend.signed(each) for key, each in questions.items()}
+        if not is_stateless(self._rounds.request):
+            return {key: await self._answer(each) for key, each in questions.items()} or None
+        # Any other member of the result could be output that the guard has not seen.
+        asked = {"inputRequests": questions} if questions else {}
+        asked |= {"_meta": result["_meta"]} if "_meta" in result else {}
+        return await self._rounds.ask(await self._client.cleaned_questions(asked))
+
+    async def _answer(self, question: Message) -> Any:
+        params = question.get("params")
+        request = new_message(question["method"], params if type(params) is dict else None)
+        if member(params, "mode") == "url":  # Only the older revision has this id, and needs it.
+            request["params"] = {"elicitationId": os.urandom(8).hex(), **request["params"]}
+        reply = await self._client.ask(request)
+        if "error" in reply:
+            raise NoAnswer(f"the client did not answer the server's {question['method']}")
+        return reply["result"]
 
 
 def _is_relayed(question: Message) -> bool:

@@ -41,11 +41,16 @@ def granted_features(agent: Agent, server: str) -> set[str]:
     return {feature for feature, servers in grants.items() if server in servers}
 
 
-def bind_read(policy: Policy, agent: Agent, server: str, request: Message) -> Binding:
-    """The binding for one of `READS`, which refuses without a grant. The caller adds a function."""
+def feature_of(request: Message) -> str:
+    """Whether one of `READS` is about "resources" or "prompts"."""
     method = request["method"]
     of_prompt = method == "prompts/get" or member(request, "params", "ref", "type") == "ref/prompt"
-    feature = "prompts" if of_prompt and method != "resources/read" else "resources"
+    return "prompts" if of_prompt and method != "resources/read" else "resources"
+
+
+def bind_read(policy: Policy, agent: Agent, server: str, request: Message) -> Binding:
+    """The binding for one of `READS`, which refuses without a grant. The caller adds a function."""
+    method, feature = request["method"], feature_of(request)
     where = policy.source.cite("agents", agent.name, feature)
     tool = Tool(
         f"{server}/{method}",

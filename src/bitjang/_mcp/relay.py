@@ -1,204 +1,199 @@
-"""Routes each message between one client and one server. A method not named here goes nowhere.
+"""Decides where each of the client's messages goes. A method not named here goes nowhere.
 
 Calls of tools, and reads of resources and prompts, go through the guard (calls.py). The other
-methods that are listed below are passed on without a record, and what the server sends is cleaned.
+methods are answered without a record, and whatever a server adds to the answer is cleaned.
 """
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
 
-from .._arguments.describe import narrow_schema
+from .._base.policy import Tool
 from .._runtime.proxy_session import ProxySession
-from .._runtime.remote import ServerTools, in_thread_if_large
-from .._runtime.sizes import is_small
-from .._upstream.connection import START_TIMEOUT
+from .._runtime.remote import in_thread_if_large
+from .._upstream.handshake import ClientHello
 from .._upstream.messages import (
     HANDSHAKES,
+    INVALID_PARAMS,
+    LISTEN,
     MAX_MESSAGE_BYTES,
     METHOD_NOT_FOUND,
     Message,
     error_reply,
+    is_stateless,
     log,
     member,
 )
 from .._upstream.peer import Peer
 from .._upstream.results import require_final
-from .._upstream.tool_list import tools_in
-from . import approvals, capabilities, replies
+from . import approvals, capabilities, handshake, replies
+from .backend import Backend
+from .backends import Backends, succeeded, wait_for_most
 from .calls import GuardedRequests
+from .client import MAX_NOTICE_BYTES, Client
 from .content import clean
-from .forwarding import MAX_QUESTION_BYTES, SERVER_QUESTIONS
-from .reads import READS, granted_features
+from .directory import LISTS, Directory
+from .forwarding import LOG_LEVELS
+from .reads import READS
+from .subscriptions import Subscriptions
+from .tool_entries import entry_for
 
-LISTEN = "subscriptions/listen"
-# In these two tables, each method maps to the grant that the agent needs for it, if any.
-_UNGUARDED_REQUESTS = {
-    **dict.fromkeys(("initialize", "server/discover", "ping", "logging/setLevel", "tools/list")),
-    LISTEN: None,
-    "resources/list": "resources",
-    "resources/templates/list": "resources",
-    "resources/subscribe": "resources",
-    "resources/unsubscribe": "resources",
-    "prompts/list": "prompts",
-}
-_SERVER_NOTIFICATIONS = {
-    "notifications/progress": None,
-    "notifications/message": None,
-    "notifications/tools/list_changed": None,
-    "notifications/elicitation/complete": None,
-    "notifications/subscriptions/acknowledged": None,
-    "notifications/resources/list_changed": "resources",
-    "notifications/resources/updated": "resources",
-    "notifications/prompts/list_changed": "prompts",
-}
-_CLIENT_NOTIFICATIONS = (
-    "notifications/initialized",
-    "notifications/progress",
-    "notifications/roots/list_changed",
-)
-# These are not masked, since a secret that is a common word would spoil a tool's name or schema.
-_DESCRIBE_THE_SERVER = (*HANDSHAKES, "tools/list")
-# This caps a notification or an error from the server.
-_MAX_BYTES = 50_000
-_MAX_QUEUED_NOTIFICATIONS = 1_000
+_SUBSCRIBING = {"resources/subscribe": True, "resources/unsubscribe": False}
+_CLIENT_NOTIFICATIONS = ("notifications/progress", "notifications/roots/list_changed")
+# A list of tools has this key in its `_meta` when it lacks those of some servers.
+UNAVAILABLE_KEY = "bitjang/unavailable"
 
 
 class Relay:
-    """Give each message from the client to `client.receive`. `send` writes one to the client."""
+    """Give each message from the client to `client.peer.receive`. `send` writes one to it."""
 
     def __init__(
-        self, session: ProxySession, server: ServerTools, send: Callable[[Message], None]
+        self, session: ProxySession, only: str | None, send: Callable[[Message], None]
     ) -> None:
-        self._session, self._server, self._connection = session, server, server.connection
+        self._session = session
         self._logged: set[str] = set()
-        # While a large notification is cleaned in a thread, later ones wait here to keep order.
-        self._queued: set[asyncio.Task[None]] = set()
-        self._in_order = asyncio.Lock()
-        self.client = Peer(send, self._on_client_request, self._on_client_notification)
-        self._guarded = GuardedRequests(session, self.client, server)
-        self.client.on_cancelled = self._guarded.on_cancelled
-        self._connection.on_request = self._on_server_request
-        self._connection.on_notification = self._on_server_notification
+        self.client = client = Client(session, Peer(send, self._on_request, self._on_notification))
+        self._backends = backends = Backends(session, client, only)
+        self._directory = Directory(backends)
+        self._subscriptions = Subscriptions(client, backends, self._directory)
+        self._guarded = GuardedRequests(session, client, backends, self._directory)
+        # A list that a new policy takes away is empty, since the client may still ask for it.
+        self._offered = self._features()
+        backends.on_new_policy = self._on_new_policy
+        client.peer.on_cancelled = self._guarded.on_cancelled
 
-    @property
-    def _granted(self) -> set[str]:
-        return granted_features(self._session.identity.agent, self._server.name)
+    def follow_policy(self) -> None:
+        """Call this when the policy has been read again."""
+        self._backends.follow_policy()
 
-    def _allows(self, methods: dict[str, str | None], method: str) -> bool:
-        return method in methods and methods[method] in (None, *self._granted)
+    def _on_new_policy(self, started: list[Backend]) -> None:
+        self._logged.clear()
+        for backend in started:
+            self._subscriptions.renew(backend)
+        self._offered |= self._features()
+        for feature in sorted(self._offered):
+            self.client.announce_list(feature)
 
-    async def _on_client_request(self, request: Message) -> Message:
-        method = request["method"]
+    async def close(self) -> None:
+        await self._backends.close()
+
+    def _features(self) -> set[str]:
+        return {"tools", *filter(self._backends.granted, ("resources", "prompts"))}
+
+    async def _on_request(self, request: Message) -> Message:
+        method, client = request["method"], self.client
+        if refusal := handshake.refusal_of(request):
+            return refusal
         capabilities.narrow_request(request)
+        self.follow_policy()
+        if method == "initialize" or (client.hello is None and is_stateless(request)):
+            self._meet(ClientHello.of(request))
+        if method not in ("initialize", "ping"):
+            client.ready.set()
         if method == "tools/call" or method in READS:
             return await self._guarded.answer(request)
-        if not self._allows(_UNGUARDED_REQUESTS, method):
-            return error_reply(METHOD_NOT_FOUND, f"Method not found: {method[:100]} is not relayed")
-        if method == "initialize":
-            self._choose_approver(request.get("params"))
-        if method == LISTEN:
-            capabilities.narrow_subscription(request, self._granted)
-            # A subscription keeps the client's id, which its notifications quote, and no timeout.
-            reply = await self._connection.request(request, request["id"])
+        if method in HANDSHAKES:
+            reply = await self._describe(request)
+        elif method == "tools/list":
+            reply = await self._list_tools(request)
         else:
-            reply = await self._connection.request_within(START_TIMEOUT, request)
-        return await self._cleaned_reply(method, reply)
-
-    async def _cleaned_reply(self, method: str, reply: Message) -> Message:
-        """The server's reply, less the tools, features and secrets that the client may not see."""
-        if method not in _DESCRIBE_THE_SERVER or "error" in reply:
+            # The two above are not masked: a secret that is a common word would spoil a schema.
+            reply = await self._answer_unguarded(request)
             reply = await in_thread_if_large(reply, self._session.secrets().mask, reply)
-        if "error" in reply:
-            error = reply["error"]
-            return await in_thread_if_large(error, replies.server_error, error, _MAX_BYTES)
-        result = reply["result"]
-        require_final(result)
-        if method == "tools/list":
-            result["tools"] = [tool for each in tools_in(result) for tool in self._as_granted(each)]
-        elif method in HANDSHAKES:
-            capabilities.narrow_server(result.get("capabilities"), self._granted)
-        cleaned: Message = await in_thread_if_large(reply, clean, reply, MAX_MESSAGE_BYTES)
-        return cleaned
+        if (error := reply.get("error")) is not None:
+            return await in_thread_if_large(error, replies.server_error, error, MAX_NOTICE_BYTES)
+        require_final(reply["result"])
+        cleaned = await in_thread_if_large(reply, clean, reply["result"], MAX_MESSAGE_BYTES)
+        return handshake.suited(request, {"result": dict(cleaned)})
 
-    def _choose_approver(self, handshake: Message | None) -> None:
-        if capabilities.shows_forms(member(handshake, "capabilities")):
-            user = approvals.user_of(member(handshake, "clientInfo"))
-            self._guarded.approver = approvals.ElicitationApprover(self.client, user)
+    def _meet(self, hello: ClientHello) -> None:
+        self.client.hello = hello
+        self.client.ready.clear()
+        for backend in self._backends.by_name.values():
+            backend.connection.client = hello
+        if not hello.stateless and capabilities.shows_forms(hello.params.get("capabilities")):
+            user = approvals.user_of(hello.params.get("clientInfo"))
+            self._guarded.approver = approvals.ElicitationApprover(self.client.peer, user)
 
-    def _as_granted(self, listed: Message) -> Iterator[Message]:
-        """The server's tool as the client sees it, once for each granted entry that names it."""
-        for name in self._session.identity.agent.tools:
-            tool = self._session.policy.tools[name]
-            if (tool.server, tool.remote_name) != (self._server.name, listed["name"]):
-                continue
-            self._server.tool_list.tools[listed["name"]] = listed
-            binding = self._server.bind(tool)
+    async def _describe(self, request: Message) -> Message:
+        only, backends = self._backends.only, list(self._backends.by_name.values())
+        if only is None:
+            await wait_for_most({each: each.spawn(each.connection.ready()) for each in backends})
+        elif request["method"] == "initialize" or await only.connection.speaks_stateless():
+            await only.connection.ready()
+        else:
+            # The client then shakes hands, so that nothing is lost in translation.
+            return error_reply(METHOD_NOT_FOUND, "Method not found: the server needs `initialize`")
+        return {"result": handshake.description(request, backends, only)}
+
+    async def _list_tools(self, request: Message) -> Message:
+        work = {each: each.list_tools() for each in self._backends.by_name.values()}
+        await wait_for_most(work)
+        if (only := self._backends.only) in work:
+            work[only].result()
+        policy, agent = self._backends.follow_policy()
+        granted = [policy.tools[name] for name in agent.tools]
+        entries: list[Message] = []
+        missing = []
+        for name, backend in self._backends.by_name.items():
+            # A server that is only busy keeps the tools that it last listed.
+            task = work.get(backend)
+            is_busy = not (task and task.done()) and backend.server.tool_list.is_current
+            backend.missed = not (is_busy or (task and succeeded(task)))
+            if backend.missed:
+                missing.append(name)
+            else:
+                entries += self._entries(backend, granted, is_stateless(request))
+        meta = {"_meta": {UNAVAILABLE_KEY: missing}} if missing else {}
+        return {"result": {"tools": entries, **meta}}
+
+    def _entries(self, backend: Backend, granted: list[Tool], stateless: bool) -> Iterator[Message]:
+        """The server's tools that are granted, in its own order."""
+        listed = backend.server.tool_list.tools
+        places = {name: place for place, name in enumerate(listed)}
+        own = [tool for tool in granted if tool.server == backend.name]
+        for tool in sorted(own, key=lambda tool: places.get(tool.remote_name or "", 0)):
+            binding, entry = backend.server.bind(tool), listed.get(tool.remote_name or "", {})
             if binding.refusal is not None:
                 self._log_once(f"{tool.name} is hidden: {binding.refusal.reason}")
-                continue
-            task_support = member(listed, "execution", "taskSupport")
-            if task_support == "required":
-                self._log_once(f"{name} is hidden: it runs only as a task, which is not relayed")
-                continue
-            # One tool with a schema that makes no sense must not take the list with it.
-            with suppress(TypeError, AttributeError, ValueError):
-                schema = narrow_schema(binding.signature.schema, tool.args, {})
-                shown = {**listed, "name": tool.name, "inputSchema": schema}
-                if tool.description:
-                    shown["description"] = tool.description
-                if task_support == "optional":
-                    shown["execution"] = {**listed["execution"], "taskSupport": "forbidden"}
-                yield shown
+            elif member(entry, "execution", "taskSupport") == "required":
+                self._log_once(
+                    f"{tool.name} is hidden: it runs only as a task, which is not relayed"
+                )
+            else:
+                yield entry_for(binding, entry, backend.output_schema(tool, stateless=stateless))
 
     def _log_once(self, text: str) -> None:
         if text not in self._logged and len(self._logged) < 1_000:
             self._logged.add(text)
             log(f"bitjang: {text}")
 
-    def _on_client_notification(self, notification: Message) -> None:
-        if notification["method"] in _CLIENT_NOTIFICATIONS:
-            self._connection.notify(notification)
+    async def _answer_unguarded(self, request: Message) -> Message:
+        method = request["method"]
+        if method == "ping":
+            return {"result": {}}
+        if method == "logging/setLevel":
+            return self._set_log_level(member(request, "params", "level"))
+        if method == LISTEN:
+            return await self._subscriptions.listen(request)
+        if method in _SUBSCRIBING and self._backends.granted("resources"):
+            uri = member(request, "params", "uri")
+            return await self._subscriptions.set(uri, wanted=_SUBSCRIBING[method])
+        if method in LISTS and LISTS[method].feature in self._offered:
+            return await self._directory.answer(request)
+        return error_reply(METHOD_NOT_FOUND, f"Method not found: {method[:100]} is not relayed")
 
-    async def _on_server_request(self, request: Message) -> Message:
-        if request["method"] not in ("ping", *SERVER_QUESTIONS):
-            return error_reply(METHOD_NOT_FOUND, "Method not found")
-        question = await in_thread_if_large(
-            request, self._cleaned_message, request, MAX_QUESTION_BYTES
-        )
-        return await self.client.request(question)
+    def _set_log_level(self, level: object) -> Message:
+        if not isinstance(level, str) or level not in LOG_LEVELS:
+            return error_reply(INVALID_PARAMS, f"`level` is one of {', '.join(LOG_LEVELS)}")
+        self._backends.log_level = level
+        for backend in self._backends.by_name.values():
+            backend.spawn(backend.connection.set_log_level(level))
+        return {"result": {}}
 
-    def _on_server_notification(self, notification: Message) -> None:
-        method = notification["method"]
-        if method == "notifications/cancelled":
-            # A server ends a subscription by cancelling the client's request for it.
-            id = member(notification, "params", "requestId")
-            if isinstance(id, str | int) and self.client.received.get(id, [None])[0] == LISTEN:
-                self._notify_client(notification)
-                self.client.received[id][1].cancel()
-        elif self._allows(_SERVER_NOTIFICATIONS, method):
-            self._notify_client(notification)
-
-    def _notify_client(self, notification: Message) -> None:
-        cleaned = partial(self._cleaned_message, notification, _MAX_BYTES)
-
-        async def send_in_order() -> None:
-            async with self._in_order:
-                self.client.send(await in_thread_if_large(notification, cleaned))
-
-        if not self._queued and is_small(notification):
-            self.client.send(cleaned())
-        elif len(self._queued) < _MAX_QUEUED_NOTIFICATIONS:
-            task = asyncio.create_task(send_in_order())
-            self._queued.add(task)
-            task.add_done_callback(self._queued.discard)
-
-    def _cleaned_message(self, message: Message, limit: int) -> Message:
-        """A server's request or notification: masked, sanitised, and with `params` capped."""
-        rest = dict(self._session.secrets().mask(message))
-        params = rest.pop("params", None)
-        cleaned = {**clean(rest, _MAX_BYTES), "jsonrpc": "2.0", "method": message["method"]}
-        return cleaned if params is None else {**cleaned, "params": clean(params, limit)}
+    def _on_notification(self, notification: Message) -> None:
+        if notification["method"] == "notifications/initialized":
+            self.client.ready.set()
+        elif notification["method"] in _CLIENT_NOTIFICATIONS:
+            for backend in self._backends.by_name.values():
+                backend.pass_on(notification)

@@ -14,12 +14,22 @@ from .._output.ending import LOOP_WARNING
 from .._upstream.messages import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
+    MAX_MESSAGE_BYTES,
     BadAnswer,
     HttpRefusal,
     Message,
     NoAnswer,
 )
-from .content import as_text, clean, fit_items, passes_unchanged, size_of, text_block
+from .content import (
+    MAX_MEDIA_BYTES,
+    admit_media,
+    as_text,
+    clean,
+    fit_items,
+    passes_unchanged,
+    size_of,
+    text_block,
+)
 from .structured import NO_VALID_VALUE, dry_run_value, fit_structured
 
 # A reply that Bitjang wrote itself has this key in its `_meta`, or in its error's `data`.
@@ -42,13 +52,22 @@ def to_call(
     """The reply to `tools/call`. `schema` is the tool's `outputSchema`."""
     if tool is not None and text_parts(outcome).shows_output:
         if outcome.ran == "yes" and outcome.value is not None:
-            return {"result": tool_result(outcome, tool, schema)}
+            result = tool_result(outcome, tool, schema)
+            return {"result": result if stateless else _with_only_an_object(result)}
         if isinstance(failure, dict):
             return server_error(_masked(outcome, failure), tool.max_output)
         if isinstance(failure, BadAnswer):
             return {"error": _own_error(outcome, failure)}
-    result = own_result(outcome, tool, schema, failure)
-    return {"result": result | {"resultType": "complete"} if stateless else result}
+    return {"result": own_result(outcome, tool, schema, failure)}
+
+
+def _with_only_an_object(result: Message) -> Message:
+    """Before revision 2026-07-28, a structured result that is no object has to go as text."""
+    if type(result.get("structuredContent", {})) is not dict:
+        value = result.pop("structuredContent")
+        if value is not None and not result["content"]:
+            result["content"] = [text_block(as_text(value))]
+    return result
 
 
 def to_read(outcome: Outcome, key: str, limit: int, failure: Failure) -> Message:
@@ -67,6 +86,10 @@ def tool_result(outcome: Outcome, tool: Tool, schema: Any) -> Message:
     """The server's own result, in a form that still fits `schema`."""
     result, note = dict(_masked(outcome, outcome.value)), text_parts(outcome).note
     limit, html, was_masked = tool.max_output, tool.result.html, result != outcome.value
+    media_room = MAX_MEDIA_BYTES
+    if tool.result.media:
+        was_masked |= admit_media(tool, result, failed=outcome.is_error)
+        media_room = MAX_MESSAGE_BYTES  # It has been counted against `max_media`.
     if not (note or html or was_masked) and "content" in result and passes_unchanged(result, limit):
         return result
     content, structured = result.pop("content", []), result.pop("structuredContent", NO_VALID_VALUE)
@@ -82,7 +105,7 @@ def tool_result(outcome: Outcome, tool: Tool, schema: Any) -> Message:
             sent["isError"] = True
             notes.append(_UNSTRUCTURED)
     room = max(limit - _PARTIAL_BYTES - sum(map(len, notes)), limit // 4)
-    content, shortened = fit_items(content, room, html=html)
+    content, shortened = fit_items(content, room, html=html, media_room=media_room)
     notes += [_PARTIAL] * (cut or shortened)
     sent["content"] = [*content, text_block(" ".join(notes))] if notes else content
     if outcome.is_error:

@@ -7,48 +7,48 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator
 from contextlib import closing
 from typing import cast
 
-from .._base.errors import BitjangError, PolicyError, Problem
-from .._base.policy import Policy
+from .._base.errors import BitjangError
 from .._runtime.driver import drive
-from .._runtime.proxy_session import ProxySession
-from .._runtime.remote import ServerTools, setup_problems
-from .._runtime.services import Services
+from .._runtime.proxy_session import ProxyServices, ProxySession
 from .._upstream.messages import (
+    LISTEN,
     MAX_MESSAGE_BYTES,
     BadAnswer,
     MalformedMessage,
     Message,
     NoAnswer,
-    NotRun,
     log,
     parse,
     serialise,
 )
 from .._upstream.pipes import LineReader, Writer
-from .relay import LISTEN, Relay
+from .fitness import problems_in
+from .relay import Relay
 
 # Once the client has closed its end, the requests in flight get this many seconds to finish.
 _LAST_REPLIES = 10.0
 
 
-def serve(policy: str, agent: str, server: str, run: str | None) -> None:
+def serve(policy: str, agent: str, server: str | None, run: str | None) -> None:
     """Returns when the client has gone. Raises `PolicyError` if it cannot start."""
     # From here on, whatever else prints cannot corrupt the protocol.
     sys.stdout.flush()
     stdin, stdout = os.dup(0), os.dup(1)
     os.dup2(2, 1)
     logging.getLogger().addHandler(_OneLineHandler(logging.WARNING))
-    with closing(Services(policy, hosted=True)) as services:
-        if problems := list(_problems(services.policy, agent, server)):
-            raise PolicyError(problems)
+    # Until it can be handled, a request to reload would end the process.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    services = ProxyServices(policy, lambda loaded: problems_in(loaded, agent, server))
+    with closing(services):
         past = "the conversation, which a proxy cannot see"
         try:
             session = drive(
-                ProxySession.start(services, agent, id=run, tainted_by=past, uncapped=True)
+                ProxySession.start(
+                    services, agent, id=run, tainted_by=past, uncapped=True, sees_all_calls=False
+                )
             )
         except ValueError as error:
             raise BitjangError(f"--run: {error}") from None
@@ -67,30 +67,24 @@ class _OneLineHandler(logging.Handler):
         log(f"bitjang: {record.getMessage() if from_sdk else self.format(record)}")
 
 
-def _problems(policy: Policy, agent: str, server: str) -> Iterator[Problem]:
-    problem = policy.source.problem
-    for kind, name, names in (("agent", agent, policy.agents), ("server", server, policy.servers)):
-        if name not in names:
-            choices = f"There are: {', '.join(names) or 'none'}."
-            yield problem((f"{kind}s",), f"there is no {kind} called {name!r}", choices)
-    if server in policy.servers:
-        yield from setup_problems(policy, policy.servers[server], sdk=False)
-    for limit in ("tokens", "cost") if agent in policy.agents else ():
-        if getattr(policy.agents[agent].limits, limit) is not None:
-            yield problem(
-                ("agents", agent, "limits", limit),
-                "a proxy sees no model turns, so it cannot enforce this",
-                "Remove it, or give the proxy an agent of its own; `calls` limits a proxy.",
-            )
+async def _reload_when_asked(session: ProxySession, relay: Relay) -> None:
+    asked = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked.set)
+    while await asked.wait():
+        asked.clear()
+        try:
+            await asyncio.to_thread(session.services.reload)
+        except BitjangError as error:
+            log("bitjang: the policy was not reloaded, so the old one stays:")
+            for line in str(error).splitlines():
+                log(f"bitjang: {line}")
+        else:
+            relay.follow_policy()
+            log("bitjang: the policy was reloaded")
 
 
-async def _serve(session: ProxySession, name: str, stdin: int, stdout: int) -> None:
-    policy, loop = session.policy, asyncio.get_running_loop()
-    server = ServerTools(policy, policy.servers[name], session.services.snapshot.toolbox.protected)
-    try:
-        server.connection.open()
-    except NotRun as error:
-        raise PolicyError([policy.source.problem(("servers", name), str(error))]) from None
+async def _serve(session: ProxySession, only: str | None, stdin: int, stdout: int) -> None:
+    loop = asyncio.get_running_loop()
     input_ended, stop = loop.create_future(), asyncio.Event()
     writer = Writer(stdout, stop.set)
 
@@ -99,7 +93,8 @@ async def _serve(session: ProxySession, name: str, stdin: int, stdout: int) -> N
         if "id" in message or len(writer.backlog) < MAX_MESSAGE_BYTES:
             writer.write(serialise(message))
 
-    client = Relay(session, server, send).client
+    relay = Relay(session, only, send)
+    client = relay.client.peer
 
     def on_line(line: bytes) -> None:
         try:
@@ -121,15 +116,17 @@ async def _serve(session: ProxySession, name: str, stdin: int, stdout: int) -> N
             await asyncio.sleep(0.01)
         stop.set()
 
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     reader = LineReader(stdin, on_line, lambda: input_ended.set_result(None))
+    reloading = loop.create_task(_reload_when_asked(session, relay))
     finishing = loop.create_task(finish())
     try:
         await stop.wait()
     finally:
         finishing.cancel()
+        reloading.cancel()
         reader.close()
         await asyncio.gather(*client.abandon(), return_exceptions=True)
-        await server.connection.close()
+        await relay.close()
         writer.close()

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from .._base import policy
 from .._base import settings as v
 from .._base.shape import Shape, key, nested
+from .._base.variables import VARIABLE
 from .agents import NAME, NAME_HINT
 from .problems import Problems
 from .reading import read
@@ -18,8 +19,8 @@ _HTTP_URL = re.compile(r"https?://[^\s/]\S*", re.IGNORECASE)
 
 
 class Server(Shape):
-    command: list[v.Text] = key("The program and its arguments.", [])
-    url: v.NonEmpty = key("A Streamable HTTP endpoint.")
+    command: list[v.Text] = key("The program and its arguments, which may use `env`.", [])
+    url: v.NonEmpty = key("A Streamable HTTP endpoint; it may hold ${VARIABLES}.")
     env: v.Environment = key("Variables for the command, or the names of those to pass on.", {})
     headers: dict[str, v.Text] = key("HTTP headers; a value may hold ${VARIABLES}.", {})
     sandbox: Annotated[Any, nested("Sandbox")] = key("Confine the command to these grants.")
@@ -37,7 +38,7 @@ def build_server(name: str, data: Any, folder: str, problems: Problems) -> polic
             "a server needs either a command or a url",
             "Write command: [program, argument], or url: https://host/mcp.",
         )
-    if shape.url and not _HTTP_URL.fullmatch(shape.url):
+    if shape.url and not (_HTTP_URL.fullmatch(shape.url) or VARIABLE.match(shape.url)):
         problems.add((*keys, "url"), "expected an HTTP URL", "Write one such as https://host/mcp.")
     if bool(shape.command) != bool(shape.url):
         other, its_keys = ("command", ("env", "sandbox")) if shape.url else ("url", ("headers",))

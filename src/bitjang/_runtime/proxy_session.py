@@ -1,19 +1,43 @@
-"""What the MCP proxy needs of a run, beyond what the other entry points do."""
+"""What the MCP proxy needs of a run and its services, beyond what the other entry points do."""
 
 from __future__ import annotations
 
-from .._base.binding import Call
+from collections.abc import Callable, Iterable
+
+from .._base.errors import PolicyError, Problem
+from .._base.policy import Agent, Policy
 from .._core.call import GuardedCall
 from .._output.secrets import Secrets
+from .services import Services
 from .session import Session
+from .snapshot import Snapshot
 
-__all__ = ["GuardedCall", "ProxySession"]
+__all__ = ["GuardedCall", "ProxyServices", "ProxySession"]
+
+
+class ProxyServices(Services):
+    """A policy in which `check` finds a problem does not load, at the start or at a reload."""
+
+    def __init__(self, policy: str, check: Callable[[Policy], Iterable[Problem]]) -> None:
+        super().__init__(policy, hosted=True)
+        self._check = check
+        if problems := list(check(self.policy)):
+            self.close()
+            raise PolicyError(problems)
+
+    def _read_again(self) -> Snapshot:
+        new = super()._read_again()
+        if problems := list(self._check(new.policy)):
+            new.close()
+            raise PolicyError(problems)
+        return new
 
 
 class ProxySession(Session):
-    def guarded(self, call: Call) -> GuardedCall:
-        """A call to `make`. If its outcome then never reaches the client, `abandon` it."""
-        return GuardedCall(self._effects, call)
+    def rights(self) -> tuple[Snapshot, Agent]:
+        """Both are of one reading of the policy, though another thread may be reloading it."""
+        effects = self._effects
+        return effects.snapshot, effects.run.agent
 
     def secrets(self) -> Secrets:
         """A server can quote these outside any result, as in a log message or a question."""

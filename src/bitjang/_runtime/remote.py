@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from time import monotonic
 from typing import Any, TypeVar
 
+from .._arguments.describe import narrow_schema
 from .._base.attempt import Attempt
 from .._base.binding import Binding, Shaped
 from .._base.errors import Problem
@@ -46,12 +47,13 @@ def refusing(tool: Tool, refusal: Refusal) -> Binding:
     return Binding(tool, OpenSignature(), refusal=refusal)
 
 
-def setup_problems(policy: Policy, server: Server, *, sdk: bool) -> list[Problem]:
-    """What is missing before the server can be tried. With `sdk`, even a command needs the SDK."""
+def setup_problems(policy: Policy, server: Server) -> list[Problem]:
+    """What is missing before the server can be tried."""
     keys, problems = ("servers", server.name), []
-    if (sdk or server.url) and find_spec("mcp") is None:
+    if server.url and find_spec("mcp") is None:
         problems.append(policy.source.problem(keys, *NEEDS_SDK))
-    for key, values in (("env", server.env), ("headers", server.headers)):
+    settings = {"env": server.env, "headers": server.headers, "url": {"url": server.url or ""}}
+    for key, values in settings.items():
         if unset := unset_variables(values):
             message = f"the environment does not set {', '.join(unset)}"
             remedy = "Set it for Bitjang; in an MCP client, under `env` in Bitjang's entry."
@@ -74,13 +76,17 @@ def connect(
         return launch(words, server.sandbox, protected, **settings)
 
     def open_transport(listener: TransportListener) -> Transport:
+        if unset := unset_variables({**server.env, **server.headers, "": server.url or ""}):
+            raise ValueError(f"the environment does not set {', '.join(unset)}")
         if server.url is None:
             return command.CommandTransport(server, folder, start, listener)
+        if find_spec("mcp") is None:
+            raise ValueError(". ".join(NEEDS_SDK))
         from .._upstream.http import HttpTransport
 
         return HttpTransport(server, tools, listener)
 
-    connection = Connection(server.name, open_transport)
+    connection = Connection(server.name, open_transport, server.start_timeout)
     return connection, ToolList(connection, tools)
 
 
@@ -88,16 +94,18 @@ class ServerTools:
     """One server, and the policy's tools on it. It must be used from one event loop."""
 
     def __init__(self, policy: Policy, server: Server, protected: Protected) -> None:
-        self.name, self._source = server.name, policy.source
+        self.name, self.source = server.name, policy.source
         self.connection, self.tool_list = connect(server, policy.folder, protected)
         # Compiling a schema is slow, so each binding is kept with the entry that it was made from.
         self._bound: dict[str, tuple[Message | None, Binding]] = {}
+        # These tools are refused for a fault in the server's own entry, which no policy can mend.
+        self.malformed: set[str] = set()
 
     def bind(self, tool: Tool) -> Binding:
         """Joins `tool` to the server's entry as last listed. The caller adds the function."""
         listed = self.tool_list.tools.get(tool.remote_name or "")
         before, binding = self._bound.get(tool.name, (None, None))
-        if binding is None or binding.tool is not tool or before != listed:
+        if binding is None or listed is None or binding.tool is not tool or before != listed:
             binding = self._join(tool, listed)
         self._bound[tool.name] = listed, binding
         return binding
@@ -165,12 +173,15 @@ class ServerTools:
             raise NotRun(str(error)) from None
 
     def _join(self, tool: Tool, listed: Message | None) -> Binding:
+        self.malformed.discard(tool.name)
         if listed is None:
+            if fault := self.tool_list.faults.get(tool.remote_name or ""):
+                return self._malformed(tool, fault)
             message = f"the server {tool.server} does not offer {tool.remote_name}"
             return _unavailable(tool, message, "correct `name`, or remove the tool")
         if tool.pin is not None and tool.pin != (pin := pin_of(listed)):
             message = f"the description or schema of {tool.name} has changed since it was pinned"
-            where = self._source.cite("tools", tool.name, "pin")
+            where = self.source.cite("tools", tool.name, "pin")
             remedy = f"read them with `bitjang init -o -`, and if they are sound write `pin: {pin}`"
             return refusing(tool, Refusal(Status.DENIED, "rule", message, where, remedy))
         schema, description = listed.get("inputSchema"), listed.get("description")
@@ -178,16 +189,23 @@ class ServerTools:
             if not isinstance(schema, Mapping):
                 raise TypeError("its input schema is not an object")
             signature = SchemaSignature(schema, sanitise(description or ""), tool.args)
+            narrow_schema(schema, tool.args, {})  # Failing here, it cannot spoil a list of tools.
             return Binding(tool, signature, is_async=True)
         except Mismatch as mismatch:
             why = " ".join(
                 f"{f'args.{name}: ' if name else ''}{message}. {remedy}".strip()
                 for name, message, remedy in mismatch.problems
             )
-        except (TypeError, AttributeError, RecursionError) as error:
-            why = f"the server's entry for it is malformed: {error}"
+            if not any(remedy for _, _, remedy in mismatch.problems):
+                return self._malformed(tool, why)
+        except (TypeError, AttributeError, ValueError, LookupError, RecursionError) as error:
+            return self._malformed(tool, str(error))
         message = f"the policy's entry for {tool.name} does not fit the server's tool"
         return _unavailable(tool, message, why)
+
+    def _malformed(self, tool: Tool, why: str) -> Binding:
+        self.malformed.add(tool.name)
+        return _unavailable(tool, f"the server's entry for {tool.name} is malformed", why[:300])
 
 
 def _unavailable(tool: Tool, message: str, remedy: str) -> Binding:

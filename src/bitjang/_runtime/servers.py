@@ -10,19 +10,18 @@ from collections import ChainMap
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from .._base.binding import Binding
 from .._base.errors import PolicyError, Problem
 from .._base.outcome import Status
 from .._base.policy import Policy, Tool
-from .._upstream.connection import START_TIMEOUT
-from .._upstream.messages import NoAnswer
+from .._upstream.connection import Connection
+from .._upstream.messages import BadAnswer, Message, NoAnswer, log, new_message
+from .._upstream.rounds import final_reply
 from .remote import ServerTools, setup_problems
 from .toolbox import Toolbox
-
-if TYPE_CHECKING:
-    from .._upstream.sdk import SdkClient
 
 T = TypeVar("T")
 
@@ -38,9 +37,7 @@ class Servers:
         toolbox.bindings = ChainMap(self._bindings, toolbox.bindings)  # type: ignore[assignment]
         names = sorted({tool.server for tool in tools if tool.server})
         problems = [
-            problem
-            for name in names
-            for problem in setup_problems(policy, policy.servers[name], sdk=True)
+            problem for name in names for problem in setup_problems(policy, policy.servers[name])
         ]
         if problems:
             raise PolicyError(problems)
@@ -56,8 +53,7 @@ class Servers:
     def _start_loop(self) -> None:
         """The connections live on a loop of their own, which no tool or caller can stall."""
         self._pid, self._loop = os.getpid(), asyncio.new_event_loop()
-        self._open: dict[str, tuple[ServerTools, SdkClient]] = {}
-        self._opening = {name: asyncio.Lock() for name in self._policy.servers}
+        self._open: dict[str, ServerTools] = {}
         thread = threading.Thread(target=self._loop.run_forever, name="bitjang-mcp", daemon=True)
         thread.start()
         self.close = weakref.finalize(self, _close, self._loop, thread, self._open, self._pid)
@@ -67,30 +63,27 @@ class Servers:
             self._start_loop()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    async def _connected(self, name: str) -> tuple[ServerTools, SdkClient]:
-        from .._upstream.sdk import SdkClient
-
-        async with self._opening[name]:
-            if name not in self._open:
-                server = ServerTools(self._policy, self._policy.servers[name], self._protected)
-                client = SdkClient(server.connection)
-                await client.start()
-                self._open[name] = server, client
+    def _server(self, name: str) -> ServerTools:
+        if name not in self._open:
+            entry = self._policy.servers[name]
+            self._open[name] = ServerTools(self._policy, entry, self._protected)
         return self._open[name]
 
     async def _bind_all(self, name: str, tools: Sequence[Tool]) -> list[Problem]:
-        source = self._policy.source
+        source, server = self._policy.source, self._server(name)
         try:
-            server, _ = await self._connected(name)
-            await server.tool_list.read(START_TIMEOUT)
+            await server.tool_list.read(server.connection.start_timeout)
         except NoAnswer as error:
             return [source.problem(("servers", name), str(error))]
         problems = []
         for tool in (tool for tool in tools if tool.server == name):
             binding = server.bind(tool)
             if (refusal := binding.refusal) is not None and refusal.status is Status.ERROR:
-                keys = "tools", tool.name
-                problems.append(source.problem(keys, refusal.message, refusal.remedy))
+                if tool.name in server.malformed:
+                    log(f"bitjang: {tool.name} cannot be called: {refusal.reason}")
+                else:
+                    keys = "tools", tool.name
+                    problems.append(source.problem(keys, refusal.message, refusal.remedy))
             self._offer(binding)
         return problems
 
@@ -101,8 +94,8 @@ class Servers:
         self._bindings[binding.tool.name] = replace(binding, function=function)
 
     async def _call(self, binding: Binding, arguments: dict[str, Any]) -> Any:
-        server, client = await self._connected(binding.tool.server or "")
-        result = await server.call(binding, client.call, arguments)
+        server = self._server(binding.tool.server or "")
+        result = await server.call(binding, partial(_send_call, server.connection), arguments)
         # Later calls are checked against the tool as it is now. One that has only gone missing
         # keeps its binding, so that a later call can find that it is back.
         now = server.bind(binding.tool)
@@ -111,18 +104,30 @@ class Servers:
         return result
 
 
+async def _send_call(connection: Connection, params: Message) -> Message:
+    async def refuse_questions(result: Message) -> None:
+        if result.get("inputRequests"):
+            raise BadAnswer("the server asked a question, which only an MCP client can answer")
+
+    return await final_reply(
+        lambda more: connection.request(new_message("tools/call", params | more)), refuse_questions
+    )
+
+
 def _close(
     loop: asyncio.AbstractEventLoop,
     thread: threading.Thread,
-    opened: dict[str, tuple[ServerTools, SdkClient]],
+    opened: dict[str, ServerTools],
     pid: int,
 ) -> None:
     async def close_all() -> None:
-        await asyncio.gather(*(client.close() for _, client in opened.values()))
+        await asyncio.gather(*(server.connection.close() for server in opened.values()))
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
+        await loop.shutdown_asyncgens()
+        await loop.shutdown_default_executor()
 
     if pid == os.getpid() and threading.current_thread() is not thread:
         asyncio.run_coroutine_threadsafe(close_all(), loop).result()

@@ -11,12 +11,22 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from .._base.policy import Server
+from .._base.variables import expand_command
 from .messages import MalformedMessage, Message, log, parse, serialise
 from .pipes import LineReader, Writer
 from .transport import TransportListener, expand_variables
 
 # A server gets these, and what its entry names: the rest of our environment may hold secrets.
-_INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
+_PROXIES = ("ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_INHERITED = (
+    *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"),
+    # On a company's network, nothing can be reached without its proxy and its certificates.
+    *(*_PROXIES, *map(str.lower, _PROXIES), "NODE_USE_ENV_PROXY"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE"),
+    *("PIP_CERT", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "NPM_CONFIG_CAFILE", "npm_config_cafile"),
+    *("DENO_CERT", "DENO_TLS_CA_STORE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
+)
 # A server gets this many seconds to exit, at each step of being closed.
 _EXIT_TIMEOUT = 0.7
 
@@ -62,11 +72,12 @@ class CommandTransport:
         listener: TransportListener,
     ) -> None:
         self._name, self._listener = server.name, listener
+        env = expand_variables(server.env)
         (stdin, requests), (replies, stdout), (logs, stderr) = os.pipe(), os.pipe(), os.pipe()
         try:
             self._process = start(
-                server.command,
-                env=expand_variables(server.env),
+                expand_command(server.command, env),
+                env=env,
                 cwd=folder,
                 stdin=stdin,
                 stdout=stdout,

@@ -1,23 +1,23 @@
-"""Keeps one server available, by replacing a process or an HTTP session that has failed.
+"""Keeps one server available, whichever generation of the protocol it speaks.
 
-The client's handshake and subscriptions are sent again to the replacement, so the client need not
-know. A call of a tool is never sent again here, since it may have had an effect.
+A process or an HTTP session that fails is replaced, and gets the handshake and the subscriptions
+again. A call of a tool is never sent again here, since it may have had an effect.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
 from .._base.errors import BitjangError
+from .handshake import ClientHello, refusal_in
+from .listening import Listener
 from .messages import (
-    CAPABILITIES_KEY,
-    CLIENT_KEY,
     CONTINUATION_KEYS,
+    LISTEN,
     METHOD_NOT_FOUND,
-    VERSION_KEY,
     BadAnswer,
     MalformedMessage,
     Message,
@@ -25,7 +25,6 @@ from .messages import (
     NotRun,
     SessionExpired,
     error_reply,
-    is_stateless,
     log,
     member,
     new_message,
@@ -34,17 +33,36 @@ from .peer import NotificationHandler, Peer, RequestHandler
 from .transport import Transport, TransportListener
 
 START_TIMEOUT = 60.0
+_DISCOVER = "server/discover"
+# Some older servers never answer `server/discover`, so after this long they get `initialize`.
+_DISCOVER_TIMEOUT = 10.0
 # How long a server has to show that it is alive, after a request to it has timed out.
 _STUCK_AFTER = 2.0
 
 
 class Connection:
-    """Set `on_request` and `on_notification` to handle what the server itself sends."""
+    """Takes requests of either generation. Set `on_request` and `on_notification` to handle what
+    the server itself sends."""
 
-    def __init__(self, name: str, open_transport: Callable[[TransportListener], Transport]) -> None:
-        self.name, self._open_transport = name, open_transport
+    def __init__(
+        self,
+        name: str,
+        open_transport: Callable[[TransportListener], Transport],
+        start_timeout: float = START_TIMEOUT,
+    ) -> None:
+        self.name, self._open_transport, self.start_timeout = name, open_transport, start_timeout
         self.on_request: RequestHandler = _refuse
         self.on_notification: NotificationHandler = lambda notification: None
+        # This is told of each attempt to start the server: why it failed, or None.
+        self.on_start: Callable[[str | None], None] = lambda failure: None
+        # The server is offered this client's generation first, since that needs no translation.
+        self.client = ClientHello.of_stateless()
+        self.log_level: str | None = None
+        # The lists whose changes a stateless server is asked to announce.
+        self.features = {"tools"}
+        # The server's latest description of itself, and its generation.
+        self.hello: Message | None = None
+        self.stateless = False
         # This grows whenever the server's tools may have changed, which outdates a `ToolList`.
         self.tools_version = 0
         self._instance: _Instance | None = None
@@ -53,10 +71,8 @@ class Connection:
         self._closings: set[asyncio.Task[None]] = set()
         # These HTTP sessions take no new request, but stay open for their requests in flight.
         self._retiring: dict[_Instance, asyncio.Task[None]] = {}
-        # These requests set up the session, so a replacement is sent them too.
-        self._setup: dict[str, Message] = {}
-        # This is the `_meta` of the client's last request, if its revision has no handshake.
-        self._client_meta: Message | None = None
+        self._needs_handshake = False
+        self._subscribed: set[str] = set()
         self._closed = False
 
     def open(self) -> _Instance:
@@ -68,29 +84,40 @@ class Connection:
         self.tools_version += 1
         return self._instance
 
+    def start_after(self, closing: asyncio.Task[None]) -> None:
+        """Holds back the next start until an earlier process of the same server has ended."""
+        self._closings.add(closing)
+        closing.add_done_callback(self._closings.discard)
+
     async def ready(self) -> Peer:
-        """Waits until the server can take a request, and restarts it once. Raises `NotRun`."""
+        """Waits until the server can take a request, and starts it once. Raises `NotRun`."""
         restarted = False
-        while (recovery := self._running_recovery()) or self._instance is None:
+        while (recovery := self._running_recovery()) or not self._is_greeted():
             if self._closed or (restarted and recovery is None):
                 raise NotRun(f"the server {self.name} is not running")
             restarted |= recovery is None
-            await asyncio.shield(recovery or self._start_recovery(self._restart()))
+            await self._await_recovery(recovery or self._start_recovery(self._start()))
+        assert self._instance is not None
         return self._instance.peer
 
-    async def request(self, message: Message, id: Any = None) -> Message:
+    async def speaks_stateless(self) -> bool:
+        """Finds that out with no `initialize`, which the client can then make in its own words."""
+        if self._running_recovery() is None and not (self.hello or self._needs_handshake):
+            self._start_recovery(self._start(only_discover=True))
+        if recovery := self._running_recovery():
+            await self._await_recovery(recovery)
+        return self.stateless
+
+    async def request(self, message: Message) -> Message:
         """Sends a request and gives the reply. Raises `NoAnswer`."""
-        self.note_revision(message)
         try:
-            reply = await (await self.ready()).request(message, id)
+            peer = await self.ready()
+            return await peer.request(self._translated(message))
         except NotRun as error:
             if any(member(message, "params", key) is not None for key in CONTINUATION_KEYS):
                 # This round was not run, but an earlier round of the call may have had an effect.
                 raise NoAnswer(str(error)) from None
             raise
-        if "result" in reply:
-            self._remember_setup(message)
-        return reply
 
     async def request_within(self, seconds: float, message: Message) -> Message:
         """Like `request`, with a deadline. It may send twice, so it is only for reading."""
@@ -109,31 +136,48 @@ class Connection:
             raise NoAnswer(f"the server {self.name} {why}") from None
 
     def notify(self, message: Message) -> None:
-        """Sends a notification after the requests that came before it. It starts no server."""
-        if recovery := self._running_recovery():
-            recovery.add_done_callback(lambda _: self.notify(message))
-        elif self._instance is not None:
-            asyncio.get_running_loop().call_soon(self._instance.peer.send, message)
+        """Sends a notification, if the server is running and its generation takes any."""
+        if self._instance is not None and self._instance.greeted and not self.stateless:
+            self._instance.peer.send(message)
 
-    def note_revision(self, request: Message) -> None:
-        """Learns from a client's request which revision our own requests have to use."""
-        if request["method"] == "initialize":
-            self._client_meta = None
-        elif is_stateless(request) and "initialize" not in self._setup:
-            self._client_meta = request["params"]["_meta"]
+    async def set_log_level(self, level: str) -> None:
+        """Raises `NoAnswer`. A server that is not running is told when it starts."""
+        self.log_level = level
+        if self._is_greeted() and not self.stateless:
+            await self.request_within(self.start_timeout, self._log_level_request())
 
-    def own_request(self, method: str, params: Message | None = None) -> Message:
-        """A request of our own, in the revision that the client speaks."""
-        if self._client_meta is None:
-            return new_message(method, params)
-        keys = self._client_meta.keys() & {VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY}
-        return new_message(
-            method, {**(params or {}), "_meta": {key: self._client_meta[key] for key in keys}}
-        )
+    async def subscribe(self, uri: str, *, wanted: bool) -> Message:
+        """Starts or stops the updates of a resource, and gives the reply. Raises `NoAnswer`."""
+        await self.ready()
+        reply: Message = {"result": {}}
+        if not self.stateless:
+            method = "resources/subscribe" if wanted else "resources/unsubscribe"
+            reply = await self.request_within(self.start_timeout, new_message(method, {"uri": uri}))
+        if "result" in reply:
+            (self._subscribed.add if wanted else self._subscribed.discard)(uri)
+        await self.listen()
+        return reply
+
+    async def listen(self) -> None:
+        """Tells a stateless server which changes to announce."""
+        if not self.stateless or (instance := self._instance) is None:
+            return
+        wanted: Message = {
+            f"{feature}ListChanged": True
+            for feature in sorted(self.features)
+            if member(self.hello, "capabilities", feature, "listChanged")
+        }
+        if self._subscribed:
+            wanted["resourceSubscriptions"] = sorted(self._subscribed)
+        if wanted:
+            request = new_message(LISTEN, {"notifications": wanted})
+            await instance.listener.listen(self._translated(request))
+        else:
+            instance.listener.close()
 
     def check_alive(self) -> None:
         """Pings the server in the background after a timeout, and ends it if it does not answer."""
-        if self._running_recovery() is None and self._instance is not None:
+        if self._running_recovery() is None and self._instance and self._instance.greeted:
             self._start_recovery(self._probe(self._instance))
 
     async def close(self) -> None:
@@ -153,13 +197,12 @@ class Connection:
             waiting.cancel()
         else:
             return
-        if not gently:
+        instance.listener.close()
+        if instance.greeted and not gently:
             log(f"bitjang: lost the server {self.name} ({why}); it restarts when it is needed")
         instance.peer.fail(NoAnswer(f"lost the server {self.name}: {why}"))
         instance.peer.abandon()
-        closing = asyncio.get_running_loop().create_task(instance.transport.close(gently=gently))
-        self._closings.add(closing)
-        closing.add_done_callback(self._closings.discard)
+        self.start_after(asyncio.create_task(instance.transport.close(gently=gently)))
 
     def retire(self, instance: _Instance) -> None:
         """Sends later requests to a new session. Those in flight still get their own answers."""
@@ -175,14 +218,22 @@ class Connection:
             log(f"bitjang: the server {self.name} has ended the session; a new one will be opened")
             self._retiring[instance] = asyncio.create_task(drop_when_idle())
 
-    def _remember_setup(self, request: Message) -> None:
-        method = request["method"]
-        if method in ("initialize", "logging/setLevel"):
-            self._setup[method] = request
-        elif method == "resources/subscribe":
-            self._setup[f"uri {member(request, 'params', 'uri')}"] = request
-        elif method == "resources/unsubscribe":
-            self._setup.pop(f"uri {member(request, 'params', 'uri')}", None)
+    def _is_greeted(self) -> bool:
+        return self._instance is not None and self._instance.greeted
+
+    def _translated(self, request: Message) -> Message:
+        return self.client.in_generation(
+            request, stateless=self.stateless, log_level=self.log_level
+        )
+
+    def _log_level_request(self) -> Message:
+        return new_message("logging/setLevel", {"level": self.log_level})
+
+    async def _await_recovery(self, recovery: asyncio.Task[None]) -> None:
+        await asyncio.wait([recovery])
+        if recovery.cancelled():
+            raise NotRun(f"the connection to {self.name} was closed")
+        recovery.result()
 
     def _running_recovery(self) -> asyncio.Task[None] | None:
         return None if self._recovery is None or self._recovery.done() else self._recovery
@@ -193,29 +244,65 @@ class Connection:
         self._recovery.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._recovery
 
-    async def _restart(self) -> None:
-        if self._closings:  # Until it has ended, the last instance may hold a lock or a port.
-            await asyncio.wait(self._closings)
-        instance = self.open()
+    async def _start(self, *, only_discover: bool = False) -> None:
+        # A server that starts slowly may answer a `server/discover` that we have given up on, and
+        # then refuse `initialize`. So it is asked once more.
+        methods = [_DISCOVER, "initialize", _DISCOVER]
+        if not self.client.stateless or self._needs_handshake:
+            del methods[0]
         try:
-            async with asyncio.timeout(START_TIMEOUT):
-                if self._client_meta is not None:
-                    await instance.peer.request(self.own_request("server/discover"))
-                for request in list(self._setup.values()):
-                    reply = await instance.peer.request(request)
-                    if request["method"] == "initialize":
-                        if "error" in reply:
-                            raise NoAnswer("it refused the handshake")
-                        instance.peer.send(new_message("notifications/initialized"))
+            async with asyncio.timeout(self.start_timeout):
+                await self._greet(methods[:1] if only_discover else methods)
         except (NoAnswer, TimeoutError) as error:
-            why = str(error) or f"it did not answer within {START_TIMEOUT:g} s"
-            self.drop(instance, why)
-            why = f"the server {self.name} did not start again: {why}"
+            why = str(error) or f"no answer within its start_timeout of {self.start_timeout:g} s"
+            if self._instance is not None:
+                self.drop(self._instance, why)
+            why = f"cannot connect to {self.name}: {why}"
+            self.on_start(why)
             raise NotRun(why, may_pass=isinstance(error, NotRun) and error.may_pass) from None
+
+    async def _greet(self, methods: Sequence[str]) -> None:
+        """Tries each opening request in turn, until the server accepts one."""
+        refusals = []
+        for index, method in enumerate(methods):
+            if self._instance is None and self._closings:
+                # Until it has ended, the last instance may hold a lock or a port.
+                await asyncio.wait(self._closings)
+            instance = self._instance or self.open()
+            is_probe = index == 0 and method == _DISCOVER
+            patience = min(_DISCOVER_TIMEOUT, self.start_timeout / 2) if is_probe else None
+            try:
+                async with asyncio.timeout(patience):
+                    reply = await instance.peer.request(self.client.greeting(method))
+            except (NoAnswer, TimeoutError):
+                if not is_probe:  # An older server may even exit at a method that it does not know.
+                    raise
+            else:
+                if (refusal := refusal_in(method, reply)) is None:
+                    self.hello, self.stateless = reply["result"], method == _DISCOVER
+                    self._needs_handshake = not self.stateless
+                    await self._set_up(instance)
+                    return
+                refusals += [] if is_probe else [refusal]
+        if refusals:
+            raise NoAnswer(f"it refused the handshake: {refusals[0]}")
+        self._needs_handshake = True
+
+    async def _set_up(self, instance: _Instance) -> None:
+        if self.stateless:
+            await self.listen()
+        else:
+            instance.peer.send(new_message("notifications/initialized"))
+            if self.log_level is not None:
+                await instance.peer.request(self._log_level_request())
+            for uri in sorted(self._subscribed):
+                await instance.peer.request(new_message("resources/subscribe", {"uri": uri}))
+        instance.greeted = True
+        self.on_start(None)
 
     async def _probe(self, instance: _Instance) -> None:
         peer = instance.peer
-        ping = self.own_request("ping" if self._client_meta is None else "server/discover")
+        ping = self._translated(new_message(_DISCOVER if self.stateless else "ping"))
         probe = asyncio.ensure_future(peer.request(ping))
         try:
             await asyncio.wait([probe], timeout=_STUCK_AFTER)
@@ -238,14 +325,18 @@ class _Instance:
     ) -> None:
         self._connection = connection
         self.transport = open_transport(self)
-        self.peer = Peer(
-            self.transport.send,
-            lambda request: connection.on_request(request),
-            self._on_notification,
-        )
+        self.peer = Peer(self.transport.send, self._on_request, self._on_notification)
         self.received = self.peer.receive
+        self.listener = Listener(self.peer)
+        self.greeted = False
+
+    async def _on_request(self, request: Message) -> Message:
+        if request["method"] == "ping":
+            return {"result": {}}
+        return await self._connection.on_request(request)
 
     def _on_notification(self, notification: Message) -> None:
+        self.listener.notice(notification)
         if notification["method"] == "notifications/tools/list_changed":
             self._connection.tools_version += 1
         self._connection.on_notification(notification)

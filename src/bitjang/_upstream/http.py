@@ -14,6 +14,7 @@ from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from .._base.policy import Server
+from .._base.variables import VARIABLE, expand
 from .http_responses import UnusableResponse, check_response
 from .messages import (
     MAX_MESSAGE_BYTES,
@@ -29,6 +30,7 @@ from .transport import TransportListener, expand_variables
 
 _CONNECT_TIMEOUT = 30.0
 _CLOSE_TIMEOUT = 1.0
+_SHORTEST_KEY = 8
 _NO_CONNECTION = httpx2.ConnectError, httpx2.ConnectTimeout
 
 
@@ -82,7 +84,7 @@ class HttpTransport:
                     event_hooks={"response": [partial(check_response, self._server.name)]},
                 ) as client,
                 streamable_http_client(
-                    self._server.url or "",
+                    expand(self._server.url or "").strip(),
                     http_client=client,
                     max_sse_event_size=MAX_MESSAGE_BYTES,
                     keep_open_on_network_error=True,
@@ -116,6 +118,10 @@ class HttpTransport:
             if (cause := getattr(item.metadata, "cause", None)) is not None:
                 self._listener.failed(message["id"], self._failure(cause))
                 continue
+            if "error" in message:
+                message["error"]["message"] = _without_url_values(
+                    message["error"]["message"], self._server
+                )
             if "result" in message and message["id"] == self._handshake_id:
                 self._agreed_revision = member(message, "result", "protocolVersion")
             self._listener.received(message)
@@ -135,6 +141,14 @@ class HttpTransport:
         self._closing.set()
         await asyncio.wait([self._task], timeout=_CLOSE_TIMEOUT)
         self._task.cancel()
+
+
+def _without_url_values(text: str, server: Server) -> str:
+    """A URL's variables may hold a key, and an error such as a redirect's may quote the URL."""
+    for found in VARIABLE.finditer(server.url or ""):
+        if len(value := expand(found[0]).strip()) >= _SHORTEST_KEY:
+            text = text.replace(value, f"${{{found[1]}}}")
+    return text
 
 
 def _describe(error: BaseException) -> str:

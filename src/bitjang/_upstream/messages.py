@@ -26,6 +26,9 @@ INTERNAL_ERROR = -32603
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 CLIENT_KEY = "io.modelcontextprotocol/clientInfo"
+LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
+SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+LISTEN = "subscriptions/listen"
 
 HANDSHAKES = ("initialize", "server/discover")
 # A request with one of these parameters answers a question that the server asked about it.

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from .._base.variables import expand, unset
 from .messages import MalformedMessage, Message, NoAnswer
-
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 class Transport(Protocol):
@@ -39,12 +36,8 @@ class TransportListener(Protocol):
 
 
 def unset_variables(values: Mapping[str, str]) -> list[str]:
-    names = {name for value in values.values() for name in _VARIABLE.findall(value)}
-    return sorted(names - os.environ.keys())
+    return sorted({name for value in values.values() for name in unset(value)})
 
 
 def expand_variables(values: Mapping[str, str]) -> dict[str, str]:
-    return {
-        key: _VARIABLE.sub(lambda found: os.environ.get(found[1], ""), value)
-        for key, value in values.items()
-    }
+    return {key: expand(value) for key, value in values.items()}
