@@ -1,16 +1,22 @@
 """Business rules, questions, media and loops, as a client meets them through the proxy."""
 
+import asyncio
 import base64
 import json
 import subprocess
+from contextlib import closing
 
 import pytest
+from support.clock import Clock
 from support.mcp import proxy_command
 from support.mcp_wire import PUPPET, entry, listed, stage, stage_several, status, text
 from support.media import PDF, PNG
 
+from bitjang._mcp.relay import Relay
 from bitjang._policyfile import load
 from bitjang._runtime.control import Control
+from bitjang._runtime.proxy_session import ProxySession
+from bitjang._runtime.services import Services
 
 FORMS = {"elicitation": {}}
 BOTH = pytest.mark.parametrize("stateless", [False, True], ids=["handshake", "stateless"])
@@ -69,7 +75,8 @@ def test_a_question_shows_its_evidence_and_offers_always(wire, attach, stateless
         proxy, stateless, {"approve": True, "always": True}, to="kim@far.example"
     )
     assert status(reply) == ("passed", "yes")
-    assert "> Please write to kim@far.example today." in question["message"]
+    assert "outside text, from act" in question["message"]
+    assert "Please write to kim@far.example today." in question["message"]
     assert "any tool may use kim@far.example" in question["message"]
     assert "policy.yaml" not in question["message"]
     assert question["requestedSchema"]["properties"].keys() == {"approve", "always"}
@@ -100,6 +107,25 @@ def test_a_loop_is_refused_but_never_halts_the_run(wire):
     proxy = wire(agent={"on_violation": "halt"})
     assert [status(proxy.call())[0] for _ in range(7)] == ["passed"] * 3 + ["limited"] * 4
     assert status(proxy.call(n=1)) == ("passed", "yes")
+
+
+def test_calls_over_half_a_minute_apart_are_no_loop(tmp_path, monkeypatch):
+    async def converse(session):
+        sent, statuses = asyncio.Queue(), []
+        relay = Relay(session, None, sent.put_nowait)
+        for id, pause in enumerate([31] * 6 + [1] * 3 + [31]):
+            clock.advance(pause)
+            relay.client.peer.receive(
+                {"id": id, "method": "tools/call", "params": {"name": "act"}, "jsonrpc": "2.0"}
+            )
+            statuses.append(status(await asyncio.wait_for(sent.get(), 60))[0])
+        await relay.close()
+        return statuses
+
+    clock = Clock(monkeypatch)
+    with closing(Services(stage(tmp_path), hosted=True)) as services:
+        statuses = asyncio.run(converse(ProxySession.open(services, "main")))
+    assert statuses == ["passed"] * 8 + ["limited", "passed"]
 
 
 def test_only_the_media_that_a_tool_admits_passes(wire):

@@ -15,7 +15,6 @@ from support.mcp_wire import entry, eventually, listed, received, stage, status,
 from bitjang import Guard
 from bitjang._mcp import content
 from bitjang._mcp.relay import Relay
-from bitjang._runtime.driver import drive
 from bitjang._runtime.proxy_session import ProxySession
 from bitjang._runtime.services import Services
 from bitjang._runtime.sizes import is_small
@@ -217,4 +216,4 @@ def test_nothing_large_is_rendered_on_the_event_loop(tmp_path, monkeypatch):
     }
     policy = stage(tmp_path, agent={"resources": ["s"]}, results=results)
     with closing(Services(policy, hosted=True)) as services:
-        asyncio.run(converse(drive(ProxySession.start(services, "main"))))
+        asyncio.run(converse(ProxySession.open(services, "main")))

@@ -127,6 +127,8 @@ class Backend:
                 await tool_list.read(self.connection.start_timeout)
                 if not tool_list.is_current:  # It changed while it was read.
                     await tool_list.read(self.connection.start_timeout)
+                # A model thinks before it calls. Listing then finds a lost session at no cost.
+                tool_list.expire()
         except NoAnswer as error:
             if self._failures == failures:
                 self._failed(str(error))

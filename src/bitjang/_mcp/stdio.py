@@ -8,7 +8,6 @@ import os
 import signal
 import sys
 from contextlib import closing
-from typing import cast
 
 from .._base.errors import BitjangError
 from .._runtime.driver import drive
@@ -43,17 +42,12 @@ def serve(policy: str, agent: str, server: str | None, run: str | None) -> None:
     signal.signal(signal.SIGHUP, lambda *_: None)
     services = ProxyServices(policy, lambda loaded: problems_in(loaded, agent, server))
     with closing(services):
-        past = "the conversation, which a proxy cannot see"
         try:
-            session = drive(
-                ProxySession.start(
-                    services, agent, id=run, tainted_by=past, uncapped=True, sees_all_calls=False
-                )
-            )
+            session = ProxySession.open(services, agent, run)
         except ValueError as error:
             raise BitjangError(f"--run: {error}") from None
         try:
-            asyncio.run(_serve(cast(ProxySession, session), server, stdin, stdout))
+            asyncio.run(_serve(session, server, stdin, stdout))
         finally:
             drive(session.detach())
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import cast
 
 from .._base.errors import PolicyError, Problem
 from .._base.policy import Agent, Policy
 from .._core.call import GuardedCall
 from .._output.secrets import Secrets
+from .driver import drive
 from .services import Services
 from .session import Session
 from .snapshot import Snapshot
@@ -34,6 +36,15 @@ class ProxyServices(Services):
 
 
 class ProxySession(Session):
+    @classmethod
+    def open(cls, services: Services, agent: str, id: str | None = None) -> ProxySession:
+        """The run of a client whose prompts, and whose other tools, the proxy cannot see."""
+        past = "the conversation, which a proxy cannot see"
+        steps = cls.start(
+            services, agent, id=id, tainted_by=past, uncapped=True, sees_all_calls=False
+        )
+        return cast(ProxySession, drive(steps))
+
     def rights(self) -> tuple[Snapshot, Agent]:
         """Both are of one reading of the policy, though another thread may be reloading it."""
         effects = self._effects

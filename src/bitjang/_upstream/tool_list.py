@@ -76,6 +76,10 @@ class ToolList:
         """Whether the running server gave this list, and has announced no change since."""
         return self._version == self._connection.tools_version
 
+    def expire(self) -> None:
+        """The next call reads the list again."""
+        self._read_at = -math.inf
+
     def _is_fresh(self) -> bool:
         return self.is_current and monotonic() - self._read_at < _FRESH_SECONDS
 
@@ -86,7 +90,6 @@ class ToolList:
             async with self._reading:
                 if not (self._is_fresh() and name in self.tools):
                     await self.read(seconds)
-                    self._read_at = monotonic()
 
     async def read(self, seconds: float) -> None:
         """Reads the whole list again, and allows each page `seconds`. Raises `NoAnswer`."""
@@ -98,4 +101,4 @@ class ToolList:
         self.faults = {name: fault for name, fault in faults.items() if fault}
         self.tools.clear()
         self.tools.update({name: each for name, each in tools.items() if not faults[name]})
-        self._version = version
+        self._version, self._read_at = version, monotonic()
