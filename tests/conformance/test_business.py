@@ -144,3 +144,20 @@ def test_a_langchain_tool_may_give_a_provided_argument_its_real_type(adapter, na
     guard = adapter(framework.guard, tools, provide={"books": ledger})
     framework.run(guard, [typed], Script(("typed", {}, "c1")))
     assert ledger.paid == [ledger]
+
+
+@pytest.mark.parametrize("name", ["LangChain-sync", "PydanticAI-async", "call_batch-sync"])
+def test_a_reload_in_the_middle_of_a_turn_loses_none_of_its_calls(adapter, project, name):
+    def change():
+        guard.reload()
+
+    def apart():
+        raise AssertionError("only the worker's function may run")
+
+    module = f"apart_{name.partition('-')[0].lower()}"
+    project.file(f"{module}.py", "def apart():\n    return 'from a worker'\n")
+    tools = {change: write(), apart: read(function=f"{module}:apart", isolation="process")}
+    entry_point, script = ENTRY_POINTS[name], Script([("change", {}, "a"), ("apart", {}, "b")])
+    guard = adapter(entry_point.guard, tools)
+    entry_point.run(guard, [change, apart] if name in FRAMEWORKS else [change], script)
+    assert statuses(project) == {"a": "ok", "b": "ok"} and "from a worker" in script.text("b")
