@@ -3,170 +3,151 @@
 from __future__ import annotations
 
 import asyncio
-import json
-import os
 import re
-import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, NamedTuple
 
 import click
 
-from .._base.errors import BitjangError
+from .._base.errors import BitjangError, PolicyError
 from .._base.policy import Server
 from .._base.printable import printable
+from .._base.variables import VARIABLE
+from .._output.secrets import Secrets
+from .._policyfile import load
 from .._policyfile.agents import NAME, NAME_HINT
-from .._review.draft_servers import AGENT, Listing
+from .._review.clients.entries import URL, FoundServer, read_entry
+from .._review.clients.files import Configuration, Unreadable, read_configuration
+from .._review.clients.replacement import proxy_entry
+from .._review.clients.variables import Variables
+from .._review.draft.servers import Listing
 from .._runtime.remote import NEEDS_SDK, connect
-from .._upstream.connection import START_TIMEOUT
-from .._upstream.messages import NoAnswer, member
-from .._upstream.transport import unset_variables
-
-URL = re.compile(r"https?://", re.IGNORECASE)
+from .._upstream.messages import NoAnswer
 
 
-class FoundServer(NamedTuple):
-    """`live` is used to contact the server now. `written` goes in the policy, so has no secret."""
-
-    live: Server
-    written: Server
-
-
-def named(
-    name: str, words: Sequence[str], env: Sequence[str], headers: Sequence[str]
-) -> list[FoundServer]:
-    """The one server that the command line describes."""
-    if not NAME.fullmatch(name):
-        raise click.UsageError(printable(f"{name!r} cannot be a server's name. {NAME_HINT}"))
-    is_url = len(words) == 1 and URL.match(words[0])
-    if env if is_url else headers:
-        raise click.UsageError("--env is for a command, and --header for a URL")
-    if any(":" not in header for header in headers):
-        raise click.UsageError("write --header as 'Name: value', where value may hold ${VARIABLE}")
-    if not all(each.isidentifier() for each in env):
-        raise click.UsageError("--env takes only the name of a variable; set it before the command")
-    pairs = (header.split(":", 1) for header in headers)
-    server = Server(
-        name,
-        () if is_url else tuple(words),
-        words[0] if is_url else None,
-        {each: f"${{{each}}}" for each in env},
-        {key.strip(): value.strip() for key, value in pairs},
-    )
-    return [FoundServer(server, _without_secrets(server))]
-
-
-def configured(file: str, only: str | None) -> list[FoundServer]:
-    """The servers in an MCP client's configuration file, or the one called `only`."""
-    try:
-        data = json.loads(Path(file).read_bytes())
-    except OSError as error:
-        raise click.UsageError(printable(f"cannot read {file}: {error.strerror}")) from None
-    except (ValueError, RecursionError) as error:
-        cause = f"{file} is not plain JSON, which has no comments or trailing commas: {error}"
-        raise click.UsageError(printable(cause)) from None
-    entries = member(data, "mcpServers") or member(data, "servers")
-    if not isinstance(entries, dict) or (only is not None and only not in entries):
-        which = "no server" if only is None else f"no server called {only}"
-        raise click.UsageError(printable(f"{file} has {which} under `mcpServers` or `servers`"))
-    found: dict[str, FoundServer] = {}
-    for key in entries if only is None else [only]:
-        name = re.sub(r"^\W|[^\w.-]", "_", key)[:64] or "server"
-        try:
-            if name in found:
-                raise ValueError(f"another server is called {name}")
-            server = _server(name, entries[key])
-            found[name] = FoundServer(server, _without_secrets(server))
-        except ValueError as why:
-            _leave_out(key, str(why))
-    return list(found.values())
-
-
-def _server(name: str, entry: Any) -> Server:
-    if not isinstance(entry, dict):
-        raise ValueError("its entry is not an object")
-    if entry.get("disabled") or entry.get("type") == "sse":
-        raise ValueError("it is disabled" if entry.get("disabled") else "it uses the SSE transport")
-    env, headers, args = entry.get("env") or {}, entry.get("headers") or {}, entry.get("args") or []
-    if not (isinstance(env, dict) and isinstance(headers, dict) and isinstance(args, list)):
-        raise ValueError("its `env`, `headers` or `args` is malformed")
-    if isinstance(url := entry.get("url"), str) and URL.match(url):
-        return Server(name, url=url, headers={key: str(value) for key, value in headers.items()})
-    if not isinstance(entry.get("command"), str):
-        raise ValueError("it has neither a command nor an HTTP URL")
-    words = (entry["command"], *map(str, args))
-    if "mcp" in words and "bitjang" in map(os.path.basename, words[: words.index("mcp")]):
-        raise ValueError("Bitjang guards it already")
-    if entry.get("cwd"):
-        click.echo(f"{name}: its `cwd` is ignored; a server runs in the policy's folder.", err=True)
-    return Server(name, words, env={key: str(value) for key, value in env.items()})
-
-
-def _without_secrets(server: Server) -> Server:
-    def variable(header: str) -> str:
-        return re.sub(r"^\d|[^A-Z0-9]", "_", f"{server.name}_{header}".upper())
-
-    headers = {
-        key: value if re.search(r"\$\{\w+\}", value) else f"${{{variable(key)}}}"
-        for key, value in server.headers.items()
-    }
-    return replace(server, env={key: f"${{{key}}}" for key in server.env}, headers=headers)
-
-
-def listings(found: Sequence[FoundServer], folder: str) -> list[Listing]:
-    """Starts or contacts each server, and asks for its list of tools. It calls no tool."""
-    if find_spec("mcp") is None:
-        raise BitjangError(". ".join(NEEDS_SDK))
-
-    async def ask_all() -> list[Listing | None]:
-        return await asyncio.gather(*(_listing(each, folder) for each in found))
-
-    listed = [each for each in asyncio.run(ask_all()) if each is not None]
-    if not listed:
-        raise BitjangError("no server listed any tool, so no policy was drafted")
-    return listed
-
-
-async def _listing(found: FoundServer, folder: str) -> Listing | None:
-    from .._upstream.sdk import SdkClient
-
-    server = found.live
-    connection, tool_list = connect(server, folder, None)
-    client = SdkClient(connection)
-    try:
-        if unset := unset_variables({**server.env, **server.headers}):
-            raise NoAnswer(f"the environment does not set {', '.join(unset)}")
-        await client.start()
-        await tool_list.read(START_TIMEOUT)
-        if not tool_list.tools:
-            raise NoAnswer("it has no tools")
-        return Listing(found.written, list(tool_list.tools.values()))
-    except NoAnswer as why:
-        _leave_out(server.name, str(why))
-        return None
-    finally:
-        await client.close()
-
-
-def _leave_out(name: str, why: str) -> None:
+def leave_out(name: str, why: str) -> None:
     click.echo(printable(f"Left out {name}: {why}."), err=True)
 
 
-def client_entries(listed: Sequence[Listing], policy: str) -> str:
-    """The entries that put the proxy in each server's place in a client's configuration.
+@dataclass
+class Servers:
+    """The servers to draft a policy for. `folder` is where it will be, and so where they run."""
 
-    They name this interpreter by its full path, because a client has its own PATH.
-    """
-    entries = {}
-    for server, _ in listed:
-        args = ["-m", "bitjang", "mcp", os.path.abspath(policy), AGENT, server.name]
-        names = re.findall(
-            r"\$\{(\w+)\}", " ".join([*server.env.values(), *server.headers.values()])
+    variables: Variables
+    folder: str
+    found: list[FoundServer] = field(default_factory=list)
+
+    @classmethod
+    def named(
+        cls, name: str, words: Sequence[str], env: Sequence[str], headers: Sequence[str], folder: str
+    ) -> Servers:
+        """The one server that the command line describes."""
+        if not NAME.fullmatch(name):
+            raise click.UsageError(printable(f"{name!r} cannot be a server's name. {NAME_HINT}"))
+        is_url = len(words) == 1 and URL.match(words[0])
+        if env if is_url else headers:
+            raise click.UsageError("--env is for a command, and --header for a URL")
+        if any(":" not in header for header in headers):
+            raise click.UsageError("write --header as 'Name: value'; value may hold ${VARIABLE}")
+        if not all(each.isidentifier() for each in env):
+            raise click.UsageError("--env takes only the name of a variable; set it beforehand")
+        pairs = (header.split(":", 1) for header in headers)
+        entry = {
+            "url" if is_url else "command": words[0] if is_url else list(words),
+            "env": {each: f"${{{each}}}" for each in env},
+            "headers": {key.strip(): value.strip() for key, value in pairs},
+        }
+        servers = cls(Variables(Configuration()), folder)
+        servers._add(name, entry)
+        # It is not known how this user's client would pass a variable on.
+        servers.variables.for_entry |= {
+            variable: "TODO: its value"
+            for variable, text in servers.variables.for_entry.items()
+            if text.startswith("$")
+        }
+        return servers
+
+    @classmethod
+    def of_commands(cls, commands: Mapping[str, list[str]], folder: str) -> Servers:
+        servers = cls(Variables(Configuration()), folder)
+        for name, words in commands.items():
+            servers._add(name, {"command": words})
+        return servers
+
+    @classmethod
+    def configured(cls, file: str, only: str | None, folder: str) -> Servers:
+        """The servers in an MCP client's configuration file, or the one called `only`."""
+        try:
+            configuration = read_configuration(file)
+        except Unreadable as why:
+            raise click.UsageError(printable(str(why))) from None
+        if only is not None and only not in configuration.entries:
+            known = ", ".join(configuration.entries)
+            raise click.UsageError(printable(f"{file} has no server called {only}, only {known}"))
+        for note in configuration.notes:
+            click.echo(printable(note), err=True)
+        servers = cls(Variables(configuration), folder)
+        for key in configuration.entries if only is None else [only]:
+            servers._add(key, configuration.entries[key])
+        return servers
+
+    def _add(self, key: str, entry: object) -> None:
+        name = stem = re.sub(r"^\W|[^\w.-]", "_", key)[:64] or "server"
+        while any(each.written.name == name for each in self.found):
+            name = stem = f"{stem[:56]}_{len(self.found) + len(stem)}"
+        try:
+            found = read_entry(key, name, entry, self.variables, self.folder)
+            keys = {"command", "url", "env", "headers"}
+            written = {k: v for k, v in asdict(found.written).items() if v and k in keys}
+            load({"servers": {name: written}})
+        except Unreadable as why:
+            leave_out(key, str(why))
+        except PolicyError as error:
+            leave_out(key, error.problems[0].message)
+        else:
+            self.found.append(found)
+
+    def listings(self) -> list[Listing]:
+        """Starts or contacts each server, and asks for its list of tools. It calls no tool."""
+        if find_spec("mcp") is None and any(each.live.url for each in self.found):
+            raise BitjangError(". ".join(NEEDS_SDK))
+
+        async def ask_all() -> list[Listing | None]:
+            return await asyncio.gather(*map(self._listing, self.found))
+
+        return [each for each in asyncio.run(ask_all()) if each is not None]
+
+    async def _listing(self, found: FoundServer) -> Listing | None:
+        connection, tool_list = connect(found.live, self.folder, None)
+        unset = ", ".join(self._unset_for(found.written))
+        try:
+            await tool_list.read(found.live.start_timeout)
+            for name, fault in tool_list.faults.items():
+                leave_out(name, fault)
+            tools = [each for name, each in tool_list.tools.items() if found.allows(name)]
+            if not tools:
+                raise NoAnswer("it has no tools")
+        except NoAnswer as error:
+            why = Secrets(self.variables.hidden.values()).mask(str(error))
+            leave_out(found.key, f"{why}; the environment does not set {unset}" if unset else why)
+            return None
+        finally:
+            await connection.close()
+        if unset:
+            note = f"{found.key} was started without {unset}, and may have more tools with it."
+            click.echo(printable(note), err=True)
+        return Listing(found.written, tools, found.folders)
+
+    def _unset_for(self, server: Server) -> list[str]:
+        text = " ".join([server.url or "", *server.env.values(), *server.headers.values()])
+        return sorted(self.variables.unset.intersection(f[1] for f in VARIABLE.finditer(text)))
+
+    def advice(self, listed: Sequence[Listing], policy: str) -> str:
+        servers = [each.server for each in listed]
+        keys = ", ".join(each.key for each in self.found if each.written in servers)
+        return printable(
+            f"Then, in the client's configuration, replace {keys} with this one entry:\n"
+            + proxy_entry(servers, self.variables, policy),
+            lines=True,
         )
-        env = {"env": dict.fromkeys(names, "TODO: its value")} if names else {}
-        entries[server.name] = {"command": sys.executable, "args": ["-P", *args], **env}
-    lines = (f"  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items())
-    return ",\n".join(lines)
