@@ -40,7 +40,12 @@ class Servers:
 
     @classmethod
     def named(
-        cls, name: str, words: Sequence[str], env: Sequence[str], headers: Sequence[str], folder: str
+        cls,
+        name: str,
+        words: Sequence[str],
+        env: Sequence[str],
+        headers: Sequence[str],
+        folder: str,
     ) -> Servers:
         """The one server that the command line describes."""
         if not NAME.fullmatch(name):
@@ -120,10 +125,14 @@ class Servers:
 
     async def _listing(self, found: FoundServer) -> Listing | None:
         connection, tool_list = connect(found.live, self.folder, None)
+        from .._upstream.sdk import SdkClient
+
+        client = SdkClient(connection)
         unset = ", ".join(self._unset_for(found.written))
         try:
+            await client.start()
             await tool_list.read(found.live.start_timeout)
-            for name, fault in tool_list.faults.items():
+            for name, fault in getattr(tool_list, "faults", {}).items():
                 leave_out(name, fault)
             tools = [each for name, each in tool_list.tools.items() if found.allows(name)]
             if not tools:
@@ -133,7 +142,7 @@ class Servers:
             leave_out(found.key, f"{why}; the environment does not set {unset}" if unset else why)
             return None
         finally:
-            await connection.close()
+            await client.close()
         if unset:
             note = f"{found.key} was started without {unset}, and may have more tools with it."
             click.echo(printable(note), err=True)

@@ -126,11 +126,15 @@ class _Reader:
         start = os.path.normpath(os.path.join(start, cwd))
         if not os.path.isdir(start):
             raise Unreadable("its `cwd` is not a folder")
-        folders = [each for each in folders_in(live, start) if each not in variables.hidden.values()]
+        folders = [
+            each for each in folders_in(live, start) if each not in variables.hidden.values()
+        ]
         if not os.path.samefile(start, folder):
             # A policy's servers run in its folder, and this one expects another.
             live, written = (["env", "-C", start, *each] for each in (live, written))
-            folders = [os.path.normpath(os.path.join(start, os.path.expanduser(f))) for f in folders]
+            folders = [
+                os.path.normpath(os.path.join(start, os.path.expanduser(f))) for f in folders
+            ]
         return FoundServer(
             self._name,
             Server(self._name, tuple(live), env={key: each.live for key, each in env.items()}),
@@ -189,7 +193,7 @@ class _Reader:
         return env | self._values("env", "environment")
 
     def _setting(self, key: str, value: Value, what: str) -> str:
-        """A variable's or a header's value for the policy. What the file spells out is not copied."""
+        """A variable's or a header's value for the policy, which copies none that is spelt out."""
         # Only a value that is built on a variable or on the project's folder may have more in it.
         is_built = value.written != value.literal and not is_secret_name(key)
         if not value.literal or (is_built and not holds_secret(value.literal)):

@@ -41,7 +41,11 @@ def proxy_entry(servers: Sequence[Server], variables: Variables, policy: str) ->
 def _toml(args: list[str], env: dict[str, str], start_timeout: float) -> str:
     """Codex has no variables in its values. It passes on those that `env_vars` names."""
     given = {name: text for name, text in env.items() if text.startswith("TODO")}
-    lines = [f"[mcp_servers.{_NAME}]", f"command = {_json(sys.executable)}", f"args = {_json(args)}"]
+    lines = [
+        f"[mcp_servers.{_NAME}]",
+        f"command = {_json(sys.executable)}",
+        f"args = {_json(args)}",
+    ]
     lines.append(f"startup_timeout_sec = {start_timeout:.0f}")
     if passed := [name for name in env if name not in given]:
         lines.append(f"env_vars = {_json(passed)}")

@@ -24,7 +24,7 @@ EXCLUDED = [
 _LOOKING = ["ls", "pwd", "cat", "head", "tail", "wc", "grep", "git status", "git diff", "git log"]
 _CALLER = re.compile(r"(tenant|user|account|customer|org|organi[sz]ation)(_id)?")
 
-# `target`: its rule limits what the call reaches. `open`: it can do anything, and no rule says what.
+# `target`: its rule limits what the call reaches. `open`: it can do anything, whatever its rule.
 # `plain`: its name is a secret's, but its value is none.
 Role = Literal["target", "open", "command", "sql", "amount", "plain", ""]
 
@@ -171,9 +171,9 @@ class ArgumentGuesser:
     def _url(self, it: Field, head: str) -> Guess | None:
         is_named = head in v.URLS and it.words[-1:] != ["id"]
         is_described = re.match(r"(?i)(the |an? )?(\w+ )?url\b", it.description)
-        if it.is_text and (is_named or it.format in ("uri", "url", "iri") or is_described):
-            if is_named or it.format or head not in v.FILES:
-                return Guess({"vouched": "url"}, role="target")
+        is_url = is_named or it.format in ("uri", "url") or (is_described and head not in v.FILES)
+        if it.is_text and is_url:
+            return Guess({"vouched": "url"}, role="target")
         return None
 
     def _path(self, it: Field, words: list[str]) -> Guess | None:
@@ -187,8 +187,9 @@ class ArgumentGuesser:
         )
         if self.sends and (head == "attachment" or words[-2:] == ["file", "id"]) and not is_path:
             return Guess({"vouched": "attachment"}, "TODO: if it is a file here, add a path rule")
-        if not (it.is_text and is_path) or (head == "file" and it.about & {"base", "content"}
-                                            and "path" not in it.about):
+        if not (it.is_text and is_path) or (
+            head == "file" and it.about & {"base", "content"} and "path" not in it.about
+        ):
             return None
         is_local = "local" in {*words, *it.about} and not tool.is_remote
         if not is_local and (self._files_are_elsewhere or v.ELSEWHERE & {*words, *it.about}):
@@ -248,7 +249,7 @@ class ArgumentGuesser:
         return None
 
     def _text(self, it: Field) -> Guess | None:
-        """Text that leaves: all that a sender takes, and what a search hands to an outside service."""
+        """Text that leaves: all that a sender takes, and a query for an outside service."""
         tool, last = self._tool, "".join(it.words[-1:])
         holds_text = it.is_text or "object" in it.types
         if not holds_text or last in v.TIMES or last == "id" or it.format.startswith("date"):
@@ -258,7 +259,11 @@ class ArgumentGuesser:
             leaves = (is_outside and last in v.QUERIES) or self._has_destination
         else:
             leaves = self.sends or self.pays or self._has_destination or tool.is_remote
-        return Guess({"outgoing": True}) if leaves or (tool.is_open_world and not self._reads) else None
+        return (
+            Guess({"outgoing": True})
+            if leaves or (tool.is_open_world and not self._reads)
+            else None
+        )
 
     @cached_property
     def _has_destination(self) -> bool:

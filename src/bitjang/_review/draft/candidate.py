@@ -128,7 +128,11 @@ class Candidate:
 
 class _Reader:
     def __init__(self, root: Mapping[str, Any], docstring: str) -> None:
-        self._root, self._docstring, self._left = root, docstring[: 5 * _MAX_DESCRIPTION], _MAX_FIELDS
+        self._root, self._docstring, self._left = (
+            root,
+            docstring[: 5 * _MAX_DESCRIPTION],
+            _MAX_FIELDS,
+        )
 
     def field(self, name: str, schema: Any, required: bool, depth: int) -> Field:
         forms = list(self._forms(schema))
@@ -153,7 +157,9 @@ class _Reader:
             _first(forms, "format"),
             frozenset(types or ["any"]),
             bool(values) and all(form.keys() & {"enum", "const"} for form in values),
-            tuple(self.field(key, each, key in needed, depth + 1) for key, each in declared.items()),
+            tuple(
+                self.field(key, each, key in needed, depth + 1) for key, each in declared.items()
+            ),
         )
 
     def _forms(self, schema: Any) -> Iterator[Mapping[str, Any]]:

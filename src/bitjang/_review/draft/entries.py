@@ -106,7 +106,9 @@ def _add_approval(entry: Entry, guesser: ArgumentGuesser, effect: Effect) -> Non
         why = "no rule limits all that it can do"
     elif effect == "read" or roles & {"command", "sql"}:
         return
-    elif guesser.empowers and not ("credential" in entry.kinds() and is_limited):
+    elif guesser.empowers and not (
+        is_limited and entry.kinds() == ["credential"] * len(entry.args)
+    ):
         why = "it seems to change who may do what"
     elif tool.does(v.RUNS):
         why = "it seems to run something"

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ..._base.policy import Server
@@ -52,7 +53,7 @@ def draft_servers(
 def folders_in(command: Sequence[str], folder: str) -> list[str]:
     """The words of a command that name a folder, such as `repo` in `--repository=repo`."""
     found = []
-    for before, word in zip(command, command[1:], strict=False):
+    for before, word in pairwise(command):
         if word.startswith("--") and "=" in word:
             before, _, word = word.partition("=")
         is_folder = word and os.path.isdir(os.path.join(folder, os.path.expanduser(word)))

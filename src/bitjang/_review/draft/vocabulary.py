@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from ..._base.words import word_set
 
-
-
-
-
 ENDS_IN_S = word_set("alias aws dns news postgres redis sms")
 
 # What a tool does, by the verb in its name.
@@ -45,7 +41,9 @@ ALSO_NOUNS = word_set(
     "message note order payout poll post query record refund schedule search shell sms status "
     "store trade transfer tweet view"
 )
-PLAIN_VERBS = DESTROYS | word_set("add create edit fetch find get insert read send set update write")
+PLAIN_VERBS = DESTROYS | word_set(
+    "add create edit fetch find get insert read send set update write"
+)
 
 # What a tool works on, by the other words of its name and description.
 MESSAGES = word_set(
@@ -60,8 +58,8 @@ MONEY = word_set(
 # To add one of these gives someone access, or sets off more than the call shows.
 POWERS = word_set(
     "access account acl admin automation collaborator credential cron deployment filter "
-    "forwarding hook instance job key member permission policy release role rule secret token "
-    "trigger user webhook workflow"
+    "forwarding hook instance job key member password permission policy release role rule secret "
+    "token trigger user webhook workflow"
 )
 WEB = word_set("bing brave duckduckgo internet online tavily web")
 PROGRESS = word_set("health poll progress status wait")

@@ -87,7 +87,8 @@ def _vouching(entries: Sequence[Entry]) -> Iterator[str]:
         yield "\n".join([_KNOWN, *lines])
     if own := [kind for kind in kinds if kind not in _BUILT_IN_KINDS]:
         lines = (
-            f"  {kind}: {{from: [{'quoted' if kind == 'credential' else 'prompt'}]}}" for kind in own
+            f"  {kind}: {{from: [{'quoted' if kind == 'credential' else 'prompt'}]}}"
+            for kind in own
         )
         yield "\n".join(["kinds:  # How the user names a value of each kind.", *lines])
 
