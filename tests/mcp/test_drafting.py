@@ -10,16 +10,18 @@ from support.mcp_wire import PUPPET, listed, received, stage
 from bitjang._base.policy import Server
 from bitjang._cli import main
 from bitjang._policyfile import load
-from bitjang._review.draft_servers import Listing, draft_servers
+from bitjang._review.draft.servers import Listing, draft_servers
 from bitjang._upstream.tool_list import pin_of
 
 
 def test_a_clients_configuration_becomes_a_policy_with_no_secret_in_it(tmp_path, monkeypatch):
     stage(tmp_path, pages=[[listed("files.read")], [listed("act")]])
+    (tmp_path / "elsewhere").mkdir()
+    stage(tmp_path / "elsewhere", pages=[[listed("files.read"), listed("act"), listed("far")]])
     puppet = {"command": PUPPET[0], "args": PUPPET[1:]}
     servers = {
         "my files": puppet | {"env": {"TOKEN": "dummy-secret"}},
-        "other": puppet | {"cwd": "/srv"},
+        "other": puppet | {"cwd": "elsewhere"},
         "off": puppet | {"disabled": True},
         "broken": {"command": "./gone"},
         "done": {"command": "/bin/bitjang", "args": ["mcp", "p.yaml", "a", "s"]},
@@ -29,18 +31,18 @@ def test_a_clients_configuration_becomes_a_policy_with_no_secret_in_it(tmp_path,
     ran = CliRunner().invoke(main, ["init", "mcp.json", "-o", "draft.yaml"])
     assert ran.exit_code == 0, ran.output
     assert all(f"Left out {name}:" in ran.stderr for name in ("off", "broken", "done"))
-    assert "other: its `cwd` is ignored" in ran.stderr
     assert "dummy-secret" not in ran.output + (tmp_path / "draft.yaml").read_text()
     policy = load("draft.yaml")
     assert policy.servers["my_files"].env == {"TOKEN": "${TOKEN}"}
     assert policy.agents["assistant"].on_violation == "continue"
     assert policy.tools["other_files_read"].remote_name == "files.read"
     assert policy.tools["other_act"].pin == pin_of(listed())
+    assert policy.tools["far"].server == "other"
     assert received(tmp_path, "tools/call") == []
 
-    entry = json.loads("{" + ran.stdout.partition("entry:\n")[2] + "}")["my_files"]
+    entry = json.loads("{" + ran.stdout.partition("entry:\n")[2] + "}")["bitjang"]
     with connect([entry["command"], *entry["args"]], env=entry["env"]) as client:
-        assert [tool.name for tool in client.list_tools(cursor="1").tools] == ["my_files_act"]
+        assert {tool.name for tool in client.list_tools().tools} == policy.tools.keys()
 
 
 def test_annotations_only_suggest_and_a_repeated_rule_is_written_once(tmp_path):
@@ -68,7 +70,10 @@ def test_annotations_only_suggest_and_a_repeated_rule_is_written_once(tmp_path):
 @pytest.mark.parametrize(
     ("words", "content", "code", "complaint"),
     [
-        (["c.json"], '{"servers": {}, // none\n}', 2, "no comments"),
+        (["c.json"], '{"servers": {}, // none\n}', 2, "has no server"),
+        (["c.json"], '{"servers":\n {,}}', 2, "is not JSON: line 2"),
+        ([], "", 2, "name a module"),
+        (["--coding", "c.json"], "", 2, "takes no SOURCE"),
         (["c.json"], "[]", 2, "has no server"),
         (["gone.json"], "", 2, "cannot read"),
         (["--server", "a b", "false"], "", 2, "cannot be a server's name"),

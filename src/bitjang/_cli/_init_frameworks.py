@@ -48,6 +48,11 @@ def is_server(value: Any) -> bool:
     return _is(value, "fastmcp", "FastMCP") or _is(value, "mcp", "MCPServer")
 
 
+def start_of(server: Any) -> str:
+    """The call that runs it on standard input. FastMCP's banner would look for updates online."""
+    return 'run("stdio", show_banner=False)' if _is(server, "fastmcp", "FastMCP") else "run()"
+
+
 def served_functions(server: Any, values: Iterable[Any]) -> list[Any]:
     """The functions behind a server's tools, resources and prompts, which its decorators return."""
     found = [each for each in values if hasattr(each, "__fastmcp__")]

@@ -23,7 +23,7 @@ from .._policyfile.tools import TOOL_NAME
 from .._review.draft import Candidate
 from .._runtime.annotations import adapter_for, innermost
 from .._runtime.python_signature import Mismatch, PythonSignature
-from ._init_frameworks import framework_tools, is_server, served_functions
+from ._init_frameworks import framework_tools, is_server, served_functions, start_of
 from ._init_servers import leave_out
 
 _BAD_NAME = "a tool's name is 1 to 64 of A-Z, a-z, 0-9, _ and -"
@@ -79,9 +79,13 @@ class ToolFinder:
     def server_commands(self) -> dict[str, list[str]]:
         """For each MCP server that the module defines, a command that runs it."""
         names = {id(value): name for name, value in self._public.items() if is_server(value)}
-        script = "import importlib; importlib.import_module({!r}).{}.run()".format
+        script = "import importlib; importlib.import_module({!r}).{}.{}".format
         return {
-            name: [sys.executable, "-c", script(self._module.__name__, name)]
+            name: [
+                sys.executable,
+                "-c",
+                script(self._module.__name__, name, start_of(self._public[name])),
+            ]
             for name in names.values()
         }
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
+from io import StringIO
 
 import click
 
@@ -24,6 +26,8 @@ from .._review.clients.variables import Variables
 from .._review.draft.servers import Listing
 from .._runtime.remote import NEEDS_SDK, connect
 from .._upstream.messages import NoAnswer
+
+_LOG_LINES = 8
 
 
 def leave_out(name: str, why: str) -> None:
@@ -118,12 +122,22 @@ class Servers:
         if find_spec("mcp") is None and any(each.live.url for each in self.found):
             raise BitjangError(". ".join(NEEDS_SDK))
 
-        async def ask_all() -> list[Listing | None]:
-            return await asyncio.gather(*map(self._listing, self.found))
+        async def ask_all() -> list[tuple[Listing | None, list[str]]]:
+            return await asyncio.gather(*map(self._ask, self.found))
 
-        return [each for each in asyncio.run(ask_all()) if each is not None]
+        # What servers log would bury our own lines, so it is shown only for one that fails.
+        with redirect_stderr(StringIO()) as logs:
+            answers = asyncio.run(ask_all())
+        mask = Secrets(self.variables.hidden.values()).mask
+        lines = logs.getvalue().splitlines()
+        for found, (listing, notes) in zip(self.found, answers, strict=True):
+            own = [line for line in lines if line.startswith(f"{found.live.name}: ")]
+            for line in [*(own[-_LOG_LINES:] if listing is None else ()), *notes]:
+                click.echo(printable(mask(line)), err=True)
+        return [listing for listing, _ in answers if listing is not None]
 
-    async def _listing(self, found: FoundServer) -> Listing | None:
+    async def _ask(self, found: FoundServer) -> tuple[Listing | None, list[str]]:
+        """Its listing, and what the user is to be told of it."""
         connection, tool_list = connect(found.live, self.folder, None)
         from .._upstream.sdk import SdkClient
 
@@ -132,21 +146,20 @@ class Servers:
         try:
             await client.start()
             await tool_list.read(found.live.start_timeout)
-            for name, fault in getattr(tool_list, "faults", {}).items():
-                leave_out(name, fault)
             tools = [each for name, each in tool_list.tools.items() if found.allows(name)]
             if not tools:
                 raise NoAnswer("it has no tools")
         except NoAnswer as error:
-            why = Secrets(self.variables.hidden.values()).mask(str(error))
-            leave_out(found.key, f"{why}; the environment does not set {unset}" if unset else why)
-            return None
+            why = f"{error}; the environment does not set {unset}" if unset else error
+            return None, [f"Left out {found.key}: {why}."]
         finally:
             await client.close()
+        notes = [
+            f"Left out {name}: {why}." for name, why in getattr(tool_list, "faults", {}).items()
+        ]
         if unset:
-            note = f"{found.key} was started without {unset}, and may have more tools with it."
-            click.echo(printable(note), err=True)
-        return Listing(found.written, tools, found.folders)
+            notes.append(f"{found.key} was started without {unset}, so it may have more tools.")
+        return Listing(found.written, tools, found.folders), notes
 
     def _unset_for(self, server: Server) -> list[str]:
         text = " ".join([server.url or "", *server.env.values(), *server.headers.values()])

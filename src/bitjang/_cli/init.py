@@ -17,7 +17,8 @@ from ._init_servers import Servers, leave_out
 
 
 @click.command("init")
-@click.argument("source", nargs=-1, required=True)
+@click.argument("source", nargs=-1)
+@click.option("--coding", is_flag=True, help="Draft a policy for a coding agent in this project.")
 @click.option("--server", metavar="NAME", help="The MCP server's name in the policy or the file.")
 @click.option("--env", multiple=True, metavar="NAME", help="A variable that the command needs.")
 @click.option("--header", multiple=True, help="For a URL, as 'Authorization: Bearer ${TOKEN}'.")
@@ -31,6 +32,7 @@ from ._init_servers import Servers, leave_out
 )
 def command(
     source: Sequence[str],
+    coding: bool,
     server: str | None,
     env: Sequence[str],
     header: Sequence[str],
@@ -43,12 +45,25 @@ def command(
     bitjang init .vscode/mcp.json          the servers in an MCP client's configuration
     bitjang init --server git -- CMD ARGS  an MCP server, which is started
     bitjang init --server wiki URL         an MCP server over Streamable HTTP
+    bitjang init --coding                  a coding agent's own tools, in this project
     """
-    folder, first = str(Path(output).absolute().parent), source[0]
+    if coding and (source or server or env or header):
+        raise click.UsageError("--coding takes no SOURCE, and no option but --output")
+    if not (coding or source):
+        raise click.UsageError("name a module, a client's configuration or a server, or --coding")
+    folder = str(Path(output).absolute().parent)
     if output != "-" and Path(output).exists():
         raise _exists(output)
     if not Path(folder).is_dir():
         raise BitjangError(f"cannot write {output}: its folder does not exist")
+    if coding:
+        from .._hook.draft import draft
+
+        _deliver(draft(folder), output, "the agent coder")
+        if output != "-":
+            click.echo(printable(f"Then: bitjang hook install {output} coder --client claude"))
+        return
+    first = source[0]
     candidates: list[Candidate] = []
     if not source[1:] and first.lower().endswith(SUFFIXES) and "://" not in first:
         servers = Servers.configured(first, server, folder)
@@ -59,7 +74,10 @@ def command(
     else:
         servers, listed, candidates = _from_module(first, folder)
     if listed:
-        text = draft_servers(listed, folder, others=candidates, leave_out=leave_out)
+        workspace = servers.variables.configuration.workspace
+        text = draft_servers(
+            listed, folder, others=candidates, workspace=workspace, leave_out=leave_out
+        )
     elif candidates:
         text = draft_policy(candidates, leave_out=leave_out)
     else:

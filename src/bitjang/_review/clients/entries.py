@@ -87,7 +87,7 @@ class _Reader:
         is_secret = holds_secret(url.literal) or any(_is_secret_option(key) for key, _ in query)
         if URL.match(url.written) and not is_secret:
             written = variables.keep(url)
-        elif is_secret or holds_secret(url.live) or any(map(is_secret_name, url.variables)):
+        elif is_secret or holds_secret(url.live) or len(url.variables) > 1 or _has_secret_name(url):
             start = parts[1] if not holds_secret(parts[1]) else parts[1].partition("//")[0] + "//"
             place = f"what follows {start} in the url"
             rest = url._replace(live=url.live.removeprefix(start))
@@ -226,6 +226,10 @@ def _text(value: object, key: str) -> str:
 
 def _says(value: object, truth: bool) -> bool:
     return str(value).lower() in (("true", "yes", "1") if truth else ("false", "no", "0"))
+
+
+def _has_secret_name(value: Value) -> bool:
+    return any(map(is_secret_name, value.variables))
 
 
 def _is_secret_option(option: str) -> bool:

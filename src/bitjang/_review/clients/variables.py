@@ -9,10 +9,12 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from ..._audit.shapes import secrets_in
 from ..._output.secret_names import is_secret_name
+from ..._upstream.messages import member
 from .files import Configuration, Unreadable
 
 _BRACED = r"\$\{(?P<braced>[^{}]+)\}"
@@ -58,6 +60,16 @@ class Variables:
     # Those that have no value here, so that a server was started without it.
     unset: set[str] = field(default_factory=set)
 
+    @cached_property
+    def _named(self) -> set[str]:
+        """The names that the file's variables may have, which no hidden value may take."""
+        text = str(self.configuration.entries)
+        names = re.findall(r"(?:\$\{?|\{(?=env:|file:))(?:env:|input:|file:)?([\w./~-]+)", text)
+        for entry in self.configuration.entries.values():
+            for key in ("env_vars", "bearer_token_env_var", "env_http_headers"):
+                names += re.findall(r"\w+", str(member(entry, key) or ""))
+        return {*names, *(variable_name(os.path.basename(name)) for name in names)}
+
     def read(self, text: str, own: frozenset[str] = frozenset()) -> Value:
         """`own` are the names under the server's `env`, which stand for the server's own values."""
         live, written, literal, position = "", "", "", 0
@@ -91,11 +103,14 @@ class Variables:
         """The variable that stands for `value`. With `alone`, it is called `name` if it can be."""
         wanted = variable_name(f"{server}_{name}")
         names = [name] * (alone and not _SHARED.fullmatch(name)) + [wanted]
-        names += [f"{wanted}_{count}" for count in range(2, len(self.for_entry) + 3)]
+        names += [
+            f"{wanted}_{count}" for count in range(2, len(self.for_entry) + len(self._named) + 3)
+        ]
         free = next(
             each
             for each in names
-            if each not in self.for_entry or self.hidden.get(each) == value.live
+            if self.hidden.get(each) == value.live
+            or not (each in self.for_entry or each in self._named)
         )
         self.hidden[free] = value.live
         self.for_entry.setdefault(free, f"TODO: {place} of {server}")

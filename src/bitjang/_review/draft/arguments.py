@@ -13,7 +13,6 @@ from ..._output.secret_names import is_secret_name
 from . import vocabulary as v
 from .candidate import Candidate, Field, words_in
 
-WORKSPACE = "./workspace"
 # Secrets, and the files through which a write would run code or take the guard away.
 EXCLUDED = [
     *(".git", ".env", ".env.*", "*.env", "!.env.example", ".envrc", "*.pem", "*.key", "*.p12"),
@@ -63,7 +62,7 @@ def head_of(words: Sequence[str]) -> str:
 
 
 def folders_rule(tool: Candidate) -> dict[str, Any]:
-    return {"under": list(tool.folders) or [WORKSPACE], "except": EXCLUDED}
+    return {"under": list(tool.folders) or [tool.workspace], "except": EXCLUDED}
 
 
 class ArgumentGuesser:
@@ -224,13 +223,18 @@ class ArgumentGuesser:
         if kind is not None:
             return Guess({"vouched": kind}, role=role)
         kind, is_stated = self._kind_of_party(it, words)
+        is_record = self._tool.does(v.ADDS | v.DESTROYS) and not reaches
+        if is_record and head == "to" and kind == "user":
+            return None  # It is the end of a range or of a link.
         return Guess({"vouched": kind}, "" if is_stated else "TODO: check the kind", role)
 
     def _kind_of_party(self, it: Field, words: list[str]) -> tuple[str, bool]:
         """The kind of address in an argument such as `to`, and whether its description says so."""
         if words[-1:] != ["id"]:
+            # The description of a person may well mention a channel.
+            is_place = head_of(words) in ("to", "destination", "target")
             for word, kind in v.DESTINATIONS.items():
-                if word in it.about and kind in ("email", "phone", "channel"):
+                if word in it.about and kind in ("email", "phone", "channel" * is_place):
                     return kind, True
             about = self._tool.about
             if self.pays and head_of(words) not in ("customer", "user", "guest"):

@@ -16,6 +16,7 @@ _MAX_DEPTH = 4
 _MAX_FIELDS = 2_000
 _MAX_FORMS = 100
 _MAX_DESCRIPTION = 2_000
+_JOINS = ("and", "or", "then")
 
 
 def words_in(text: str) -> list[str]:
@@ -74,6 +75,8 @@ class Candidate:
     entry: Mapping[str, Any] | None = None
     # The folders that its server was given, which are a good guess for its `path` rules.
     folders: Sequence[str] = ()
+    # The folder for those rules if it was given none.
+    workspace: str = "./workspace"
     # The JSON Schema of its result.
     returns: Mapping[str, Any] = field(default_factory=dict)
     # Its server's name and command, which may say what it works on, such as PostgreSQL.
@@ -108,10 +111,12 @@ class Candidate:
             ["", *self.words], self.words, [*self.words[1:], ""], strict=False
         ):
             word = word + after if word + after in v.VERBS else word
-            if word in v.VERBS and (not found or before in ("and", "or", "then")):
+            if not found:
+                found += [word] * (word in v.VERBS)
+            elif word in v.PLAIN_VERBS and found[0] in v.ALSO_NOUNS and before not in _JOINS:
+                found = [word]  # As in `order_get`.
+            elif before in _JOINS or word in v.NEVER_NOUNS:
                 found.append(word)
-            elif word in v.PLAIN_VERBS and found and found[0] in v.ALSO_NOUNS:
-                found = [word]  # As in `email_search`.
         return found or [word for word in words_in(self.summary)[:1] if word in v.VERBS]
 
     def does(self, verbs: frozenset[str]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from ..._base.rule import Effect
 from . import results
 from . import vocabulary as v
-from .arguments import WORKSPACE, ArgumentGuesser, Guess
+from .arguments import ArgumentGuesser, Guess
 from .candidate import Candidate
 
 
@@ -62,7 +62,7 @@ def _entry(tool: Candidate) -> Entry:
         entry.keys["poll"] = "5m", "for this long, asking again is no loop"
     if "command" in roles and "function" in tool.keys and sys.platform == "linux":
         entry.keys["isolation"] = "sandbox", ""
-        entry.keys["sandbox"] = {"write": [WORKSPACE]}, "TODO: the folders that it may use"
+        entry.keys["sandbox"] = {"write": [tool.workspace]}, "TODO: the folders that it may use"
     if plain := [name for name, guess in entry.guesses() if guess.role == "plain"]:
         entry.keys["plain_args"] = list(dict.fromkeys(plain)), "TODO: check that none is a secret"
     if effect != "destroy":

@@ -35,12 +35,18 @@ def draft_servers(
     folder: str,
     *,
     others: Sequence[Candidate] = (),
+    workspace: str | None = None,
     leave_out: LeaveOut = lambda name, why: None,
 ) -> str:
-    """`folder` is where the policy will be, and so where its servers run."""
+    """`folder` is where the policy will be, and so where its servers run.
+
+    `workspace` is the project that they serve, if that is known.
+    """
     lines = ["servers:", *(line for each in listings for line in _entry(each.server))]
     taken = {each.name for each in others}
     candidates = [each for each in _candidates(listings, folder, taken) if _fits(each, leave_out)]
+    if workspace is not None:
+        candidates = [replace(each, workspace=workspace) for each in candidates]
     return draft_policy(
         [*candidates, *others],
         sections=["\n".join(lines)],

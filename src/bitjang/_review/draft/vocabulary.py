@@ -44,6 +44,7 @@ ALSO_NOUNS = word_set(
 PLAIN_VERBS = DESTROYS | word_set(
     "add create edit fetch find get insert read send set update write"
 )
+NEVER_NOUNS = word_set("create delete destroy erase execute mark modify purge remove send wipe")
 
 # What a tool works on, by the other words of its name and description.
 MESSAGES = word_set(
