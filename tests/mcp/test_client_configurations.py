@@ -203,7 +203,7 @@ def test_a_tool_that_the_client_has_turned_off_is_not_granted(tmp_path):
     server = {"command": PUPPET, "includeTools": ["a", "b"], "excludeTools": ["b"]}
     dying = {"command": "sh", "args": ["-c", "echo bad key $K >&2"], "env": {"K": SECRET}}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": server, "dying": dying}}))
-    ran = CliRunner().invoke(main, ["init", "mcp.json"])
-    assert list(load("policy.yaml").tools) == ["a"]
+    ran = CliRunner().invoke(main, ["init", "mcp.json", "-o", "draft.yaml"])
+    assert list(load("draft.yaml").tools) == ["a"]
     assert re.search(r"dying: bad key .*\nLeft out dying", ran.stderr)
     assert SECRET not in ran.output

@@ -122,7 +122,10 @@ class ToolFinder:
         is_record = issubclass(cls, BaseModel | Enum | BaseException | tuple | dict) or (
             is_dataclass(cls) and bool(self._found) and instance is None
         )
-        for method, declared in () if is_record else _methods(cls):
+        is_base = instance is None and any(
+            inspect.isclass(each) and cls in each.__mro__[1:] for each in self._public.values()
+        )
+        for method, declared in () if is_record or is_base else _methods(cls):
             tool = method if method not in self._found else f"{name}_{method}"
             if isinstance(declared, staticmethod | classmethod):
                 self._add(tool, getattr(cls, method), f"{name}.{method}")

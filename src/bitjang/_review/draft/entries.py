@@ -86,7 +86,9 @@ def _effect(tool: Candidate) -> tuple[Effect, str]:
         return "write", "TODO: read, write or destroy"
     # `log_event` writes, and `git_log` reads.
     logs = tool.words[:1] == ["log"] and len(tool.words) > 1 and tool.verbs == ["log"]
-    reads = v.READS.issuperset(tool.verbs) and not logs
+    names = [{*each.words} for each in tool.parameters]
+    saves = any(words & v.OUTPUTS and words & v.FILES for words in names)
+    reads = v.READS.issuperset(tool.verbs) and not (logs or saves)
     return "read" if reads else "write", "guessed from the name"
 
 

@@ -8,8 +8,8 @@ ENDS_IN_S = word_set("alias aws dns news postgres redis sms")
 
 # What a tool does, by the verb in its name.
 READS = word_set(
-    "analyse analyze browse calculate check compare compute count crawl describe diff echo "
-    "estimate explain fetch find get glob grep inspect list log lookup peek poll preview query "
+    "analyse analyze browse calculate check compare compute convert count crawl describe diff "
+    "echo estimate explain fetch find get glob grep inspect list log lookup peek poll preview query "
     "read retrieve return scrape search select show status summarise summarize translate validate "
     "view wait"
 )
@@ -81,6 +81,7 @@ URLS = word_set("callback endpoint href link uri url webhook website")
 FILES = word_set("cwd dir directory file filename filepath folder path pathname workdir")
 # A folder that the other paths of the call start from.
 ROOTS = word_set("base cwd project repo repository root workdir working workspace")
+OUTPUTS = word_set("dest destination out output save")
 NOT_FILES = word_set("json key url xpath")
 COMMANDS = word_set("cmd cmdline command commandline")
 CODE = word_set("code expression function javascript js program python script")
