@@ -9,9 +9,9 @@ ENDS_IN_S = word_set("alias aws dns news postgres redis sms")
 # What a tool does, by the verb in its name.
 READS = word_set(
     "analyse analyze browse calculate check compare compute convert count crawl describe diff "
-    "echo estimate explain fetch find get glob grep inspect list log lookup peek poll preview query "
-    "read retrieve return scrape search select show status summarise summarize translate validate "
-    "view wait"
+    "echo estimate explain fetch find get glob grep inspect list log lookup peek poll preview "
+    "query read retrieve return scrape search select show status summarise summarize translate "
+    "validate view wait"
 )
 DESTROYS = word_set(
     "cancel clear delete destroy drop erase kill prune purge remove revoke rm rmdir terminate "
