@@ -60,6 +60,11 @@ def test_each_form_gives_the_same_server(tmp_path, name, content, encoding):
     assert (found.written.name, found.written.command) == ("s", ("x", "1"))
 
 
+def test_an_escaped_emoji_is_one_character(tmp_path):
+    [found] = read(tmp_path, "mcp.json", {"servers": {"s": {"command": "./🔒"}}}).found
+    assert found.written.command == ("./🔒",)
+
+
 def test_vs_codes_variables_and_inputs_stay_the_clients_to_fill_in(tmp_path):
     (tmp_path / "docs").mkdir()
     server = {
@@ -187,6 +192,7 @@ def test_claude_code_gives_a_project_the_users_servers_and_its_own(tmp_path, cap
         {"command": "x", "cwd": "gone"},
         {"command": "x", "envFile": "gone"},
         {"url": "ftp://x"},
+        {"url": "https://x.example", "headers": {"Authorization": "Bearer\xa0x"}},
         {"url": "https://x.example", "type": "sse"},
         {"url": "https://x.example", "headers": {"a b": "c"}},
     ],

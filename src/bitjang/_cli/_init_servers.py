@@ -108,8 +108,14 @@ class Servers:
         try:
             found = read_entry(key, name, entry, self.variables, self.folder)
             keys = {"command", "url", "env", "headers"}
-            written = {k: v for k, v in asdict(found.written).items() if v and k in keys}
-            load({"servers": {name: written}})
+            for server in (found.written, found.live):
+                load(
+                    {
+                        "servers": {
+                            name: {k: v for k, v in asdict(server).items() if v and k in keys}
+                        }
+                    }
+                )
         except Unreadable as why:
             leave_out(key, str(why))
         except PolicyError as error:

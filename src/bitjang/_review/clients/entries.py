@@ -27,6 +27,7 @@ _DOTENV_LINE = re.compile(
 )
 # Beside those with a secret's name, the options whose value is often one.
 _SECRET_OPTIONS = ("key", "pat", "k")
+_LONGEST_START = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,9 +61,7 @@ def read_entry(key: str, name: str, entry: Any, variables: Variables, folder: st
         found = reader.remote(url)
     else:
         found = reader.local(folder)
-    seconds = _first(entry, "startup_timeout_sec", kind=int | float) or 0
-    seconds = seconds or (_first(entry, "startup_timeout_ms", kind=int | float) or 0) / 1000
-    wait = min(max(found.live.start_timeout, seconds), 3600)
+    wait = min(max(found.live.start_timeout, _start_timeout(entry)), _LONGEST_START)
     only = _first(entry, "enabled_tools", "includeTools", "tools", kind=list)
     return replace(
         found,
@@ -222,6 +221,14 @@ def _text(value: object, key: str) -> str:
     if not isinstance(value, str | int | float) or re.search(r"[\0\ud800-\udfff]", str(value)):
         raise Unreadable(f"its `{key}` is malformed")
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def _start_timeout(entry: Mapping[str, Any]) -> float:
+    try:
+        seconds, milliseconds = (float(entry.get(f"startup_timeout_{u}", 0)) for u in ("sec", "ms"))
+    except (TypeError, ValueError, OverflowError):
+        raise Unreadable("its startup timeout is not a number") from None
+    return seconds or milliseconds / 1000
 
 
 def _says(value: object, truth: bool) -> bool:

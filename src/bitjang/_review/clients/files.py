@@ -106,7 +106,8 @@ def _parse_json(text: str) -> Any:
         return json.loads(text)
     import json5
 
-    return json5.loads(text)
+    # json5 leaves an escaped emoji as two halves, which the standard reader joins.
+    return json.loads(json.dumps(json5.loads(text if text.strip() else "{}")))
 
 
 def _is_server(entry: object) -> bool:
@@ -120,7 +121,7 @@ def _listed(value: object) -> list[Any]:
 def _workspace_of(file: Path) -> str | None:
     if file.parent.name in _SETTINGS_FOLDERS:
         folder = file.parent.parent
-    elif file.name in _PROJECT_FILES or file.suffix == ".code-workspace":
+    elif file.name.lower() in _PROJECT_FILES or file.suffix == ".code-workspace":
         folder = file.parent
     else:
         return None
