@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from support.policies import bitjang, write
 
@@ -216,3 +218,22 @@ def test_coding_drafts_the_agent_coder(tmp_path):
     ran = bitjang(tmp_path, "init", "--coding")
     assert ran.returncode == 0, ran
     assert "shell" in load(tmp_path / "policy.yaml").agents["coder"].tools
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+def test_a_shell_tool_looks_around_in_a_sandbox_and_asks_for_the_rest(tmp_path):
+    code = """
+        import subprocess
+
+        def run_shell(command: str):
+            return subprocess.run(command, shell=True, capture_output=True, text=True).stdout
+    """
+    write(tmp_path, code, "shell_tools.py")
+    (tmp_path / "workspace").mkdir()
+    write(tmp_path, "inside", "workspace/a")
+    outside = write(tmp_path, "outside", "b")
+    assert bitjang(tmp_path, "init", "shell_tools.py").returncode == 0
+    with Guard(tmp_path / "policy.yaml") as guard, guard.start("assistant") as run:
+        line = f"cat {tmp_path}/workspace/a {outside}"
+        assert run.call("run_shell", {"command": line}).value == "inside"
+        assert run.call("run_shell", {"command": "rm a"}).status == "pending"

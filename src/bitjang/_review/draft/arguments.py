@@ -135,8 +135,8 @@ class ArgumentGuesser:
                 return Guess(role="open")
             if find_spec("tree_sitter_bash") is None:
                 return _refusing("shell", "{command: {allow: [git status]}}")
-            rule = {"command": {"allow": _LOOKING}}
-            return Guess(rule, "TODO: the commands that it may run", "command")
+            rule = {"command": {"allow": _LOOKING, "otherwise": "ask"}}
+            return Guess(rule, "TODO: the commands that need no approval", "command")
         is_run = tool.does(v.RUNS) or not tool.verbs or head == "script"
         if head in v.CODE and len(it.words) <= 2 and is_run and not self._reads:
             return Guess(comment="code, which no rule can check", role="open")
