@@ -44,6 +44,10 @@ def framework_tools(value: Any, depth: int = 0) -> Iterator[tuple[Candidate, Any
         yield from framework_tools(each, depth + 1)
 
 
+def is_tool_class(cls: type) -> bool:
+    return _descends(cls, "langchain_core", "BaseTool")
+
+
 def is_server(value: Any) -> bool:
     return _is(value, "fastmcp", "FastMCP") or _is(value, "mcp", "MCPServer")
 
@@ -62,9 +66,13 @@ def served_functions(server: Any, values: Iterable[Any]) -> list[Any]:
 
 
 def _is(value: Any, package: str, name: str) -> bool:
+    return _descends(type(value), package, name)
+
+
+def _descends(cls: type, package: str, name: str) -> bool:
     return any(
-        cls.__name__ == name and cls.__module__.partition(".")[0] == package
-        for cls in type(value).__mro__
+        each.__name__ == name and each.__module__.partition(".")[0] == package
+        for each in cls.__mro__
     )
 
 

@@ -23,7 +23,7 @@ from .._policyfile.tools import TOOL_NAME
 from .._review.draft import Candidate
 from .._runtime.annotations import adapter_for, innermost
 from .._runtime.python_signature import Mismatch, PythonSignature
-from ._init_frameworks import framework_tools, is_server, served_functions, start_of
+from ._init_frameworks import framework_tools, is_server, is_tool_class, served_functions, start_of
 from ._init_servers import leave_out
 
 _BAD_NAME = "a tool's name is 1 to 64 of A-Z, a-z, 0-9, _ and -"
@@ -118,6 +118,10 @@ class ToolFinder:
 
     def _add_methods(self, name: str, cls: type) -> None:
         instance = next((key for key, each in self._public.items() if type(each) is cls), None)
+        if is_tool_class(cls) and not any(
+            type(getattr(f, "__self__", f)) is cls for f in self._taken
+        ):
+            leave_out(name, "the module has no instance of this tool")
         # A record's methods are no tools, though a set of tools may be a dataclass.
         is_record = issubclass(cls, BaseModel | Enum | BaseException | tuple | dict) or (
             is_dataclass(cls) and bool(self._found) and instance is None
@@ -137,8 +141,6 @@ class ToolFinder:
 
     def _add(self, name: str, value: Any, reference: str | None, note: str = "") -> None:
         function = getattr(value, "__bitjang_function__", value)
-        if function is not value and inspect.ismethod(value) and not inspect.ismethod(function):
-            function = MethodType(function, value.__self__)
         if name in self._found or any(function is each for each in self._taken):
             return
         try:

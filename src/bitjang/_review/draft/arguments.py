@@ -168,7 +168,7 @@ class ArgumentGuesser:
         return Guess({"sql": rule | {"read_only": False}}, todo, "open")
 
     def _url(self, it: Field, head: str) -> Guess | None:
-        is_named = head in v.URLS and it.words[-1:] != ["id"]
+        is_named = head in v.URLS and it.words[-1:] not in (["id"], ["name"], ["text"])
         is_described = re.match(r"(?i)(the |an? )?(\w+ )?url\b", it.description)
         is_url = is_named or it.format in ("uri", "url") or (is_described and head not in v.FILES)
         if it.is_text and is_url:

@@ -54,7 +54,8 @@ def _entry(tool: Candidate) -> Entry:
     guesser = ArgumentGuesser(tool, reads=effect == "read")
     entry.args = guesser.guesses()
     roles = {guess.role for _, guess in entry.guesses()}
-    if "sql" in roles and effect == "write" and tool.effect is None and len(entry.args) == 1:
+    only_queries = roles - {""} == {"sql"} and (tool.does(v.RUNS) or len(entry.args) == 1)
+    if only_queries and effect == "write" and tool.effect is None:
         effect, basis = "read", "its statement may only read"
     entry.keys["effect"] = effect, basis
     entry.keys["timeout"] = _timeout(entry, effect), ""
