@@ -145,12 +145,8 @@ class Servers:
     async def _ask(self, found: FoundServer) -> tuple[Listing | None, list[str]]:
         """Its listing, and what the user is to be told of it."""
         connection, tool_list = connect(found.live, self.folder, None)
-        from .._upstream.sdk import SdkClient
-
-        client = SdkClient(connection)
         unset = ", ".join(self._unset_for(found.written))
         try:
-            await client.start()
             await tool_list.read(found.live.start_timeout)
             tools = [each for name, each in tool_list.tools.items() if found.allows(name)]
             if not tools:
@@ -159,10 +155,8 @@ class Servers:
             why = f"{error}; the environment does not set {unset}" if unset else error
             return None, [f"Left out {found.key}: {why}."]
         finally:
-            await client.close()
-        notes = [
-            f"Left out {name}: {why}." for name, why in getattr(tool_list, "faults", {}).items()
-        ]
+            await connection.close()
+        notes = [f"Left out {name}: {why}." for name, why in tool_list.faults.items()]
         if unset:
             notes.append(f"{found.key} was started without {unset}, so it may have more tools.")
         return Listing(found.written, tools, found.folders), notes
