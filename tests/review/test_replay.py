@@ -63,7 +63,7 @@ def contacts():
     return {"address": "kim@corp.example"}
 
 
-def mail(to: str, body: str, tenant: str, cc: str = ""):
+def mail(to: str, body: str, tenant: str, cc: str = "", bcc: str = "archive"):
     return "sent"
 
 
@@ -229,9 +229,9 @@ def test_delegations_are_judged_and_a_narrowed_childs_refusal_is_no_change(repla
 
 
 def test_a_call_that_its_default_got_refused_is_not_said_to_pass(replay):
-    cc = ("body: any", "body: any\n      cc: {text: {one_of: [boss]}}")
+    cc = ("body: any", "body: any\n      bcc: {text: {one_of: [boss]}}")
     assert replay.record(("mail", KIM), edits=[cc]) == ["denied"]
-    assert replay() == [("cannot judge", "mail")] and "default of cc" in replay.output
+    assert replay() == [("cannot judge", "mail")] and "default of bcc" in replay.output
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ _OWN_FIELDS = frozenset(
     {"status", "ran", "verdict", "rule", "cause", "duration_ms", "result_bytes", "tainted"}
     | {"attempts", "timeouts", "truncated", "replayed", "secret", "decision", "child", "delegate"}
     | {"input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"}
-    | {"cost", "id", "agent", "mode", "totals", "requirement", "given_back"}
+    | {"cost", "id", "agent", "mode", "totals", "requirement", "given_back", "requires", "vouching"}
 )
 _NO_NAMES: frozenset[str] = frozenset()
 

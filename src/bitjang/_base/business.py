@@ -71,6 +71,8 @@ class Requirement:
     once: bool = False
     # If it is unmet, a person is asked, and the call is not denied.
     asks: bool = False
+    # Of all that decides whether it is met, so that replay knows a requirement that is unchanged.
+    digest: str = ""
 
     def references(self) -> Iterator[Reference]:
         values = (*self.args.values(), *(v for each in self.result for v in each.values))

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from .business import Approvers, CustomKind, Kept, Rate, Reference, Remember, Requirement, Total
 from .errors import Problem
 from .rule import Access, Effect, Rule
+from .values import digest
 
 Keys = tuple[str | int, ...]
 
@@ -389,6 +390,33 @@ class Policy:
     @cached_property
     def takes_vouched_values(self) -> bool:
         return any(tool.takes_vouched_values for tool in self.tools.values())
+
+    @cached_property
+    def vouching_digest(self) -> str:
+        """Of all that decides what has a voucher, so that replay knows when that is unchanged."""
+        tools = [
+            (
+                tool.name,
+                tool.result.vouches,
+                tool.approvers,
+                [
+                    (
+                        path,
+                        each.vouched,
+                        each.outgoing,
+                        each.follows,
+                        each.rule and each.rule.base_for({}),
+                    )
+                    for path, each in sorted(tool.arguments(), key=lambda each: each[0])
+                    if each.vouched or each.outgoing
+                ],
+            )
+            for _, tool in sorted(self.tools.items())
+            if tool.result.vouches or tool.takes_vouched_values
+        ]
+        public = sorted(name for name, agent in self.agents.items() if agent.untrusted_prompt)
+        lists = sorted(self.known.items()), sorted(self.kinds.items()), self.remember
+        return digest(repr([tools, public, lists]))[:12]
 
     def team(self, agent: str) -> list[Agent]:
         """`agent`, then every agent that work can reach from it by delegation."""

@@ -103,6 +103,9 @@ class Grounds:
     # Under `mode: observe`, what would have stopped the call.
     observed: Sequence[str] = ()
     observed_codes: Sequence[Code] = ()
+    # Whether each requirement was met, by its digest, and the fields that its totals read.
+    requirements: Mapping[str, bool] | None = None
+    fields_read: Mapping[str, Any] | None = None
     totals: Sequence[Reached] = ()
     charges: Sequence[Charge] = ()
     # The keys of the records that permitted only this call.

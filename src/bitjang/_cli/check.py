@@ -8,16 +8,18 @@ import click
 from .._base.errors import Denied
 from .._base.printable import printable
 from .._review.bindings import bindings
-from .._review.lint import warnings
+from .._review.lint import once_each, warnings
+from .._review.lint_strictest import strictest_warnings
 from .._runtime.inspection import Inspector
 
 
 @click.command("check")
 @click.argument("policy")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+@click.option("--strictest", is_flag=True, help="Exit 1 on the newer warnings as well.")
 @click.option("--bindings", "markdown", is_flag=True, help="Print who may call what, as Markdown.")
 @click.option("--no-import", is_flag=True, help="Do not import or check the tools' functions.")
-def command(policy: str, strict: bool, markdown: bool, no_import: bool) -> None:
+def command(policy: str, strict: bool, strictest: bool, markdown: bool, no_import: bool) -> None:
     """Load POLICY, warn of its weak spots, and run its examples."""
 
     def say(text: str) -> None:
@@ -27,7 +29,8 @@ def command(policy: str, strict: bool, markdown: bool, no_import: bool) -> None:
     with redirect_stdout(sys.stderr):
         inspector = Inspector(policy, import_functions=not no_import)
     loaded = inspector.policy
-    weak_spots = warnings(loaded)
+    older = warnings(loaded)
+    weak_spots = once_each([*older, *strictest_warnings(loaded, inspector.bindings)])
     for warning in weak_spots:
         say(str(warning._replace(message=f"warning: {warning.message}")))
     failed = skipped = 0
@@ -70,5 +73,5 @@ def command(policy: str, strict: bool, markdown: bool, no_import: bool) -> None:
     if skipped:
         summary.append(f"{skipped} cannot be judged")
     say(f"{policy}: {', '.join(summary)}")
-    if failed or (strict and weak_spots):
+    if failed or (strict and older) or (strictest and weak_spots):
         sys.exit(1)

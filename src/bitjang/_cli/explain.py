@@ -9,7 +9,9 @@ from typing import Any
 
 import click
 
+from .._base.policy import Earlier
 from .._base.printable import printable
+from .._policyfile.agents import earlier_call
 from .._policyfile.problems import guess
 from .._runtime.inspection import Inspector
 
@@ -30,6 +32,14 @@ def _parse_bind(_context: object, _option: object, given: tuple[str, ...]) -> di
     return bind
 
 
+def _parse_earlier(_context: object, _option: object, given: tuple[str, ...]) -> list[Earlier]:
+    try:
+        return [earlier_call(json.loads(each)) for each in given]
+    except (ValueError, RecursionError) as error:
+        example = '{"call": "get_order", "args": {"order": "A1"}, "result": {"total": 40}}'
+        raise click.BadParameter(printable(f"{error}. It takes JSON such as {example}")) from None
+
+
 bind_option = click.option(
     "--bind",
     multiple=True,
@@ -47,6 +57,13 @@ bind_option = click.option(
 @bind_option
 @click.option("--prompt", default="", help="The user's own words, which may vouch for a value.")
 @click.option("--tainted", is_flag=True, help="Decide as if the run had read untrusted text.")
+@click.option(
+    "--after",
+    multiple=True,
+    callback=_parse_earlier,
+    metavar="JSON",
+    help="An earlier call, as under an example's `after`. May be repeated.",
+)
 @click.option("--no-import", is_flag=True, help="Do not import or check the tools' functions.")
 def command(
     policy: str,
@@ -56,6 +73,7 @@ def command(
     bind: dict[str, Any],
     prompt: str,
     tainted: bool,
+    after: list[Earlier],
     no_import: bool,
 ) -> None:
     """Give the verdict on AGENT calling TOOL with the arguments JSON, and the line that decides.
@@ -68,8 +86,12 @@ def command(
     loaded = inspector.policy
     if agent not in loaded.agents:
         raise click.UsageError(printable(f"unknown agent {agent!r}. {guess(agent, loaded.agents)}"))
-    decision = inspector.decide(agent, tool, arguments, bind=bind, prompt=prompt, tainted=tainted)
+    decision, _, unjudged = inspector.judge(
+        agent, tool, arguments, bind=bind, prompt=prompt, tainted=tainted, after=after
+    )
     lines = [f"{decision.verdict}: {decision.reason}"]
+    if unjudged:
+        lines = [f"cannot judge: {unjudged}", f"apart from that, {lines[0]}"]
     if decision.rule not in decision.reason:
         lines.append(f"rule: {decision.rule}")
     if decision.args is not None and decision.verdict != "deny":
@@ -83,4 +105,4 @@ def command(
         function = inspector.functions.get(tool)
         lines += explain_plan(loaded, inspector.protected, entry, function, bind)
     click.echo("\n".join(map(printable, lines)))
-    sys.exit(0 if decision.verdict == "allow" else 1)
+    sys.exit(0 if decision.verdict == "allow" and not unjudged else 1)

@@ -9,11 +9,14 @@ from datetime import datetime
 import click
 
 from .._audit import read
+from .._audit.reading import stamp
+from .._base.labels import selects
 from .._base.printable import printable
 from .._base.words import counted
 from .._review.replay import Judgement, replay
 from .._runtime.inspection import Inspector
 from ._since import parse_since
+from ._where import need_declared, where_option
 
 
 @click.command("replay")
@@ -22,21 +25,38 @@ from ._since import parse_since
     "--audit", "trails", metavar="FILE", multiple=True, help="Read this trail, not the policy's."
 )
 @click.option("--since", metavar="WHEN", callback=parse_since, help="7d, 12h or a date.")
+@where_option
 @click.option("--strict", is_flag=True, help="Exit 1 on a call that cannot be judged, too.")
-def command(policy: str, trails: tuple[str, ...], since: datetime | None, strict: bool) -> None:
+def command(
+    policy: str,
+    trails: tuple[str, ...],
+    since: datetime | None,
+    where: dict[str, str],
+    strict: bool,
+) -> None:
     """List the recorded calls that POLICY would decide otherwise, and exit 1 if there are any.
 
     Nothing is run, stored or imported.
     """
     inspector = Inspector(policy, import_functions=False)
+    need_declared(where, inspector.policy.labels)
     counts: Counter[str] = Counter()
 
     def damaged(message: str) -> None:
         counts["damaged"] += 1
         click.echo(printable(message), err=True)
 
-    records = read(trails or [inspector.policy.audit], since=since, damaged=damaged)
+    # A total counts the calls before --since too.
+    has_totals = any(tool.totals for tool in inspector.policy.tools.values())
+    records = read(
+        trails or [inspector.policy.audit], since=None if has_totals else since, damaged=damaged
+    )
+    first = stamp(since) if since else ""
     for judgement in replay(inspector, records):
+        if judgement.record["time"] < first or not selects(
+            where, judgement.record.get("labels", {})
+        ):
+            continue
         counts[judgement.kind] += 1
         if judgement.kind in ("changed", "unknown"):
             click.echo(f"{printable(_title(judgement))}\n  {printable(judgement.reason)}")

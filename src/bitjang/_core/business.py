@@ -22,7 +22,9 @@ def judge(state: State, candidate: Candidate) -> ToValidate | None:
     asking: list[Doubt] = []
     observed: list[Doubt] = []
     once: list[str] = []
-    met = set()
+    met: dict[str, bool] = {}
+    grounds = candidate.grounds
+    grounds.requirements = met
 
     def object_to(finding: Doubt | Refusal) -> None:
         if not policy.observe and isinstance(finding, Refusal):
@@ -33,6 +35,7 @@ def judge(state: State, candidate: Candidate) -> ToValidate | None:
         (observed if policy.observe else asking).append(finding)
 
     for requirement in tool.requires:
+        met[requirement.digest] = False
         try:
             found = requirements.judge(state, policy, requirement, operands, candidate.dry_run)
         except Refusal as refusal:
@@ -42,13 +45,15 @@ def judge(state: State, candidate: Candidate) -> ToValidate | None:
         if isinstance(found, requirements.Unmet):
             object_to(found.doubt() if requirement.asks else found.refusal())
         else:
-            met.add(requirement.name)
+            met[requirement.digest] = True
             once += found if requirement.once else ()
     spelt_alike = Operands({**checked.values, **checked.canonical}, bind, operands.records)
-    candidate.claims, doubts = totals.judge(state, tool, operands, spelt_alike, candidate.grounds)
+    candidate.claims = totals.claims_of(tool, operands, spelt_alike)
+    grounds.fields_read = totals.fields_read(tool, operands)
+    doubts = totals.judge(state, tool, candidate.claims, operands, grounds)
     candidate.rate = totals.rate_for(tool, spelt_alike)
     if tool.validator is not None:
-        records = {name: fields for name, fields in operands.records.items() if name in met}
+        records = {r.name: operands.records[r.name] for r in tool.requires if met[r.digest]}
         shown = ToValidate(checked.digest, candidate.grounds.tainted, records)
         if candidate.validated is None or candidate.validated.shown != shown:
             return shown

@@ -26,24 +26,29 @@ class Claim(NamedTuple):
 
     ledger: str
     amount: Decimal
-    # How long the entry is needed, or None for a ledger of the tree.
-    lasts: float | None
+    # The limits on that ledger.
+    totals: list[Total]
+
+
+def claims_of(tool: Tool, operands: Operands, spelt_alike: Operands) -> list[Claim]:
+    """In the order of locking. In `spelt_alike`, equal arguments have one spelling."""
+    by_ledger: dict[str, list[Total]] = {}
+    for total in tool.totals:
+        by_ledger.setdefault(_ledger(total, spelt_alike), []).append(total)
+    claims = []
+    for ledger, limits in sorted(by_ledger.items()):
+        # Two limits on one sum count the call once. Two sums that share a name both count.
+        parts = {total.sum: _amount(total, operands.args) for total in limits}
+        claims.append(Claim(ledger, _sum(list(parts.values())), limits))
+    return claims
 
 
 def judge(
-    state: State, tool: Tool, operands: Operands, spelt_alike: Operands, grounds: Grounds
-) -> tuple[list[Claim], list[Doubt]]:
-    """Raises past a `max`. In `spelt_alike`, equal arguments have one spelling."""
-    ledgers = [_ledger(total, spelt_alike) for total in tool.totals]
-    # Two limits on one ledger count the call once. Two sums that share a name both count.
-    parts = {
-        (ledger, total.sum): _amount(total, operands.args)
-        for ledger, total in zip(ledgers, tool.totals, strict=True)
-    }
-    claims, doubts, grounds.totals = {}, [], ()
-    for ledger, total in sorted(zip(ledgers, tool.totals, strict=True), key=lambda each: each[0]):
-        amount = _sum([part for (each, _), part in parts.items() if each == ledger])
-        claims[ledger] = Claim(ledger, amount, total.within and total.kept_for)
+    state: State, tool: Tool, claims: Sequence[Claim], operands: Operands, grounds: Grounds
+) -> list[Doubt]:
+    """Raises past a `max`."""
+    doubts, grounds.totals = [], ()
+    for ledger, amount, total in ((*claim[:2], each) for claim in claims for each in claim.totals):
         if total.within is None:
             used = Decimal(state.facts.get(ledger) or 0)
         else:
@@ -61,17 +66,23 @@ def judge(
             why = f"it brings {_in_words(tool, total)} to {amount_text(reached)}"
             why += f", which is above {amount_text(ask_above)}"
             doubts.append(Doubt("total", total.where, why, ledger))
-    return list(claims.values()), doubts
+    return doubts
+
+
+def fields_read(tool: Tool, operands: Operands) -> dict[str, Any]:
+    """The fields of earlier results that its totals read, without which replay cannot judge."""
+    read = (each for total in tool.totals for each in total.references() if each.source == "record")
+    return {str(each): operands.one(each, tool.where, "total") for each in read}
 
 
 def reserve(state: State, claims: Sequence[Claim], call: str, grounds: Grounds) -> None:
-    for ledger, amount, lasts in claims:
+    for ledger, amount, [total, *_] in claims:
         entry = None
-        if lasts is None:
+        if total.within is None:
             _add_in_tree(state, ledger, amount)
             state.facts[f"reserved:{call}"] = True
         else:
-            entry = state.shared.add_to_total(ledger, amount, lasts, call)
+            entry = state.shared.add_to_total(ledger, amount, total.kept_for, call)
         grounds.charges = [*grounds.charges, Charge(ledger, amount_text(amount), entry)]
 
 

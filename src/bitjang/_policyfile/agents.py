@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._base.policy import Agent, Earlier, Example, Keys, Limits
+from .._base.policy import Agent, Earlier, Example, Keys, Limits, Source
 from .._base.shape import quoted
 from . import shapes
 from .problems import Problems
@@ -133,6 +133,15 @@ def _check_delegate(agent: Agent, top: shapes.Policy, problems: Problems) -> Non
             "a delegate with a model needs a duration, which is the delegation's timeout",
             "Add one, such as limits: {duration: 2m}.",
         )
+
+
+def earlier_call(data: Any) -> Earlier:
+    """One that was not written in a policy. Raises ValueError."""
+    problems = Problems(Source(""))
+    shape = read(shapes.Earlier, data, (), problems)
+    if problems.found:
+        raise ValueError("; ".join(each.message for each in problems.found))
+    return Earlier(**dict(shape))
 
 
 def build_examples(top: shapes.Policy, problems: Problems) -> tuple[Example, ...]:

@@ -11,6 +11,7 @@ from .._base.business import Condition, Rate, Reference, Requirement, Total
 from .._base.numbers import as_amount
 from .._base.policy import Argument, Keys
 from .._base.shape import Mistake, quoted
+from .._base.values import digest
 from . import shapes
 from .problems import Problems, guess
 from .reading import read
@@ -76,6 +77,7 @@ class BusinessReader:
             within=shape.within,
             once=shape.once,
             asks=shape.otherwise == "ask",
+            digest=digest(name, shape.model_dump(exclude={"otherwise"}, warnings=False))[:12],
         )
 
     def _operand(self, keys: Keys, value: Any) -> Any:

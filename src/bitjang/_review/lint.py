@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 from .._arguments.answers import admits_free_text
 from .._base.errors import Problem
-from .._base.policy import Agent, Policy, Tool
+from .._base.policy import Agent, Argument, Policy, Tool
 
 # Words of a tool's name which say that it reads what outsiders write, or that it sends.
 _READS_OUTSIDE = re.compile(
     r"\b(web|webpage|website|browse|scrape|crawl|download|inbox|emails|messages|comments|reviews"
     r"|read (e?mail|message|comment|review))\b"
 )
-_VOUCHED_KINDS = ("email", "url", "path", "iban")
+VOUCHED_KINDS = ("email", "url", "path", "iban")
 _SENDS = re.compile(r"\b(send|post|publish|upload|forward|reply|tweet|webhook)\b")
 
 
@@ -30,7 +30,11 @@ def warnings(policy: Policy) -> list[Problem]:
                 "Remove `mode: observe` once `bitjang review` lists nothing that should pass.",
             )
         )
-    # A rule under an anchor is on one line, however many tools use it.
+    return once_each(found)
+
+
+def once_each(found: Iterable[Problem]) -> list[Problem]:
+    """A rule under an anchor is on one line, however many tools use it."""
     once = {
         (each.line, each.column, each.suggestion) if each.line else each: each for each in found
     }
@@ -54,17 +58,25 @@ def _has_outward_argument(tool: Tool) -> bool:
     return any(argument.sends_outward for _, argument in tool.arguments())
 
 
-def _confined(policy: Policy, tool: Tool) -> bool:
+def is_confined(policy: Policy, tool: Tool) -> bool:
     if tool.server is not None:
         return policy.servers[tool.server].sandbox is not None
     return tool.isolation == "sandbox"
 
 
-def _has_limited_target(tool: Tool) -> bool:
-    return any(
-        argument.vouched or argument.fixed or (argument.rule and argument.rule.limits_target)
-        for _, argument in tool.arguments()
+def limits_target(tool: Tool, name: str, argument: Argument) -> bool:
+    """Whether this argument of the tool is held to something, and is no free pick."""
+    required = (each for requirement in tool.requires for each in requirement.references())
+    return any(each.source == "args" and each.path[0] == name for each in required) or any(
+        each.vouched
+        or (each.fixed and not each.is_provided)
+        or (each.rule and each.rule.limits_target)
+        for _, each in argument.walk()
     )
+
+
+def _has_limited_target(tool: Tool) -> bool:
+    return any(limits_target(tool, name, argument) for name, argument in tool.args.items())
 
 
 def _tool_warnings(policy: Policy, tool: Tool) -> Iterator[Problem]:
@@ -74,22 +86,20 @@ def _tool_warnings(policy: Policy, tool: Tool) -> Iterator[Problem]:
         for key, message, remedy in rule.warnings() if rule else ():
             yield warn((*at, argument.kind, key), message, remedy)
         kind = argument.vouched or ""
-        if kind not in _VOUCHED_KINDS and (
-            meant := get_close_matches(kind, _VOUCHED_KINDS, 1, 0.8)
-        ):
+        if kind not in VOUCHED_KINDS and (meant := get_close_matches(kind, VOUCHED_KINDS, 1, 0.8)):
             yield warn(
                 (*at, "vouched"),
                 f"{kind!r} is a kind of your own, so its values are matched exactly",
                 f"Did you mean {meant[0]!r}?",
             )
-        if rule and rule.needs_sandbox and not _confined(policy, tool):
+        if rule and rule.needs_sandbox and not is_confined(policy, tool):
             yield warn(
                 (*at, argument.kind),
                 rule.needs_sandbox,
                 "Give the server a `sandbox`." if tool.server else "Add isolation: sandbox.",
             )
-    free = tool.args and not _has_limited_target(tool)
-    if tool.effect != "read" and free and not tool.always_ask:
+    free = tool.args.keys() - tool.provided and not _has_limited_target(tool)
+    if tool.effect != "read" and free and not (tool.always_ask or tool.asks_when_tainted):
         yield warn(
             keys,
             f"this {tool.effect} has no constrained or vouched argument, so a misled model picks "
@@ -171,7 +181,7 @@ def _seems_to_send(policy: Policy, tool: Tool) -> bool:
         tool.external
         or _has_outward_argument(tool)
         or tool.sandbox.hosts
-        or (runs_programs and not _confined(policy, tool))
+        or (runs_programs and not is_confined(policy, tool))
         or (tool.effect != "read" and (_takes(tool, "email") or _SENDS.search(words_of(tool.name))))
     )
 
@@ -180,7 +190,11 @@ def _leak_remedy(policy: Policy, tool: Tool) -> str | None:
     """What to do about a tool through which a secret can leave. None if a check stops that."""
     if not _seems_to_send(policy, tool) or tool.always_ask or tool.effect == "destroy":
         return None
-    model_chooses = any(each.kind not in ("value", "fields") for _, each in tool.arguments())
+    if tool.asks_when_tainted:
+        return None
+    model_chooses = any(
+        each.kind not in ("value", "provided", "fields") for _, each in tool.arguments()
+    )
     if not model_chooses or _has_outward_argument(tool):
         return None
     if not tool.external:

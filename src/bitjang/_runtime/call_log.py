@@ -79,6 +79,8 @@ class CallLog:
                 fields["argument"] = refusal.argument
             if refusal.requirement is not None:
                 fields["requirement"] = refusal.requirement
+        if self.tool is not None and self.tool.takes_vouched_values and grounds.tainted:
+            fields["vouching"] = self._effects.policy.vouching_digest
         if grounds.charges and (end.ran == "no" or end.had_no_effect):
             fields["given_back"] = True
         if end.status is Status.HALTED:
@@ -145,6 +147,10 @@ def _decision(grounds: Grounds, allowed_by: str | None) -> Fields:
     }
     if grounds.secret:
         fields["secret"] = True
+    if grounds.requirements:
+        fields["requires"] = dict(grounds.requirements)
+    if grounds.fields_read:
+        fields["read"] = dict(grounds.fields_read)
     if grounds.totals:
         fields["totals"] = [each._asdict() for each in grounds.totals]
     if (question := grounds.question) is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -57,6 +58,15 @@ class Inspector:
             return toolbox.problems
 
         self.policy = load(policy, check=bind)
+
+    def without_business_rules(self) -> Inspector:
+        """A copy that judges only grants, argument rules and provenance."""
+        other, bindings = copy(self), dict(self.bindings)
+        for name, binding in self.bindings.items():
+            tool = replace(binding.tool, requires=(), totals=(), validator=None, rate=None)
+            bindings[name] = replace(binding, tool=tool)
+        other.bindings = bindings
+        return other
 
     def decide(self, agent: str, tool: str, args: Any, **run: Any) -> Decision:
         """Takes the arguments of `judge`."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import reduce
 from typing import Any, cast
 
 from .._base.approval import Approval, Remembered
 from .._base.business import Rate
 from .._base.numbers import EXACT
 from .._base.store import Shared
+
+# A ledger holds the time of each entry, and the sum so far.
+_EMPTY = [(-math.inf, Decimal(0))]
 
 
 def memory_shared(clock: Callable[[], float]) -> Shared:
@@ -30,13 +34,14 @@ class _MemoryShared:
         return 0.0
 
     def total(self, ledger: str, window: float) -> Decimal:
-        start = self._clock() - window
-        inside = (amount for at, amount in self._ledgers.get(ledger, ()) if at > start)
-        return reduce(EXACT.add, inside, Decimal(0))
+        entries = self._ledgers.get(ledger, _EMPTY)
+        first = bisect_right(entries, self._clock() - window, 1, key=lambda entry: entry[0])
+        return EXACT.subtract(entries[-1][1], entries[first - 1][1])
 
     def add_to_total(self, ledger: str, amount: Decimal, lasts: float, call: str) -> int:
-        self._ledgers.setdefault(ledger, []).append((self._clock(), amount))
-        return len(self._ledgers[ledger])
+        entries = self._ledgers.setdefault(ledger, list(_EMPTY))
+        entries.append((max(self._clock(), entries[-1][0]), EXACT.add(entries[-1][1], amount)))
+        return len(entries)
 
     def find_approval(self, fingerprint: str) -> None:
         return None

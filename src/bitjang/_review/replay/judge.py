@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from ..._base.outcome import Decision, Verdict
 from ..._base.policy import Policy, Tool
 from ..._runtime.inspection import Inspector, Judged
+from . import business
 from .past import Past, Read
-from .recorded import Sent, Unknowable, recover
+from .recorded import Sent, Unknowable, has_checked_args, recover
 
 Record = Mapping[str, Any]
 
@@ -33,19 +35,25 @@ class Judgement(NamedTuple):
 
 def replay(inspector: Inspector, records: Iterable[Record]) -> Iterator[Judgement]:
     """One judgement for each call and each delegation."""
-    past = Past(inspector.policy)
+    policy, sums = inspector.policy, business.Business()
+    past, inspector = Past(policy), inspector.without_business_rules()
     for record in records:
         if record.get("event") not in ("result", "delegate"):
             continue
         try:
-            judgement = _judge(inspector, record, past)
+            name = record.get("tool")
+            tool = policy.tools.get(name) if isinstance(name, str) else None
+            by_totals = sums.by_totals(record, tool, past.root(record["run"])) if tool else None
+            judgement = _judge(inspector, record, past, by_totals)
             past.note(record)
-        except (KeyError, TypeError, AttributeError):
+        except (KeyError, TypeError, AttributeError, ValueError):
             judgement = Judgement("unknown", record, reason="the record is malformed")
         yield judgement
 
 
-def _judge(inspector: Inspector, record: Record, past: Past) -> Judgement:
+def _judge(
+    inspector: Inspector, record: Record, past: Past, by_totals: Decision | Unknowable | None
+) -> Judgement:
     policy = inspector.policy
     if record["event"] == "result" and not _decided_by_a_rule(policy, record, past):
         return Judgement("apart", record)
@@ -57,7 +65,7 @@ def _judge(inspector: Inspector, record: Record, past: Past) -> Judgement:
         elif record["effect"] and "/" in record["tool"]:
             decision = _server_read(policy, record)
         else:
-            decision = _call(inspector, record, past)
+            decision = _call(inspector, record, past, by_totals)
     except Unknowable as gap:
         return Judgement("unknown", record, reason=str(gap))
     # While an earlier write's effect is unknown, the call asks whatever its rules say.
@@ -74,7 +82,7 @@ def _decided_by_a_rule(policy: Policy, record: Record, past: Past) -> bool:
     # The `delegate` record stands for this call.
     if record["effect"] and tool.startswith("delegate_to_") and tool not in policy.tools:
         return False
-    if record["verdict"] != "deny":
+    if has_checked_args(record):
         return True
     if cause == "argument":
         return "unlisted_argument" in _codes(record)
@@ -107,7 +115,9 @@ def _server_read(policy: Policy, record: Record) -> Decision:
     return Decision(Verdict.DENY, f"{where}: {agent} may not read the {feature} of {server}")
 
 
-def _call(inspector: Inspector, record: Record, past: Past) -> Decision:
+def _call(
+    inspector: Inspector, record: Record, past: Past, by_totals: Decision | Unknowable | None
+) -> Decision:
     policy, agent, name = inspector.policy, record["agent"], record["tool"]
     if agent not in policy.agents or name not in policy.agents[agent].tools:
         return inspector.decide(agent, name, {})
@@ -128,13 +138,31 @@ def _call(inspector: Inspector, record: Record, past: Past) -> Decision:
         raise Unknowable(f"the trail does not hold the value of {names}")
     if record.get("cause") == "rule" and record["verdict"] == "deny" != decision.verdict:
         _check_refused_value_is_recorded(record, tool, sent)
+    if decision.verdict is Verdict.DENY:
+        return decision
+    objection = business.judge(
+        record, replace(tool, requires=()) if policy.observe else tool, by_totals
+    )
+    if objection is not None and objection.verdict is Verdict.DENY:
+        return objection
+    if tool.validator is not None and not policy.observe:
+        raise Unknowable(f"its validator, {tool.validator}, is never called in a replay")
+    if objection is not None:
+        return objection
     if any(each.decision.verdict != decision.verdict for each in judged):
         raise Unknowable("it depends on whether the run had read something untrusted or secret")
-    if True in taints and not policy.observe and decision.verdict is not Verdict.DENY:
-        was_public = "untrusted_prompt" in _codes(record)
-        if was_public and not policy.agents[agent].untrusted_prompt:
-            read |= Read.VOUCHERS
-        _check_no_voucher_matters(record, tool, sent, judged[0], read)
+    if True not in taints or policy.observe:
+        return decision
+    if record.get("vouching") == policy.vouching_digest and record["verdict"] != "deny":
+        # Nothing that vouches has been edited, so what the run found then still stands.
+        asks = set(judged[0].codes) - {"unvouched", "tainted", "untrusted_prompt"}
+        if not asks and "unvouched" not in _codes(record):
+            return Decision(Verdict.ALLOW, f"{tool.where}: allowed")
+        if decision.verdict is Verdict.ASK:
+            return decision
+    if "untrusted_prompt" in _codes(record) and not policy.agents[agent].untrusted_prompt:
+        read |= Read.VOUCHERS
+    _check_no_voucher_matters(record, tool, sent, judged[0], read)
     return decision
 
 

@@ -60,6 +60,9 @@ class Past:
         root = self._roots.get(run, run)
         return self._read.get(run, Read.NOTHING) | self._read.get(root, Read.NOTHING)
 
+    def root(self, run: str) -> str:
+        return self._roots.get(run, run)
+
     def withheld(self, run: str, tool: str) -> bool:
         return run in self._narrowed_tools and tool not in self._narrowed_tools[run]
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from ..._audit import EVERY_ARGUMENT
 from ..._base.policy import Argument, Tool
 
+BUSINESS_CAUSES = ("requirement", "total", "validator")
+
 
 class Unknowable(Exception):
     """The trail does not hold what the verdict depends on. The message says what."""
@@ -20,6 +22,11 @@ class Sent(NamedTuple):
     unbound: list[str]
     # The masked or cut arguments that only provenance reads.
     unread: list[str]
+
+
+def has_checked_args(record: Mapping[str, Any]) -> bool:
+    """A call that its arguments got refused has them as sent. Others have defaults filled in."""
+    return record["verdict"] != "deny" or record.get("cause") in BUSINESS_CAUSES
 
 
 def recover(record: Mapping[str, Any], tool: Tool) -> Sent:
@@ -40,8 +47,7 @@ def recover(record: Mapping[str, Any], tool: Tool) -> Sent:
         if not (name in in_rules and f"${name}" in altered)
     }
     args = record.get("args")
-    # A refused call's arguments are as sent; any other's have defaults and fixed values filled in.
-    if record["verdict"] != "deny":
+    if has_checked_args(record):
         listed = {name: each for name, each in tool.args.items() if name not in lost}
         fixed = [name for name, each in lost.items() if each.fixed]
         args = _as_sent(listed, {k: v for k, v in (args or {}).items() if k not in fixed}, bind, "")
