@@ -19,11 +19,11 @@ CUT_OFF = {
 
 
 def ways():
-    """Each entry point with each API that it speaks. The loops do not stream."""
+    """Each entry point with each API that it speaks."""
     for name, entry_point in ENTRY_POINTS.items():
         # To save time most adapters stream in one mode only. LangGraph covers LangChain's other.
         modes = [name in FRAMEWORKS and entry_point.asynchronous != name.startswith("LangGraph")]
-        for streamed in (False, True) if name.startswith("Anthropic") else modes:
+        for streamed in (False, True) if name.startswith(("Anthropic", "loop")) else modes:
             for api in entry_point.apis:
                 id = f"{name}-{api}-{'streamed' if streamed else 'unstreamed'}"
                 yield pytest.param(entry_point, api, streamed, id=id)

@@ -20,8 +20,14 @@ from inspect import iscoroutinefunction
 from support import providers
 
 from bitjang import Guard
-from bitjang.adapters.messages import aanswer, answer, anthropic_tools, openai_tools
-from bitjang.agent import arun_agent, run_agent
+from bitjang.adapters.messages import (
+    aanswer,
+    answer,
+    anthropic_tools,
+    openai_tools,
+    responses_tools,
+)
+from bitjang.agent import arun_agent, astream_agent, run_agent, stream_agent
 
 os.environ.update(LANGSMITH_TRACING="false", PYDANTIC_AI_NO_VERSION_CHECK="1")
 MODEL, TOKENS = "test-model", (100, 10)
@@ -531,7 +537,7 @@ class OpenAIAgents(Framework):
 def provider_for(script):
     def respond(body):
         tools = [tool.get("function", tool) for tool in body.get("tools", ())]
-        results = providers.results(body["messages"])
+        results = providers.results(providers.history_of(body))
         return script.answer(
             Request(
                 providers.system_of(body),
@@ -609,6 +615,10 @@ class PlainGuard(ExitStack):
         self._guard.reload()
 
 
+async def last_result(events):
+    return [event async for event in events][-1].result
+
+
 class Loop(OnAClient):
     """The built-in loop."""
 
@@ -618,11 +628,16 @@ class Loop(OnAClient):
         self.asynchronous, self.apis = asynchronous, (api,)
 
     def messages(self, history):
-        return (anthropic_messages if self.apis == ("anthropic",) else chat_messages)(history)
+        own = {"anthropic": anthropic_messages, "responses": response_items}
+        return own.get(self.apis[0], chat_messages)(history)
 
     def start(self, guard, tools, served, invocation):
         model = served.provider.model(served.api, asynchronous=self.asynchronous)
         run, history = guard.start(tools, invocation.prompt), self.messages(invocation.history)
+        if served.streamed and self.asynchronous:
+            return last_result(astream_agent(run, model, history=history or None))
+        if served.streamed:
+            return [*stream_agent(run, model, history=history or None)][-1].result
         return (arun_agent if self.asynchronous else run_agent)(run, model, history=history or None)
 
     def output(self, result):
@@ -640,9 +655,12 @@ class HandWritten(Loop):
         while True:
             if script.api == "anthropic":
                 ask = partial(client.messages.create, tools=anthropic_tools(run), max_tokens=1000)
-            else:
+            elif script.api == "openai":
                 ask = partial(client.chat.completions.create, tools=openai_tools(run))
-            response = ask(model=MODEL, messages=history)
+            else:
+                ask = partial(client.responses.create, tools=responses_tools(run))
+            key = "input" if script.api == "responses" else "messages"
+            response = ask(model=MODEL, **{key: history})
             turn = (
                 asyncio.run(aanswer(run, response)) if self.asynchronous else answer(run, response)
             )
@@ -676,6 +694,6 @@ for _kind in (LangChain, LangGraph, PydanticAI, OpenAIAgents, Anthropic):
     FRAMEWORKS |= _in_both_modes(_kind.__name__, _kind)
 # The adapters, and every other way to run a model's turn.
 ENTRY_POINTS = FRAMEWORKS | _in_both_modes("call_batch", Batch)
-for _api in providers.KINDS:
+for _api in providers.APIS:
     ENTRY_POINTS |= _in_both_modes(f"loop-{_api}", partial(Loop, api=_api))
     ENTRY_POINTS |= _in_both_modes(f"answer-{_api}", partial(HandWritten, api=_api))

@@ -37,7 +37,7 @@ NO_EFFECT = "no effect"
 class Attempt(NamedTuple):
     """`kind` is one of:
 
-    returned   `value` is the result.
+    returned   `value` is the result. `detail` is what its sandbox's proxy refused, if anything.
     permanent  The tool ran and failed, and would fail again. `detail` is the tool's own text.
     passing    It failed in a way that may pass, or its worker died. `detail` is as above.
     unusable   It ran to its end, but its result cannot be given to the model. `detail` says why.

@@ -191,7 +191,9 @@ class Tool:
             names.update(argument.rule.names if argument.rule else ())
             if argument.fixed and argument.fixed.name:
                 names.add(argument.fixed.name)
-        return names
+        box = self.sandbox
+        paths = (*box.read, *box.write, *box.hide, *box.read_only)
+        return names | {path[1:].partition("/")[0] for path in paths if path[0] == "$"}
 
     @cached_property
     def provided(self) -> dict[str, str]:

@@ -273,7 +273,7 @@ class GuardedCall:
         try:
             if binding.steps is not None:
                 return ending.returned(tool, (yield from binding.steps(checked.values)))
-            attempt = yield from self._log.invoke(binding, checked.typed, timeout)
+            attempt = yield from self._invoke(binding, checked, timeout)
         except (Refusal, Unavailable) as refusal:
             return ending.refused(refusal, self._ran)
         except Cancelled:
@@ -292,7 +292,7 @@ class GuardedCall:
                 time_left = yield from admission.admit_retry(effects, tool, self._rate)
             except (Refusal, Unavailable):
                 break
-            retry = yield from self._log.invoke(binding, again.typed, time_left)
+            retry = yield from self._invoke(binding, again, time_left)
             if retry.kind in ("unstarted", "expired"):
                 break
             attempts, timeouts = attempts + 1, timeouts + (retry.kind == "timeout")
@@ -303,6 +303,22 @@ class GuardedCall:
         end = yield from effects.compute(attempt.value, ending.attempted, tool, attempt, timeout)
         end.attempts, end.timeouts, end.had_no_effect = attempts, timeouts, had_no_effect
         return end
+
+    def _invoke(self, binding: Binding, checked: Checked, timeout: float) -> Steps[Attempt]:
+        if not self._effects.swaps_possible(binding.tool):
+            return self._log.invoke(binding, checked.typed, timeout)
+
+        def check_and_invoke() -> Steps[Attempt]:
+            """A job may have swapped a link between the first check and the freeze."""
+            try:
+                again = yield from self._effects.compute(self.call.args, self._check)
+            except Refusal:
+                again = None
+            if again is None or again.digest != checked.digest:
+                return Attempt("unstarted", detail="a path changed after it was checked")
+            return (yield from self._log.invoke(binding, checked.typed, timeout))
+
+        return self._effects.with_jobs_frozen(timeout, check_and_invoke())
 
     def _close(self, end: CallEnd) -> Steps[Outcome]:
         return settlement.close(self._effects, self._log, self.grounds, self._ticket, end)

@@ -91,6 +91,12 @@ class Effects(Protocol):
     def validate(self, tool: Tool, proposal: Proposal) -> Steps[Attempt]:
         """Runs the tool's validator, under the tool's timeout."""
 
+    def swaps_possible(self, tool: Tool) -> bool:
+        """Whether a job in a lasting sandbox could swap a link under this tool's checked paths."""
+
+    def with_jobs_frozen(self, seconds: float, work: Steps[T]) -> Steps[T]:
+        """Does `work` while the background jobs of the whole tree are held still."""
+
     def announce(self, request: Approval) -> None:
         """Makes a new request known. It neither waits nor raises."""
 

@@ -130,7 +130,12 @@ def dry_run(tool: Tool) -> CallEnd:
 
 def attempted(tool: Tool, attempt: Attempt, timeout: float) -> CallEnd:
     if attempt.kind == "returned":
-        return returned(tool, attempt.value)
+        end = returned(tool, attempt.value)
+        if attempt.detail and not end.note:
+            # The tool chose the host's name, so that stays out of Bitjang's own words to the model.
+            end.note = "The sandbox blocked a connection to a host that the policy does not list."
+            end.reason = attempt.detail
+        return end
     if attempt.kind == "unusable":
         end = _unusable(tool, None, "cannot be used", attempt.detail)
         return replace(end, output=encode(attempt.detail))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
-from .._base import settings
+from .._base import settings, variables
 from .._base.errors import PolicyError, Problem
 from .._base.policy import Policy, Price, Source
 from .._base.shape import Mistake, quoted
@@ -24,11 +24,9 @@ from .prices import cost_of
 from .problems import Problems
 from .questions import build_kinds, build_labels, build_notify, build_remember
 from .reading import read
-from .sandbox import VARIABLE_NAME, absolute
+from .sandbox import absolute
 from .servers import build_server
 from .tools import build_tool
-
-_VARIABLE = re.compile(rf"\$\{{({VARIABLE_NAME.pattern})\}}")
 
 
 def load(
@@ -134,11 +132,12 @@ def _staging(in_file: str, given: str | None, problems: Problems) -> bool:
 
 def _path_or_url(key: str, written: str, folder: str, problems: Problems) -> str:
     """Reads `audit` or `store`. No message shows the value, which may hold a password."""
-    value = _VARIABLE.sub(lambda match: os.getenv(match[1], "").strip(), written)
-    if unset := [name for name in _VARIABLE.findall(written) if not os.getenv(name, "").strip()]:
+    values = {name: text.strip() for name, text in os.environ.items() if text.strip()}
+    value = variables.expand(written, values)
+    if unset := variables.unset(written, values):
         message = f"the environment variable {', '.join(unset)} is not set"
         problems.add((key,), message, "Set it to a path or a postgresql:// URL.")
-    elif re.search(r"\$\{|(^|/)\$[A-Za-z_]", _VARIABLE.sub("", written)):
+    elif re.search(r"\$\{|(^|/)\$[A-Za-z_]", variables.VARIABLE.sub("", written)):
         problems.add((key,), "this variable would not be expanded", "Write it as ${NAME}.")
     elif url := re.match(r"postgres(?:ql)?://(.*)", value, re.IGNORECASE | re.DOTALL):
         need_extra("psycopg", "postgres", (key,), problems)

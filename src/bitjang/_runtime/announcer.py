@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context
 from inspect import isawaitable
-from os.path import expandvars as expand
 from typing import Any
 
 from .._base.approval import Approval
@@ -19,6 +17,7 @@ from .._base.attempt import failed
 from .._base.errors import Problem, Unavailable
 from .._base.policy import Policy
 from .._base.printable import printable
+from .._base.variables import expand, unset
 from . import threads
 from .control import Control
 from .deadline import is_async
@@ -103,8 +102,8 @@ def notify_problems(policy: Policy) -> Iterable[Problem]:
         return
     from apprise import Apprise
 
-    if unset := re.findall(r"\$\{(\w+)\}", expand(" ".join([*notify.urls, notify.page or ""]))):
-        message = f"the environment does not set {', '.join(unset)}"
+    if missing := unset(" ".join([*notify.urls, notify.page or ""])):
+        message = f"the environment does not set {', '.join(missing)}"
         yield policy.source.problem(("notify",), message, "Set it for the application.")
         return
     for index, url in enumerate(notify.urls):

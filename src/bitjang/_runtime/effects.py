@@ -94,12 +94,15 @@ class LiveEffects:
                 raise
         assert applied is not None
         for run, reason, cause, is_pause in applied.halts:
+            yield from self.end_sandboxes(run)
             # A reason can quote an argument, and only the call's own record knows how to mask that.
             reason = reason if cause in ("limit", "stop") else "see the call that was refused"
             yield from self.note(
                 run, "pause" if is_pause else "halt", {"cause": cause, "reason": reason}
             )
         if isinstance(applied.result, Refusal):
+            if applied.result.cause == "halted":  # Another process may have halted it.
+                yield from self.end_sandboxes(self.run)
             raise applied.result
         result: T = applied.result
         return result
@@ -190,7 +193,29 @@ class LiveEffects:
             return deadlines.call, deadlines.acall, (tool.name, job, timeout)
         workers = self.snapshot.workers
         assert workers is not None
-        return workers.call, workers.acall, (tool, args, kwargs, self.run.bind, timeout)
+        return workers.call, workers.acall, (tool, args, kwargs, self.run.bind, timeout, self.run)
+
+    def swaps_possible(self, tool: Tool) -> bool:
+        workers = self.snapshot.workers
+        return workers is not None and tool.name in workers.tools_beside_jobs
+
+    def with_jobs_frozen(self, seconds: float, work: Steps[T]) -> Steps[T]:
+        assert self.snapshot.workers is not None
+        # The tool's timeout starts only once its worker has.
+        frozen = yield blocking(self.snapshot.workers.freeze, self.run.root.id, seconds + 60)
+        try:
+            result = yield from work
+        except BaseException:
+            frozen.thaw()
+            raise
+        yield blocking(frozen.thaw)
+        return result
+
+    def end_sandboxes(self, run: RunIdentity) -> Steps[None]:
+        """Ends the lasting sandboxes of `run` and its descendants."""
+        workers = self.services.snapshot.workers
+        if workers is not None and workers.has_sandbox(run.id):
+            yield blocking(workers.end_run, run.id)
 
     def timed(
         self, name: str, function: Callable[..., Any], timeout: float, *args: Any

@@ -19,7 +19,7 @@ from .announcer import Announcer, OnPending
 from .control import Control
 from .deadline import Deadlines
 from .schedulers import foreign_threads
-from .snapshot import PolicySource, Snapshot
+from .snapshot import Hosted, PolicySource, Snapshot
 from .toolbox import Tools, by_name, takes
 from .upkeep import Upkeep
 
@@ -75,7 +75,7 @@ class Services:
         approver: Approver | None = None,
         validators: Mapping[str, Callable[..., Any]] | None = None,
         on_pending: OnPending | None = None,
-        hosted: bool = False,
+        hosted: Hosted = False,
     ) -> None:
         need_real_threads()
         if approver is not None and not takes(approver, "agent", "tool", {}, "reason"):

@@ -146,6 +146,7 @@ class Session:
 
         try:
             if (yield from effects.transact(attach, fresh=True, durable=rebind)):
+                yield from effects.end_sandboxes(run)
                 yield from effects.note(run, "rebind", {"names": sorted(run.bind)})
         except Unavailable:
             if self.named:
@@ -154,6 +155,7 @@ class Session:
             yield from effects.transact(attach)
 
     def detach(self) -> Steps[None]:
+        yield from self._effects.end_sandboxes(self.identity)
         with suppress(Unavailable, Refusal):
             yield from self._effects.transact(lambda state: runs.detach(state, self.identity))
 

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .._base.binding import Binding
 from .._base.errors import PolicyError, Problem
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 PolicySource = str | os.PathLike[str] | Mapping[str, Any]
 Functions = Mapping[str, Callable[..., Any]]
+# Under "hook" a client runs the tools, and a sandboxed one is a shell line with no function.
+Hosted = bool | Literal["hook"]
 
 
 class _Use:
@@ -41,7 +43,7 @@ class Snapshot:
         source: PolicySource,
         given: Functions,
         environment: str | None,
-        hosted: bool,
+        hosted: Hosted,
         validators: Functions | None = None,
     ) -> None:
         self._validators = validators or {}
@@ -98,8 +100,10 @@ class Snapshot:
         if self._servers is not None:
             self._servers.close()
 
-    def _bind(self, policy: Policy, given: Functions, hosted: bool) -> Iterable[Problem]:
-        self.toolbox = toolbox = Toolbox(policy, given, validators=self._validators, partial=hosted)
+    def _bind(self, policy: Policy, given: Functions, hosted: Hosted) -> Iterable[Problem]:
+        self.toolbox = toolbox = Toolbox(
+            policy, given, validators=self._validators, partial=bool(hosted)
+        )
         toolbox.problems += notify_problems(policy)
         isolated = [tool for tool in policy.tools.values() if tool.isolation != "thread"]
         if not isolated:
@@ -113,7 +117,7 @@ class Snapshot:
                 "Name its code with `function: module:name`, which a worker can import.",
             )
             for tool in isolated
-            if hosted and tool.function is None and tool.name not in toolbox.functions
+            if hosted is True and tool.function is None and tool.name not in toolbox.functions
         ]
         functions = {
             tool.name: toolbox.functions[tool.name]

@@ -165,4 +165,5 @@ def _is_writable(policy: Policy, folder: str) -> bool:
         for access in tool.access({})
         for root in access.folders
     ]
-    return any(os.path.commonpath([root, folder]) == root for root in set(roots))
+    # A root that begins with a `$name` may be any folder.
+    return any(root[0] == "$" or os.path.commonpath([root, folder]) == root for root in set(roots))

@@ -63,7 +63,7 @@ class Adapter(Closing):
             "on_pending": on_pending,
         }
         if not isinstance(policy, Guard):
-            self._services = Services(policy, hosted=True, **options)
+            self._services = Services(policy, hosted=self._hosted, **options)
         elif given := [f"`{name}`" for name, value in options.items() if value is not None]:
             raise TypeError(f"give {' and '.join(given)} to the Guard itself")
         else:
