@@ -13,7 +13,7 @@ from .._runtime.driver import off_the_loop
 from .._runtime.guard import Closing, Guard, services_of
 from .._runtime.services import Approver, Services
 from .._runtime.session import Session
-from .._runtime.snapshot import PolicySource
+from .._runtime.snapshot import Hosted, PolicySource
 from ._invocation import Invocation
 from ._tools import ToolBinder
 
@@ -31,6 +31,8 @@ class Adapter(Closing):
     """
 
     _can_interrupt = True
+
+    _hosted: Hosted = True
 
     def __init__(
         self,
