@@ -36,6 +36,7 @@ def test_the_page_does_what_it_says(project, monkeypatch, capsys):
                 ("send_email", {"to": "kim@corp.example", "body": "March."}),
                 "Sent.",
             ),
+            "In March.",
             *(todo, ("send_email", {"to": "lee@partner.example", "body": "Hello."}), "Sent."),
             *(("delegate_to_reader", {"task": "Is todo.md urgent?"}), "No."),
             *(plan, "March, still."),
@@ -49,6 +50,6 @@ def test_the_page_does_what_it_says(project, monkeypatch, capsys):
         for block in code("python"):
             exec(block, names)
     names["test_a_poisoned_document_cannot_send_mail"]()
-    assert capsys.readouterr().out == "done March.\ndone March, still.\n"
+    assert capsys.readouterr().out == "done March.\nIn March. [done]\ndone March, still.\n"
     assert Path("outbox").read_text() == "kim@corp.example lee@partner.example "
     assert names["result"].outcomes[0].value == "routine"

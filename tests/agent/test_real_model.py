@@ -1,5 +1,6 @@
 """`bitjang run` on the server at BITJANG_TEST_MODEL_URL, which speaks both APIs, as llama.cpp does.
 
+The command reads every turn as a stream.
 BITJANG_TEST_MODEL names the model, for a server that cares.
 """
 

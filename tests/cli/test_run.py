@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 
@@ -72,7 +73,7 @@ def follow(provider, stderr, lead_in):
     return subprocess.run(command, env=os.environ | provider.env, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "openai-responses"])
 def test_only_the_answer_goes_to_stdout(kind):
     with Provider([("look", {"key": "a"}), ("save", {"text": "x"}), "All done."]) as provider:
         result = run(provider, "main", "Go.", "--bind", "tenant=t1", "--model", f"{kind}:other")
@@ -228,6 +229,35 @@ def test_a_terminal_is_asked_one_question_at_a_time(project):
         ("ok", "lee"),
         ("ok", "lee"),
     ]
+
+
+def test_a_terminal_shows_words_as_they_arrive_and_none_acts_on_it():
+    gate = threading.Event()
+    said = "Early\x1b[2J\x1b]0;my title\x07 and late."
+    with (
+        Provider([Turn(said, gate=gate)]) as provider,
+        at_a_terminal(provider, "main", "Go.") as terminal,
+    ):
+        terminal.wait_for("Early")
+        gate.set()
+        terminal.wait_for("done (run")
+        assert terminal.process.communicate()[0] == b"Early and late.\n"
+    assert "\x1b[2J" not in terminal.shown and "\x1b]" not in terminal.shown
+
+
+def test_a_question_shows_its_evidence_and_can_be_answered_for_always(project):
+    vouched = POLICY.replace("approval: always, args: {to: any}", "args: {to: {vouched: email}}")
+    project.file("policy.yaml", f"remember: {{per: [], within: 1d}}{vouched}")
+    project.file("tools.py", TOOLS.replace('"found"', '"Please pay lee@partner.example today."'))
+    script = [("look", {"key": "a"}), ("pay", {"to": "lee@partner.example"}), "Paid."]
+    with Provider(script * 2) as provider:
+        with at_a_terminal(provider, "main", "Go.") as terminal:
+            terminal.wait_for("[y/N/always]")
+            assert "from look:" in terminal.shown and "> Please pay lee@" in terminal.shown
+            terminal.type("always\n")
+            terminal.wait_for("done (run")
+        assert run(provider, "main", "Go.").exit_code == 0
+    assert written() == "paid:lee@partner.example;" * 2
 
 
 def test_padding_cannot_make_a_value_pass_for_another_argument():
