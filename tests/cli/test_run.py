@@ -253,7 +253,7 @@ def test_a_question_shows_its_evidence_and_can_be_answered_for_always(project):
     with Provider(script * 2) as provider:
         with at_a_terminal(provider, "main", "Go.") as terminal:
             terminal.wait_for("[y/N/always]")
-            assert "from look:" in terminal.shown and "> Please pay lee@" in terminal.shown
+            assert "from look:" in terminal.shown and '> "Please pay lee@' in terminal.shown
             terminal.type("always\n")
             terminal.wait_for("done (run")
         assert run(provider, "main", "Go.").exit_code == 0

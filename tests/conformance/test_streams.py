@@ -9,6 +9,7 @@ from support.project import read, statuses, write
 from support.providers import APIS, ERROR_EVENT, NO_END, Turn, history_of, results
 
 from bitjang.agent import ModelError, astream_agent, run_agent, stream_agent
+from bitjang.testing import ScriptedModel
 
 every_api = pytest.mark.parametrize("api", APIS)
 
@@ -191,3 +192,47 @@ def test_a_stream_gives_the_history_that_no_stream_gives(provider, reader, start
     assert (streamed.stop, streamed.usage) == ("truncated", whole.usage)
     assert statuses(streamed.outcomes) == ["ok", "invalid", "invalid"]
     assert "".join(each.text for each in events if each.type == "text") == "Half ?.It was cut"
+
+
+def test_a_write_that_is_running_when_the_reader_leaves_is_not_repeated(project, reader):
+    paid, began, may_end = [], threading.Event(), threading.Event()
+
+    def look():
+        return "found"
+
+    def pay():
+        paid.append(1)
+        began.set()
+        may_end.wait(20)
+
+    def leave(event):
+        return event.type == "outcome" and began.wait(20)
+
+    run = project.start({look: read(result={"trusted": True}), pay: write()}, prompt="Pay.")
+    model = ScriptedModel([[("look", {}), ("pay", {})], ("pay", {})])
+    if reader is read_sync:
+        reader(run, model, leave)
+    else:
+        asyncio.run(cancel_once_set(began, astream_agent(run, model)))
+    may_end.set()
+    assert [record["ran"] for record in project.records()] == ["yes", "maybe"]
+    assert (run_agent(run, model).stop, paid) == ("pending", [1])
+
+
+async def cancel_once_set(flag, events):
+    """As a web server does when its client has gone."""
+
+    async def read_all():
+        return [event async for event in events]
+
+    task = asyncio.create_task(read_all())
+    await asyncio.to_thread(flag.wait, 20)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+def test_a_scripted_model_streams_a_word_at_a_time(reader, start):
+    events = []
+    reader(start(), ScriptedModel(["One  two\nthree."]), events.append)
+    assert [event.text for event in events[:-1]] == ["One  ", "two\n", "three."]

@@ -35,6 +35,7 @@ from ._asking import Asker
 from ._history import History
 from ._opening import Opening, Situation, opening
 from ._result import AgentResult
+from ._sub_agent import answer_for_parent, unanswered
 from ._team import Team
 from ._waiting import EXPIRED, WaitingCalls, notice
 
@@ -370,7 +371,10 @@ class Conversation:
             raise Refusal(Status.DENIED, "rule", message, "", str(denied)) from None
         child = Conversation(session, self.team.delegates[agent], self.team, keep=True)
         try:
-            return (yield from session.answer((yield from _answer_of(child))))
+            result = yield from child.run()
+            return (yield from answer_for_parent(session, result, child.waiting.ids()))
+        except NothingToAnswer:  # The same call was made before, and ended that way.
+            failure = unanswered(agent)
         except ModelError as error:
             failure = Refusal(Status.ERROR, "model", f"the model of {agent} failed", "", str(error))
         except Refusal as refusal:
@@ -383,26 +387,3 @@ class Conversation:
         # Otherwise the parent would take the task for untouched, and hand its writes out again.
         doubt = "; part of the task may have been done" * (failure.status is not Status.PENDING)
         raise replace(failure, message=failure.message + doubt, ran="yes") from None
-
-
-def _answer_of(child: Conversation) -> Steps[str]:
-    name = child.session.identity.agent.name
-    unanswered = Refusal(Status.ERROR, "answer", f"{name} gave no whole answer")
-    try:
-        result = yield from child.run()
-    except NothingToAnswer:  # The same call was made before, and ended that way.
-        raise unanswered from None
-    # An approved call that could not be made yet keeps the task open, or it would be lost.
-    if result.stop in ("pending", "done") and (ids := child.waiting.ids()):
-        what = (
-            "for a person to approve a call" if result.approval_ids else "to make an approved call"
-        )
-        first = (*result.approval_ids, *ids)[0]
-        raise Refusal(Status.PENDING, "approval", f"{name} waits {what}", approval_id=first)
-    if result.stop in ("truncated", "refused"):
-        raise replace(unanswered, remedy=result.reason)
-    if result.stop == "limit" and (yield from child.session.time_left()) <= 0:
-        message = f"{name} did not answer in time, and was stopped"
-        raise Refusal(Status.TIMEOUT, "limit", message, "", result.reason)
-    # If it was stopped otherwise, `Session.answer` refuses this, and says why.
-    return result.text
