@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
+import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -111,6 +114,38 @@ def revoke_command(policy: str, id: str, by: str) -> None:
     with control_of(policy) as control:
         entry = control.approvals.revoke(id, by=by)
     click.echo(printable(f"{entry.value} is no longer remembered."))
+
+
+@command.command("serve")
+@click.argument("policy")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free one.")
+@where_option
+@_role_option
+@by_option
+def serve_command(
+    policy: str, port: int, where: dict[str, str], roles: tuple[str, ...], by: str
+) -> None:
+    """Serve the approvals page on this computer, behind a secret link."""
+    try:
+        from ..web import Person
+        from ..web._local import serve
+    except ImportError:
+        raise click.ClickException("this needs an extra: pip install 'bitjang[web]'") from None
+    with control_of(policy) as control:
+        need_declared(where, control.policy.labels)
+        try:
+            listener = socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            message = f"cannot listen on port {port}: {os.strerror(error.errno or 0)}"
+            raise click.ClickException(message) from None
+
+        def ready(link: str) -> None:
+            click.echo(link)
+            words = f"Whoever has this link decides as {by}. It works until you press Ctrl-C."
+            click.echo(printable(words), err=True)
+
+        with listener, suppress(KeyboardInterrupt):
+            serve(control, Person(by, where=where, roles=roles), listener, ready)
 
 
 def _print_json(records: Iterable[Any]) -> None:

@@ -171,3 +171,8 @@ class Approvals:
 def _need_name(by: object) -> None:
     if not isinstance(by, str) or not by.strip():
         raise ValueError("`by` must name the person who decides")
+
+
+def control_behind(approvals: Approvals) -> Control:
+    """For the package's own entry points, since `Control` is no part of the public API."""
+    return approvals._control

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._base.approval import Approval, Deciders, Evidence, Memo, Terms, terms_of
 from .._base.errors import ApprovalError
+from .._base.labels import Labels, selects
 from .._base.printable import printable
 from .._db import Database, Row, SqlTransaction
 from .schema import decode, encode, key
@@ -65,6 +66,25 @@ def pending(database: Database) -> list[Approval]:
     return [_approval(row) for row in rows]
 
 
+def waiting_ids(database: Database, where: Labels) -> list[str]:
+    """Oldest first."""
+    return _ids(database, where, f"state = 'pending' AND {_UNEXPIRED} ORDER BY created, id")
+
+
+def decided_ids(database: Database, where: Labels, within: float) -> list[str]:
+    """Latest first."""
+    # A request is decided before it expires, so the index of expiry narrows the search.
+    since = "(SELECT clock() - ?)"
+    condition = f"expires > {since} AND decided > {since} ORDER BY decided DESC, id"
+    return _ids(database, where, condition, within + 1, within)
+
+
+def _ids(database: Database, where: Labels, condition: str, *params: float) -> list[str]:
+    """Reads no request's arguments, which may be large."""
+    rows = database.query(f"SELECT id, labels FROM bitjang_approvals WHERE {condition}", params)
+    return [id for id, labels in rows if not where or (labels and selects(where, decode(labels)))]
+
+
 def decide(
     sql: SqlTransaction, id: str, *, approve: bool, by: str, roles: Sequence[str], note: str | None
 ) -> Approval:
@@ -96,13 +116,21 @@ def decide(
 
 
 def get(sql: SqlTransaction | Database, id: str) -> Approval | None:
-    rows = sql.query(f"SELECT clock(), {_COLUMNS} FROM bitjang_approvals WHERE id = ?", (key(id),))
-    if not rows:
-        return None
-    now, *row = rows[0]
-    approval = _approval(tuple(row))
-    lapsed = row[5] <= now and approval.state in ("pending", "approved")
-    return replace(approval, state="expired") if lapsed else approval
+    return next(iter(get_each(sql, [id])), None)
+
+
+def get_each(sql: SqlTransaction | Database, ids: Sequence[str]) -> list[Approval]:
+    """Those that exist, in the order of `ids`."""
+    keys, found = list(dict.fromkeys(map(key, ids))), {}
+    if not keys:
+        return []
+    marks = ", ".join("?" * len(keys))
+    query = f"SELECT clock(), {_COLUMNS} FROM bitjang_approvals WHERE id IN ({marks})"
+    for now, *row in sql.query(query, keys):
+        approval = _approval(tuple(row))
+        lapsed = row[5] <= now and approval.state in ("pending", "approved")
+        found[approval.id] = replace(approval, state="expired") if lapsed else approval
+    return [found[id] for id in keys if id in found]
 
 
 def use(sql: SqlTransaction, id: str, call: str) -> bool:

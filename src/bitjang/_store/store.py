@@ -66,6 +66,15 @@ class Store:
     def approval(self, id: str) -> Approval | None:
         return approvals.get(self._database, id)
 
+    def approvals_by_id(self, ids: Sequence[str]) -> list[Approval]:
+        return approvals.get_each(self._database, ids)
+
+    def waiting_ids(self, where: Labels) -> list[str]:
+        return approvals.waiting_ids(self._database, where)
+
+    def decided_ids(self, where: Labels, within: float) -> list[str]:
+        return approvals.decided_ids(self._database, where, within)
+
     def decide(
         self,
         id: str,
