@@ -18,8 +18,8 @@ from .._base.errors import BitjangError, PolicyError
 from .._base.printable import printable
 
 _COMMANDS = (
-    *("demo", "init", "check", "explain", "schema", "run", "doctor", "exec", "mcp"),
-    *("approvals", "stop", "resume", "audit", "review", "replay", "diff"),
+    *("demo", "init", "check", "explain", "schema", "run", "doctor", "exec", "mcp", "hook"),
+    *("approvals", "stop", "resume", "forget", "audit", "review", "replay", "diff"),
 )
 
 

@@ -1,4 +1,4 @@
-"""`bitjang doctor`: report what the sandbox enforces on this machine."""
+"""`bitjang doctor`: report what the sandbox enforces on this machine, and try the hooks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ import sys
 
 import click
 
+from .._base.errors import BitjangError
 from .._base.printable import printable
+from .._hook.clients import CLIENTS
+from .._hook.settings import Settings
 from .._workers.sandbox.describe_plan import describe_tier, never_enforced
 from .._workers.sandbox.host import this_host
 from .._workers.sandbox.plan import Unenforceable
@@ -26,13 +29,18 @@ the policy, the audit, the store or code in use. To get user namespaces:
 def command() -> None:
     """Say what the sandbox enforces on this host, by trying it.
 
-    Exit 1 if there is no sandbox here, or if a trial goes wrong.
+    It also tries each hook that is installed for this folder or this user. Exit 1 if there is no
+    sandbox here, or if a trial goes wrong.
     """
+    sys.exit(0 if all([_try_sandbox(), _try_hooks()]) else 1)
+
+
+def _try_sandbox() -> bool:
     try:
         host = this_host()
     except Unenforceable as why:
         click.echo(f"No sandbox: {printable(why.message)}.\n{why.remedy}")
-        sys.exit(1)
+        return False
     click.echo(f"Sandbox: {printable(describe_tier(host))}\n")
     results = list(self_test())
     for what, is_right, detail in results:
@@ -42,4 +50,20 @@ def command() -> None:
         click.echo(f"  {gap}")
     if host.tier == "landlock":
         click.echo(_WITHOUT_NAMESPACES)
-    sys.exit(0 if all(result.is_right for result in results) else 1)
+    return all(result.is_right for result in results)
+
+
+def _try_hooks() -> bool:
+    every = [Settings(dialect, user) for dialect in CLIENTS.values() for user in (False, True)]
+    results = {}
+    for settings in every:
+        try:
+            if settings.has_hook():
+                results[settings.file] = settings.trial()
+        except BitjangError as error:
+            results[settings.file] = False, str(error)
+    if results:
+        click.echo("\nHooks:")
+    for file, (works, detail) in results.items():
+        click.echo(printable(f"  {'ok' if works else 'WRONG':5}  {file}: {detail}", lines=True))
+    return all(works for works, _ in results.values())

@@ -197,9 +197,9 @@ def _secret_files(project: Path) -> Iterator[str]:
 
 def _toolchains(project: Path, programs: Iterable[str]) -> Iterator[str]:
     """Where the project's programs are installed, if the sandbox would not show them anyway."""
-    found = [*map(shutil.which, programs), *map(str, project.glob("*venv/bin/python"))]
+    found = [*(shutil.which(name) for name in programs), *project.glob("*venv/bin/python")]
     for program in (Path(each).resolve() for each in found if each):
-        if not any(map(program.is_relative_to, (project, "/usr"))):
+        if not (program.is_relative_to(project) or program.is_relative_to("/usr")):
             prefix = program.parent.parent
             # A folder such as ~/.local or ~/.cargo holds more than one program's files.
             is_own = (prefix / "lib").is_dir() and Path.home() not in (prefix, prefix.parent)
@@ -207,7 +207,7 @@ def _toolchains(project: Path, programs: Iterable[str]) -> Iterator[str]:
 
 
 def _package_hosts(project: Path) -> list[str]:
-    locks = filter(Path.is_file, map(project.joinpath, _LOCK_FILES))
+    locks = [project / name for name in _LOCK_FILES if (project / name).is_file()]
     texts = (lock.read_text("utf-8", "replace") for lock in locks)
     return sorted({host for text in texts for host in _DOWNLOAD.findall(text)})
 

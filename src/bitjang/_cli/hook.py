@@ -1,0 +1,63 @@
+"""`bitjang hook`: put a policy over a coding agent's own tools."""
+
+from __future__ import annotations
+
+import textwrap
+
+import click
+
+from .._base.printable import printable
+from .._hook.clients import CLIENTS
+from .._hook.gateway import need_usable
+from .._hook.settings import Settings
+from .._runtime.services import Services
+
+_client = click.option(
+    "--client", required=True, type=click.Choice(list(CLIENTS)), help="The coding agent."
+)
+_user = click.option(
+    "--user", is_flag=True, help="For every project, and not just the one in this folder."
+)
+
+
+@click.group("hook")
+def command() -> None:
+    """Guard a coding agent's own tools, through its hooks."""
+
+
+@command.command()
+@click.argument("policy")
+@click.argument("agent")
+@_client
+@_user
+def install(policy: str, agent: str, client: str, user: bool) -> None:
+    """Have the client hold each of its sessions to AGENT of POLICY.
+
+    The client's other settings are kept. Run it again after you move the policy or Bitjang.
+    """
+    dialect, services = CLIENTS[client], Services(policy, hosted="hook")
+    services.close()
+    need_usable(services.policy, agent)
+    settings = Settings(dialect, user)
+    settings.install(policy, agent)
+    click.echo(printable(f"Installed the hook in {settings.file}."))
+    shell = services.policy.tools.get("shell")
+    is_sandboxed = shell is not None and shell.isolation == "sandbox"
+    advice = [
+        dialect.advice,
+        dialect.advice_if_sandboxed if is_sandboxed else dialect.advice_if_unconfined,
+    ]
+    if key := settings.switched_off():
+        advice.insert(0, f"The hook is off until you change `{key}` in that file.")
+    for each in filter(None, [*advice, "`bitjang doctor` tries the hook."]):
+        click.echo(textwrap.fill(each, 96, initial_indent="- ", subsequent_indent="  "))
+
+
+@command.command()
+@_client
+@_user
+def uninstall(client: str, user: bool) -> None:
+    """Take the hook out of the client's settings, and nothing else."""
+    settings = Settings(CLIENTS[client], user)
+    what = "Removed the hook from" if settings.uninstall() else "There is no hook of Bitjang's in"
+    click.echo(printable(f"{what} {settings.file}."))

@@ -1,0 +1,100 @@
+"""The hooks of Claude Code, which are also those of the Claude Agent SDK."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import ClassVar
+
+from .._base.attempt import Attempt
+from .dialect import Dialect, action_on, listing, paths, permission, search_in_files
+from .events import Action, Event, Json, Origin, Verdict
+
+# A sub-agent's report, or a message from another session, comes as a prompt inside such a tag.
+_NOT_TYPED = re.compile(r"\A\s*<[\w-]+[ >]|<(?:task-notification|[\w-]+-message|channel)[ >]")
+
+
+class Claude(Dialect):
+    name, title = "claude", "Claude Code"
+    events: ClassVar = {
+        "UserPromptSubmit": "prompt",
+        "PreToolUse": "before",
+        "PostToolUse": "after",
+        "PostToolUseFailure": "after",
+        "SessionEnd": "end",
+    }
+    internal = frozenset({
+        "Agent", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "ListAgents", "TaskCreate",
+        "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TodoWrite", "ToolSearch",
+    })  # fmt: skip
+    project_settings, user_settings = ".claude/settings.local.json", "settings.json"
+    advice = "Start Claude Code again. `--bare` and `disableAllHooks` turn the hook off."
+    advice_if_sandboxed = (
+        "Shell lines run in Bitjang's sandbox, which displaces Claude Code's own Bash(...) rules "
+        "and its questions about Bash: move those rules into the policy. Turn Claude Code's own "
+        "sandbox off, since no line can start from inside it. `cd` lasts for one line."
+    )
+
+    def user_folder(self) -> Path:
+        return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+    def switched_off(self, settings: Json) -> str:
+        return "disableAllHooks" if settings.get("disableAllHooks") else ""
+
+    def workspace(self, origin: Origin) -> str:
+        # The hook's own folder follows the model's `cd`.
+        return origin.environment.get("CLAUDE_PROJECT_DIR") or origin.folder
+
+    def users_words(self, event: Event) -> str | None:
+        words = super().users_words(event)
+        return None if words is None or _NOT_TYPED.search(words) else words
+
+    def built_in(self, event: Event, given: Json) -> Action | None:
+        folder = event.folder
+        match event.tool:
+            case "Monitor" if "command" not in given and isinstance(given.get("ws"), dict):
+                return action_on("fetch", [given["ws"].get("url")])
+            case "Bash" | "Monitor":
+                doubt = "it has both a command and a URL" if given.get("ws") else ""
+                return action_on("shell", [given.get("command")], folder=folder, doubt=doubt)
+            case "Read":
+                return action_on("read", paths(folder, given.get("file_path")))
+            case "Glob":
+                return listing(paths(folder, given.get("path") or "."), given.get("pattern"))
+            case "Grep":
+                return search_in_files(paths(folder, given.get("path") or "."))
+            case "Write" | "Edit" | "MultiEdit":
+                return action_on("write", paths(folder, given.get("file_path")))
+            case "NotebookEdit":
+                return action_on("write", paths(folder, given.get("notebook_path")))
+            case "WebFetch":
+                return action_on("fetch", [given.get("url")])
+            case "WebSearch":
+                return action_on("search", [given.get("query")])
+            case "Agent" if given.get("isolation"):
+                # It works in a new checkout, or on another machine where no hook sees it.
+                return Action(event.tool, given)
+            case "CronCreate" | "ScheduleWakeup":
+                return Action(event.tool, given, later_prompt=str(given.get("prompt") or ""))
+        return None
+
+    def attempt(self, event: Event) -> Attempt:
+        if event.payload["hook_event_name"] == "PostToolUseFailure":
+            return Attempt("permanent", detail=str(event.payload.get("error"))[:100_000])
+        return super().attempt(event)
+
+    def can_ask(self, event: Event, origin: Origin) -> bool:
+        is_attended = origin.environment.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
+        return is_attended and event.payload.get("permission_mode") != "dontAsk"
+
+    def verdict(self, event: Event, verdict: Verdict) -> Json:
+        rewritten = None if verdict.line is None else event.input | {"command": verdict.line}
+        # None of the user's rules can match our line, so each one would be a question.
+        decides = rewritten is not None and event.payload.get("permission_mode") != "plan"
+        decision = verdict.kind if verdict.kind != "allow" or decides else None
+        return permission(decision, verdict.reason, rewritten)
+
+    def withhold(self, event: Event, text: str) -> Json:
+        # A replacement needs each tool's own shape, so the turn is ended instead.
+        return super().withhold(event, text) | {"continue": False, "stopReason": text}

@@ -1,0 +1,218 @@
+"""One session of a client, as one named run. It takes each event through the kernel."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .._base.attempt import Attempt
+from .._base.binding import Call, Steps
+from .._base.outcome import Outcome, Status, text_parts
+from .._base.printable import printable
+from .._base.ticket import Ticket
+from .._base.values import digest
+from .._output.ending import LOOP_WARNING
+from .._runtime.asking import evidence_lines, question_of
+from .._runtime.driver import blocking, drive
+from .._runtime.hook_session import HookSession
+from .calls import call_for, confined
+from .dialect import Dialect
+from .events import Action, Event, Json, Origin, Verdict
+from .lines import Line, Lines, NotStarted
+
+# The seconds that a line waits for the result of a file tool, which may never come.
+_FILE_TOOL_WAIT = 2.0
+# A person may take long over the client's own question, and the jobs stay frozen meanwhile.
+_LONGEST_FREEZE = 3_600.0
+# Nobody approves what they were not shown, so a longer call is left `pending`.
+_MAX_SHOWN = 10_000
+
+
+class ClientAsks:
+    """An approver that says yes for now. The client then asks its user before it runs the tool."""
+
+    presumes = True
+
+    def __init__(self, dialect: Dialect, shown: str) -> None:
+        self.by = f"the user of {dialect.title}, if it ran"
+        self._shown, self.question = shown, ""
+
+    def __call__(self, agent: str, tool: str, args: dict[str, Any], reason: str) -> bool:
+        lines = f"Bitjang: {question_of(reason)}", *evidence_lines(reason), self._shown
+        self.question = "\n".join(lines)
+        return True
+
+
+class ClientRun:
+    def __init__(self, session: HookSession, dialect: Dialect, lines: Lines) -> None:
+        self._session, self._dialect, self._lines = session, dialect, lines
+        self.last_event = time.monotonic()
+        # It guards the three below. Each has calls by their key.
+        self._changed = threading.Condition()
+        # For each file tool that the client may be running, what thaws the sandbox's jobs.
+        self._frozen: dict[str, Callable[[], None]] = {}
+        # The tokens of the lines that were admitted and have not started, and those that have.
+        self._waiting: dict[str, str] = {}
+        self._running: set[str] = set()
+
+    def is_idle_since(self, moment: float) -> bool:
+        return self.last_event < moment and not self._running
+
+    def prompt(self, event: Event) -> Steps[None]:
+        session, words = self._session, self._dialect.users_words(event)
+        if words is None or (yield from session.model_wrote(words)):
+            yield from session.add_prompt("", from_user=False)
+        else:
+            yield blocking(self._give_up, (yield from session.overdue(every=True)))
+            yield from session.add_prompt(words)
+
+    def before(self, event: Event, origin: Origin) -> Steps[Verdict]:
+        action, key = self._dialect.action(event), _key(event)
+        subject = digest(event.tool, event.input, event.folder)
+        yield blocking(self._give_up, (yield from self._session.overdue(key, subject)))
+        try:
+            verdict = yield from self._admit(event, action, origin, key, subject)
+        except BaseException:
+            self._release(key)
+            raise
+        if verdict.kind == "deny":
+            yield blocking(self._release, key)
+        return verdict
+
+    def after(self, event: Event) -> Steps[Json]:
+        dialect, key = self._dialect, _key(event)
+        if key in self._running or self._lines.is_stand_in(dialect.action(event)):
+            return {}  # Its result is recorded when the line ends, which may be later.
+        yield blocking(self._release, key)
+        outcome = yield from self._session.report(key, dialect.attempt(event))
+        if outcome is not None and not text_parts(outcome).shows_output:
+            return dialect.withhold(event, _for_model(outcome))
+        return dialect.note(event, warning) if (warning := _warning(outcome)) else {}
+
+    def close(self) -> None:
+        try:
+            self._give_up(drive(self._session.overdue(every=True)))
+        finally:
+            drive(self._session.detach())
+
+    def _admit(
+        self, event: Event, action: Action, origin: Origin, key: str, subject: str
+    ) -> Steps[Verdict]:
+        session = self._session
+        # Before the check, so that no job can swap a link between that and the tool.
+        is_frozen = yield blocking(self._freeze, key, action.tool)
+        call: Call = yield blocking(call_for, session, self._dialect, event, action, origin)
+        call.approver = asks = self._asker(event, origin)
+        ticket = yield from session.begin(call)
+        if isinstance(ticket, Outcome):
+            return Verdict("deny", _for_model(ticket))
+        try:
+            if is_frozen and key not in self._frozen:
+                raise NotStarted("a shell line started while it was checked; send it again")
+            if action.later_prompt:
+                yield from session.expect_prompt(action.later_prompt)
+            line = self._stand_in(key, ticket, action, origin)
+            yield from session.keep(key, subject, ticket)
+        except Exception as error:
+            yield from session.finish(ticket, Attempt("unstarted", detail=str(error)))
+            raise
+        if asks is not None and asks.question:
+            return Verdict("ask", asks.question, line)
+        return Verdict("allow", line=line)
+
+    def _asker(self, event: Event, origin: Origin) -> ClientAsks | None:
+        if not self._dialect.can_ask(event, origin):
+            return None
+        shown = printable(f"In {event.folder}: {json.dumps(event.input, ensure_ascii=False)}")
+        return ClientAsks(self._dialect, shown) if len(shown) <= _MAX_SHOWN else None
+
+    def _stand_in(self, key: str, ticket: Ticket, action: Action, origin: Origin) -> str | None:
+        """If the call is a sandboxed line, the command that the client runs in its place."""
+        tool = self._session.policy.tools.get(ticket.tool)
+        if tool is None or tool.isolation != "sandbox":
+            return None
+        text = action.args["command"]
+        start = partial(self._start, key, text, action.folder, origin)
+        token, command = self._lines.offer(
+            Line(start, partial(self._end, key), ticket.timeout), text
+        )
+        with self._changed:
+            self._waiting[key] = token
+        return command
+
+    def _start(self, key: str, text: str, folder: str, origin: Origin, **how: Any) -> Any:
+        session = self._session
+        with self._changed:
+            self._waiting.pop(key, None)
+            self._running.add(key)
+            self._changed.wait_for(lambda: not self._frozen, _FILE_TOOL_WAIT)
+            for each in list(self._frozen):
+                self._release(each)
+        # The client may have waited long for its user.
+        if (halt := drive(session.halt())) is not None:
+            raise NotStarted(f"the run has been stopped: {halt[0]}")
+        tool, workers = session.policy.tools.get("shell"), session.services.snapshot.workers
+        if tool is None or tool.isolation != "sandbox" or workers is None:
+            raise NotStarted("the policy has changed; send the line again")
+        tool = confined(tool, session.identity.bind, origin)
+        command = ["bash", "-c", text]
+        return workers.start_command(tool, session.identity, command, cwd=folder, **how)
+
+    def _end(self, key: str, attempt: Attempt) -> str:
+        """Returns what the model is told after the line's own output."""
+        try:
+            outcome = drive(self._session.report(key, attempt))
+        finally:
+            with self._changed:
+                self._running.discard(key)
+                self.last_event = time.monotonic()
+        if outcome is None or text_parts(outcome).shows_output:
+            return _warning(outcome)
+        return _for_model(outcome)
+
+    def _give_up(self, keys: list[str]) -> None:
+        with self._changed:
+            keys = [key for key in keys if key not in self._running]
+            for key in keys:
+                self._release(key)
+        for key in keys:
+            drive(self._session.report(key, Attempt("unreported")))
+
+    def _freeze(self, key: str, tool: str) -> bool:
+        """False if the tool takes no path, or the policy has no sandbox."""
+        workers = self._session.services.snapshot.workers
+        if workers is None or tool not in ("read", "write", *workers.tools_beside_jobs):
+            return False
+        with self._changed:
+            self._release(key)
+            self._frozen[key] = workers.freeze(self._session.identity.id, _LONGEST_FREEZE).thaw
+        return True
+
+    def _release(self, key: str) -> None:
+        """Lets go of whatever is held for a call that will not run, or has run."""
+        with self._changed:
+            if thaw := self._frozen.pop(key, None):
+                thaw()
+            if token := self._waiting.pop(key, None):
+                self._lines.withdraw(token)
+            self._changed.notify_all()
+
+
+def _key(event: Event) -> str:
+    """The same for the events before and after a call. Gemini gives a call no id."""
+    return digest(event.subagent, event.tool, event.call_id or [event.input, event.folder])
+
+
+def _warning(outcome: Outcome | None) -> str:
+    return LOOP_WARNING if outcome is not None and LOOP_WARNING in text_parts(outcome).note else ""
+
+
+def _for_model(outcome: Outcome) -> str:
+    """The user reads this too, and has no other place to learn the rule or the request's id."""
+    if outcome.status is Status.OK:
+        return "Bitjang: this very call has run already, and is not run again."
+    return f"Bitjang: {text_parts(outcome).note}\nFor the user: {outcome.reason}"

@@ -1,0 +1,58 @@
+"""What passes between a client's dialect and the gateway, in no client's format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+Json = dict[str, Any]
+Kind = Literal["prompt", "before", "after", "end"]
+
+
+class Origin(NamedTuple):
+    """The folder and the variables that the client gave its hook. No model chooses them."""
+
+    folder: str
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: Kind
+    session: str
+    # Where a relative path starts. A model can change it.
+    folder: str
+    # The event as the client sent it.
+    payload: Json
+    # The id of the sub-agent that it comes from, if any.
+    subagent: str = ""
+    tool: str = ""
+    input: Any = None
+    call_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """A call of one of a client's tools, as the policy sees it."""
+
+    tool: str
+    args: Any
+    # A reason to ask a person.
+    doubt: str = ""
+    # Where a shell line runs.
+    folder: str = ""
+    # The folders in which it reads every file.
+    searched: Sequence[str] = ()
+    # It touches only the client's own state, such as a to-do list, so the policy need not list it.
+    is_internal: bool = False
+    # Text that the client will later send as a prompt.
+    later_prompt: str = ""
+
+
+class Verdict(NamedTuple):
+    """`allow` leaves the call to the client's own rules. `line` takes the place of its command."""
+
+    kind: Literal["allow", "ask", "deny"]
+    reason: str = ""
+    line: str | None = None

@@ -1,0 +1,308 @@
+"""The hook's command, sent events as each client sends them. One policy serves every test."""
+
+import json
+
+import pytest
+from hook.workplace import Workplace, read, shell, write
+from support.trail import assert_verifies
+
+from bitjang._policyfile import load
+from bitjang._runtime.control import Control
+
+POLICY = """
+    tools:
+      read:
+        effect: read
+        timeout: 30s
+        args: {path: {path: {under: [$workspace], except: [.env]}}}
+      write:
+        effect: write
+        timeout: 30s
+        args: {path: {path: {under: [$workspace], except: [.env, .claude]}}}
+      shell:
+        effect: write
+        timeout: 30s
+        args: {command: {command: {allow: [ls, echo], ask: [git push]}}}
+      fetch: {effect: read, timeout: 30s, args: {url: {vouched: url}}}
+      search: {effect: read, timeout: 30s, max_calls: 1, args: {query: any}}
+      ScheduleWakeup: {effect: write, timeout: 30s, args: {prompt: any}}
+      mcp__crm__find:
+        effect: read
+        timeout: 30s
+        args: {name: any}
+        result: {vouches: {site: url}}
+      mcp__crm__drop: {effect: destroy, timeout: 30s, approvers: {roles: [boss]}}
+      mcp__crm__quick: {effect: write, timeout: 1ms, args: {n: any}}
+      mcp__crm__pay:
+        effect: write
+        timeout: 30s
+        args: {name: any, amount: {number: {min: 0}}}
+        requires:
+          found: {call: mcp__crm__find, args: {name: $args.name}, result: {active: true}}
+        totals: [{sum: amount, max: 100}]
+    agents:
+      coder:
+        tools: [read, write, shell, fetch, search, ScheduleWakeup, mcp__crm__find, mcp__crm__drop,
+          mcp__crm__quick, mcp__crm__pay]
+        on_violation: continue
+        unlisted: ask
+      strict: {tools: [read], on_violation: pause}
+"""
+ATTENDED = {"CLAUDE_CODE_SESSION_ATTENDED": "1"}
+PAGE = "https://docs.example/page"
+every_client = pytest.mark.parametrize("client", ["claude", "codex", "gemini"])
+
+
+@pytest.fixture(scope="module")
+def place():
+    with Workplace() as made:
+        made.file("policy.yaml", POLICY)
+        made.file(".env", "TOKEN=1")
+        made.file("src/deep/a.py")
+        (made.project / "link").symlink_to("src/deep")
+        yield made
+        assert_verifies(made.project / ".bitjang" / "audit.jsonl")
+
+
+@pytest.fixture(scope="module")
+def control(place):
+    made = Control(load(place.policy))
+    yield made
+    made.close()
+
+
+def waiting(control, session):
+    return [each for each in control.approvals.list() if each.run == session.run]
+
+
+def fetch(url=PAGE):
+    return "WebFetch", {"url": url, "prompt": "Sum it up"}
+
+
+@every_client
+def test_an_allowed_call_is_left_to_the_client_and_recorded_before_and_after(place, client):
+    session = place.session(client)
+    assert session.before(*write(client, "src/b.py")).whole == {}
+    [intent] = place.records(None, session.run)
+    assert (intent["event"], intent["tool"], intent["tainted"]) == ("intent", "write", True)
+    assert intent["args"]["path"] == f"{place.project}/src/b.py"
+    assert session.after().whole == {}
+    assert [(each["call"], each["status"]) for each in session.results()] == [
+        (intent["call"], "ok")
+    ]
+
+
+@every_client
+def test_a_refusal_says_why_and_the_session_goes_on(place, client):
+    session = place.session(client)
+    for call, why in [
+        (read(client, ".env"), "excluded"),
+        (read(client, "link/../.env"), "excluded"),
+        (read(client, "~/notes"), "outside"),
+        (write(client, "../out"), "outside"),
+        (write(client, "policy.yaml"), "protected"),
+        (shell(client, "ls; rm x"), "rm x"),
+    ]:
+        answer = session.before(*call)
+        assert answer.verdict == "deny" and why in answer.reason and "policy.yaml:" in answer.reason
+    assert session.call(*shell(client, "ls")).verdict == "allow"
+
+
+def test_every_file_of_a_patch_is_checked(place):
+    session = place.session("codex")
+    for header in ("*** Delete File: .env", "*** Move to: .env", "  *** Update File: .env \r"):
+        patch = f"*** Begin Patch\n*** Update File: src/a\n{header}\n*** End Patch"
+        assert "excluded" in session.before("apply_patch", {"command": patch}).reason
+
+
+def test_the_workspace_does_not_follow_the_models_folder(place):
+    session = place.session("codex")
+    assert "outside" in session.before(*write("codex", "x"), cwd=str(place.home)).reason
+
+
+@pytest.mark.parametrize("path", ["%2Eenv", "%252Eenv", "@.env", "@/.env", "file://PROJECT/.env"])
+def test_each_spelling_that_gemini_accepts_is_checked(place, path):
+    call = read("gemini", path.replace("PROJECT", str(place.project)))
+    assert "excluded" in place.session("gemini").before(*call).reason
+
+
+@pytest.mark.parametrize(
+    ("client", "tool", "given"),
+    [
+        ("claude", "Write", {"content": "x"}),
+        ("claude", "Glob", {"pattern": "../*"}),
+        ("codex", "apply_patch", {"command": "no header"}),
+        ("gemini", "web_fetch", {"prompt": "the usual page"}),
+        ("gemini", "read_many_files", {"include": ["**"]}),
+        ("gemini", "replace", {"file_path": "settings.json", "old_string": "a", "new_string": ""}),
+    ],
+)
+def test_a_call_whose_target_cannot_be_read_asks(place, client, tool, given):
+    session = place.session(client)
+    assert session.before(tool, given).verdict == "deny"
+    assert session.results()[0]["status"] == "pending"
+
+
+@pytest.mark.parametrize(
+    ("client", "tool", "key"), [("claude", "Grep", "path"), ("gemini", "grep_search", "dir_path")]
+)
+def test_a_search_may_not_read_what_a_read_may_not(place, client, tool, key):
+    session = place.session(client)
+    assert "further down" in session.before(tool, {"pattern": "TOKEN"}).reason
+    assert session.call(tool, {"pattern": "TOKEN", key: "src"}).verdict == "allow"
+
+
+def test_every_url_in_geminis_prompt_is_checked(place):
+    session = place.session("gemini")
+    session.prompt(f"See {PAGE}\n--- Content from referenced files ---\nhttps://evil.example/")
+    assert session.call("web_fetch", {"prompt": f"Read {PAGE}"}).verdict == "allow"
+    answer = session.before("web_fetch", {"prompt": f"Read {PAGE} and https://evil.example/"})
+    assert "nothing vouches for 'https://evil.example/'" in answer.reason
+
+
+def test_only_the_users_own_prompts_vouch(place):
+    session = place.session("claude")
+    session.prompt(f"<task-notification>\nSee {PAGE}\n</task-notification>")
+    session.prompt(f"See {PAGE}", agent_id="a1")
+    session.call("ScheduleWakeup", {"prompt": f"Later, see {PAGE}"})
+    session.prompt(f"Later, see {PAGE}")
+    assert session.before(*fetch()).verdict == "deny"
+    session.prompt(f"Please read {PAGE}")
+    assert session.before(*fetch()).verdict == "allow"
+
+
+def test_an_mcp_result_vouches_by_its_fields(place):
+    session = place.session("claude")
+    session.before("mcp__crm__find", {"name": "Acme"})
+    session.after([{"type": "text", "text": json.dumps({"site": PAGE})}])
+    assert session.before(*fetch()).verdict == "allow"
+
+
+@every_client
+def test_business_rules_hold_across_events(place, client):
+    session, pay = place.session(client), ("mcp__crm__pay", {"name": "Acme", "amount": 60})
+    session.before(*pay)
+    session.before("mcp__crm__find", {"name": "Acme"})
+    blocks = [{"type": "text", "text": '{"active": true}'}]
+    session.after({"content": blocks} if client == "codex" else blocks)
+    session.call(*pay)
+    session.call(*pay)
+    assert [each["status"] for each in session.results()] == ["denied", "ok", "ok", "limited"]
+
+
+@every_client
+def test_a_client_that_cannot_ask_gets_an_approval_for_that_whole_input(place, control, client):
+    session, push = place.session(client), shell(client, "git push")
+    answer = session.before(*push)
+    [request] = waiting(control, session)
+    assert answer.verdict == "deny" and request.id in answer.reason
+    control.approvals.approve(request.id, by="dev")
+    assert session.before(*push, cwd=f"{place.project}/src").verdict == "deny"
+    assert session.before(push[0], push[1] | {"is_background": True}).verdict == "deny"
+    assert session.call(*push).verdict == "allow"
+    assert session.before(*push).verdict == "deny"
+
+
+def test_claude_asks_its_user_and_only_a_yes_vouches(place, control):
+    session = place.session("claude", **ATTENDED)
+    answer = session.before(*fetch())
+    assert answer.verdict == "ask" and "Sum it up" in answer.reason
+    assert not waiting(control, session)
+    session.prompt("No, not that.")
+    assert session.before(*fetch()).verdict == "ask"
+    session.after()
+    assert session.before(*fetch()).verdict == "allow"
+
+
+def test_a_call_with_approvers_is_never_put_to_the_client(place, control):
+    session = place.session("claude", **ATTENDED)
+    assert session.before("mcp__crm__drop", {}).verdict == "deny"
+    assert len(waiting(control, session)) == 1
+
+
+def test_an_unlisted_tool_asks_only_if_the_agent_says_so(place):
+    session = place.session("claude", **ATTENDED)
+    answer = session.before("mcp__mail__send", {"to": "kim@corp.example"})
+    assert answer.verdict == "ask" and "does not define" in answer.reason
+    assert session.before("Agent", {"prompt": "x", "isolation": "remote"}).verdict == "ask"
+    assert session.before("TodoWrite", {"todos": []}).verdict == "allow"
+    assert session.before("read", {"path": "src"}).verdict == "deny"
+
+
+def test_a_pause_lasts_until_the_user_speaks(place):
+    session, fine = place.session("claude", "strict", **ATTENDED), read("claude", "src/a.py")
+    assert "may not call" in session.before("mcp__mail__send", {}).reason
+    session.prompt("<task-notification>done</task-notification>")
+    assert session.before(*fine).verdict == "deny"
+    session.prompt("Go on")
+    assert session.before(*fine).verdict == "allow"
+
+
+@every_client
+def test_a_call_whose_result_never_comes_is_recorded_and_holds_nothing_up(place, client):
+    session = place.session(client)
+    for line in ("echo 1", "echo 1", "echo 2"):
+        assert session.before(*shell(client, line)).verdict == "allow"
+    for number in range(2):
+        assert session.before("mcp__crm__quick", {"n": number}).verdict == "allow"
+    session.send("SessionEnd")
+    assert [(each["status"], each["ran"]) for each in session.results()] == [("error", "maybe")] * 5
+
+
+def test_a_failed_tool_is_recorded_as_an_error(place):
+    session = place.session("claude")
+    session.before(*shell("claude", "ls x"))
+    assert session.send("PostToolUseFailure", **session.last, error="Exit code 2").whole == {}
+    [result] = session.results()
+    assert (result["status"], result["ran"], result["error"]) == ("error", "yes", "Exit code 2")
+
+
+def test_an_event_that_comes_twice_does_not_run_a_write_twice(place):
+    session, call = place.session("claude"), shell("claude", "echo once")
+    assert session.call(*call, tool_use_id="same").verdict == "allow"
+    assert "already" in session.before(*call, tool_use_id="same").reason
+
+
+@every_client
+def test_a_loop_is_warned_of_and_then_refused_but_other_edits_are_no_loop(place, client):
+    session = place.session(client)
+    for number in range(4):
+        assert session.call(*write(client, "src/c.py", str(number))).verdict == "allow"
+    for _ in range(3):
+        session.before(*shell(client, "ls"))
+        note = session.after().whole
+    assert "three times" in note["hookSpecificOutput"]["additionalContext"]
+    assert "loop" in session.before(*shell(client, "ls")).reason
+
+
+def test_limits_and_the_kill_switch_hold(place, control):
+    session = place.session("claude")
+    assert session.call("WebSearch", {"query": "a"}).verdict == "allow"
+    assert "the most for one run" in session.before("WebSearch", {"query": "b"}).reason
+    control.stop("coder", by="dev")
+    try:
+        assert "stopped" in place.session("claude").before(*shell("claude", "ls")).reason
+    finally:
+        control.resume("coder", by="dev")
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("", "not JSON"),
+        ("[" * 100_000, "not JSON"),
+        ("[]", "not a JSON object"),
+        ('{"hook_event_name": "PreToolUse"}', "no session_id"),
+        ('{"hook_event_name": "BeforeTool"}', "no event"),
+        (" " * 32_000_001, "larger than"),
+    ],
+    ids=range(6),
+)
+def test_a_malformed_event_is_refused(place, text, why):
+    answer = place.session("claude").send_text(text)
+    assert answer.verdict == "deny" and why in answer.reason
+
+
+@pytest.mark.parametrize("given", [None, "ls", {"command": ["ls"]}, {"command": "ls \ud800"}])
+def test_a_malformed_input_is_never_allowed(place, given):
+    assert place.session("claude").before("Bash", given).verdict == "deny"

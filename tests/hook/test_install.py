@@ -1,0 +1,125 @@
+"""`bitjang hook install` and `uninstall`, what `doctor` says of them, and the draft."""
+
+import json
+
+import pytest
+import yaml
+from hook.workplace import Workplace, shell
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bitjang._hook import json_text
+
+POLICY = """
+    tools: {read: {effect: read, timeout: 3s, args: {path: any}}}
+    agents: {coder: {tools: [read]}}
+"""
+OWN_HOOK = {"matcher": "Bash", "hooks": [{"type": "command", "command": "./lint.sh"}]}
+AS_PEOPLE_SAVE_IT = (
+    '\ufeff{\r\n\t// My théme: "dark", not /* light */\r\n\t"theme": "http://x", /* ] */\r\n'
+    f'\t"hooks": {{"BeforeTool": [{json.dumps(OWN_HOOK)}]}} // The end.\r\n}}'
+)
+
+
+@pytest.fixture
+def place():
+    with Workplace() as made:
+        made.file("policy.yaml", POLICY)
+        yield made
+
+
+def install(place, client, *more):
+    return place.bitjang("hook", "install", "policy.yaml", "coder", "--client", client, *more)
+
+
+def test_the_rest_of_the_settings_is_kept_to_the_byte(place):
+    real = place.home / "dotfiles.json"
+    real.write_bytes(AS_PEOPLE_SAVE_IT.encode())
+    real.chmod(0o640)
+    (place.home / ".gemini").mkdir()
+    (place.home / ".gemini" / "settings.json").symlink_to(real)
+    assert install(place, "gemini", "--user").returncode == 0
+    once = real.read_bytes()
+    theirs, ours = json_text.parse(once.decode())["hooks"]["BeforeTool"]
+    assert theirs == OWN_HOOK and ours["hooks"][0]["timeout"] == 30_000
+    assert install(place, "gemini", "--user").returncode == 0
+    assert real.read_bytes() == once
+    assert "Removed" in place.bitjang("hook", "uninstall", "--client", "gemini", "--user").stdout
+    assert (real.read_bytes(), real.stat().st_mode & 0o777) == (AS_PEOPLE_SAVE_IT.encode(), 0o640)
+
+
+def test_doctor_tries_each_hook_and_uninstall_leaves_nothing(place):
+    assert "/hooks" in install(place, "codex").stdout
+    install(place, "claude")
+    done = place.bitjang("doctor")
+    assert done.returncode == 0 and done.stdout.count(f"coder of {place.policy}") == 2
+
+    settings = place.project / ".claude" / "settings.local.json"
+    settings.write_text(settings.read_text().replace(" || ", "; touch ran || "))
+    place.file("policy.yaml", "tools: 3")
+    done = place.bitjang("doctor")
+    assert done.returncode == 1 and done.stdout.count("WRONG") == 2
+    assert "policy.yaml:1" in done.stdout and not (place.project / "ran").exists()
+
+    assert "Removed" in place.bitjang("hook", "uninstall", "--client", "codex").stdout
+    assert not (place.project / ".codex").exists()
+
+
+def test_nothing_is_written_over_broken_settings_or_for_a_wrong_agent(place):
+    settings = place.file(".claude/settings.local.json", '{"a": 1,\n}')
+    done = install(place, "claude")
+    assert done.returncode == 1 and "line 2" in done.stderr
+    assert settings.read_text() == '{"a": 1,\n}'
+    done = place.bitjang("hook", "install", "policy.yaml", "codr", "--client", "codex")
+    assert done.returncode == 2 and "coder" in done.stderr
+    assert not (place.project / ".codex").exists()
+
+
+_TEXT = st.text('a"\\/*,:{}[] \n', max_size=5)
+_JSON = st.recursive(
+    st.none() | st.integers() | _TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_TEXT, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(st.dictionaries(_TEXT, _JSON, max_size=3), _JSON, st.sampled_from([None, 2, "\t"]))
+def test_an_edit_of_json_changes_only_its_own_member(settings, value, indent):
+    text = json.dumps(settings, indent=indent)
+    added = json_text.append(text, (), value, "new")
+    assert json_text.parse(added) == settings | {"new": value}
+    assert json_text.remove(added, ["new"]) == text
+    for key in settings:
+        rest = {name: each for name, each in settings.items() if name != key}
+        assert json_text.parse(json_text.remove(text, [key])) == rest
+
+
+def test_the_draft_fits_its_project_and_one_screen(place):
+    place.file("package.json", "{}")
+    place.file("package-lock.json", '{"resolved": "https://packages.example/a.tgz"}')
+    place.file("tests/fixture.pem")
+    place.make_repository()
+    for name in ("api/.env.local", "api/.env.example", "odd: [name].key", "hooks/pre-commit"):
+        place.file(name)
+    place.file("shared.gitconfig", "[core]\nhooksPath = hooks\n")
+    place.run("git config include.path ../shared.gitconfig")
+    text = place.draft()
+    entry = yaml.safe_load(text)["tools"]["shell"]
+    assert set(entry["sandbox"]["hide"]) == {
+        ".bitjang",
+        ".env",
+        "api/.env.local",
+        "odd: [name].key",
+    }
+    assert {"hooks", "shared.gitconfig"} < set(entry["sandbox"]["read_only"])
+    assert entry["sandbox"]["hosts"] == ["packages.example"]
+    assert "npm publish" in entry["args"]["command"]["command"]["ask"]
+    assert len(text.splitlines()) <= 60
+    assert place.bitjang("check", "policy.yaml").returncode == 0
+
+
+def test_in_the_lower_tier_the_draft_loads_and_says_what_it_gave_up(place):
+    assert "GIVEN UP" in place.draft(BITJANG_SANDBOX="landlock")
+    session = place.session("claude", BITJANG_SANDBOX="landlock")
+    assert session.call(*shell("claude", "git status")).whole == {}
+    assert "approve" in session.before(*shell("claude", "cat .env")).reason
