@@ -51,7 +51,7 @@ class Office:
 
 def test_a_request_shows_where_each_doubted_value_came_from(project, store, run_id):
     office = Office(project, id=run_id, top=store)
-    office.run.add_untrusted(f"Later: {EVE} and mal@x.example.")
+    office.run.add_untrusted(f"Later: {EVE} and MAL@x.example.")
     request = office.ask([EVE, "mal@x.example", "made-up@x.example"])
     assert request.question.startswith("May main call mail, given that nobody trusted has named")
     assert "policy.yaml" not in request.question and "policy.yaml" in request.reason

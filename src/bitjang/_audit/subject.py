@@ -47,7 +47,7 @@ class Subject:
     which may run on another thread, so they must not change before it.
     """
 
-    __slots__ = ("_masker", "_members", "_names", "_record", "has_result")
+    __slots__ = ("_masker", "_members", "_names", "_plain", "_record", "has_result")
 
     def __init__(
         self,
@@ -55,8 +55,9 @@ class Subject:
         args: Any = _ABSENT,
         bind: Mapping[str, Any] | None = None,
         secret_args: frozenset[str] = _NO_NAMES,
+        plain_args: frozenset[str] = _NO_NAMES,
     ) -> None:
-        self._names = secret_args
+        self._names, self._plain = secret_args, plain_args
         self.has_result = False
         self._masker: Masker | None = None
         # The shared part of a record as JSON members, once it is masked or known to need no mask.
@@ -67,7 +68,9 @@ class Subject:
                 self._record = {**self._record, "bind": bind}
                 bind = self._record["bind"] = dict(bind)
             if (
-                _is_plain_name(head.get("call_id"))
+                # The masker must see plain arguments, to leave them alone in an error too.
+                not plain_args
+                and _is_plain_name(head.get("call_id"))
                 and (head.get("effect") or _is_plain_name(head.get("tool")))
                 and (args is _ABSENT or _plain_room(args, secret_args, LARGEST_VALUE) >= 0)
                 and (not bind or _plain_room(bind, secret_args, LARGEST_VALUE) >= 0)
@@ -88,14 +91,14 @@ class Subject:
     def members(self, fields: dict[str, Any]) -> bytes:
         """The shared members and `fields`, each followed by a comma."""
         if self._members is None:
-            masker = self._masker = Masker(self._names)
+            masker = self._masker = Masker(self._names, self._plain)
             self._members = _members(_masked(self._record, masker))
         if _OWN_FIELDS.issuperset(fields):
             try:
                 return self._members + dumps(fields)[1:-1] + b"," if fields else self._members
             except TypeError:
                 pass
-        masker = self._masker = self._masker or Masker(self._names)
+        masker = self._masker = self._masker or Masker(self._names, self._plain)
         stored = {name: _JsonCopier().copy(value) for name, value in fields.items()}
         foreign = [name for name in stored if name not in _OWN_FIELDS]
         known = len(masker.secrets)

@@ -64,7 +64,7 @@ def answers(asked: Sequence[str] | None, question: Question) -> bool:
 
 def in_one_sentence(agent: str, tool: str, question: Question) -> str:
     """For a person who has never seen the policy."""
-    doubted = dict.fromkeys(each.value.argument for each in question.doubts if each.value)
+    doubted = dict.fromkeys(f'"{each.value.argument}"' for each in question.doubts if each.value)
     plain = {
         "always": "every such call needs approval",
         "unvouched": f"nobody trusted has named the value of {_listed(list(doubted))}",

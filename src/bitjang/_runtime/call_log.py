@@ -108,9 +108,9 @@ class CallLog:
             head["call"], head["tool"], head["call_id"] = self.name, call.tool, call.id
             head["effect"] = tool.effect if tool else None
             args = as_sent(call.args) if self.args is None else self.args
-            read, secret = self._effects.snapshot.secret_names.of(tool)
+            read, secret, plain = self._effects.snapshot.secret_names.of(tool)
             bound = {name: bind[name] for name in read if name in bind} if read else None
-            self._subject = Subject(head, args, bound, secret)
+            self._subject = Subject(head, args, bound, secret, plain)
         return self._subject
 
     def _close(self, fields: Fields, outcome: Outcome, result_bytes: int) -> Steps[Outcome]:

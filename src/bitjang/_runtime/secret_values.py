@@ -23,21 +23,27 @@ _NO_SECRETS = Secrets(())
 class SecretNames:
     def __init__(self, policy: Policy, binding: Callable[[str], Binding]) -> None:
         self._policy, self._binding = policy, binding
-        self._by_tool: dict[str, tuple[list[str], frozenset[str]]] = {}
+        self._by_tool: dict[str, tuple[list[str], frozenset[str], frozenset[str]]] = {}
 
-    def of(self, tool: Tool | None) -> tuple[list[str], frozenset[str]]:
-        """The `$names` that the tool's rules read, and the names whose values the audit masks."""
+    def of(self, tool: Tool | None) -> tuple[list[str], frozenset[str], frozenset[str]]:
+        """The `$names` that the tool reads, the names that the audit masks, and the plain ones."""
         if tool is None:
-            return [], frozenset()
+            return [], frozenset(), frozenset()
         if tool.name not in self._by_tool:
-            read, secret = tool.bound_names(), self._declared(tool)
+            secret, plain = self._declared(tool), set(tool.plain_args)
             for path, argument in tool.arguments():
-                # A bound value that feeds a secret argument is secret too.
-                if any(name in secret or is_secret_name(name) for name in path):
-                    secret.update(argument.rule.names if argument.rule else ())
-                    if argument.fixed and argument.fixed.name:
-                        secret.add(argument.fixed.name)
-            self._by_tool[tool.name] = sorted(read), frozenset(secret)
+                # A bound value is as secret, or as plain, as the argument that it feeds.
+                names = set(argument.rule.names if argument.rule else ())
+                if argument.fixed and argument.fixed.name:
+                    names.add(argument.fixed.name)
+                if not secret.isdisjoint(path):
+                    secret |= names
+                elif not tool.plain_args.isdisjoint(path):
+                    plain |= names
+                elif any(map(is_secret_name, path)):
+                    secret |= names
+            read = sorted(tool.bound_names())
+            self._by_tool[tool.name] = read, frozenset(secret), frozenset(plain)
         return self._by_tool[tool.name]
 
     def secrets(self, bind: Mapping[str, Any], provided: Mapping[str, Any]) -> Secrets:
@@ -47,24 +53,26 @@ class SecretNames:
             for each in provided.values()
             if isinstance(each, str) and len(each) >= _SHORTEST_GUESS
         ]
-        for path, fixed, is_declared in self._fixed:
+        for path, fixed, is_declared, is_plain in self._fixed:
             value = fixed.constant if fixed.name is None else bind.get(fixed.name)
             if is_declared:
                 found.append(value)
             else:
                 masker = Masker(frozenset())
-                masker.learn(value, any(map(is_secret_name, (*path, fixed.name or ""))))
+                is_named = any(map(is_secret_name, (*path, fixed.name or "")))
+                masker.learn(value, is_named and not is_plain, plain=is_plain)
                 found += (each for each in masker.secrets if len(each) >= _SHORTEST_GUESS)
         return Secrets(found) if found else _NO_SECRETS
 
     @cached_property
-    def _fixed(self) -> list[tuple[tuple[str, ...], Fixed, bool]]:
-        """Each different `value:` rule, with its argument and whether that is declared secret."""
+    def _fixed(self) -> list[tuple[tuple[str, ...], Fixed, bool, bool]]:
+        """Each different `value:` rule, with its argument and whether that is secret, or plain."""
         found = {}
         for tool in self._policy.tools.values():
             for path, argument in tool.arguments():
                 if argument.fixed is not None and not argument.is_provided:
-                    entry = path, argument.fixed, not self._declared(tool).isdisjoint(path)
+                    is_declared = not self._declared(tool).isdisjoint(path)
+                    entry = path, argument.fixed, is_declared, not tool.plain_args.isdisjoint(path)
                     found[repr(entry)] = entry
         return list(found.values())
 

@@ -37,29 +37,35 @@ def origin_of(value: Doubted, facts: Facts, log: TextLog) -> Evidence:
         # The model may have added the scheme, and the normal form adds a slash.
         spellings += [each.partition("://")[2].rstrip("/") for each in spellings]
     spellings.append(digest(value.kind, value.key))
+    # The store searches by case, which does not matter in an address.
+    flags = re.IGNORECASE if value.kind in PROSE_KINDS else re.NOFLAG
+    everything = list(log.that_may_hold(facts, "", 0, log.end - 1)) if flags else None
     found = [
         (tick, rank, text, tool, secret, needle)
         for rank, needle in enumerate(
             dict.fromkeys(each[:_LONGEST_VALUE] for each in spellings if each)
         )
-        for tick, text, tool, secret in log.that_may_hold(facts, needle, 0, log.end - 1)
-        if _position(needle, text) is not None
+        for tick, text, tool, secret in everything
+        or log.that_may_hold(facts, needle, 0, log.end - 1)
+        if _position(needle, text, flags) is not None
     ]
     if not found:
         return Evidence(value.argument, value.shown)
     _, _, text, tool, secret, needle = min(found, key=lambda each: each[:2])
-    return Evidence(value.argument, value.shown, tool, None if secret else _excerpt(needle, text))
+    return Evidence(
+        value.argument, value.shown, tool, None if secret else _excerpt(needle, text, flags)
+    )
 
 
-def _position(needle: str, text: str) -> int | None:
+def _position(needle: str, text: str, flags: int) -> int | None:
     """A value inside a longer word or number is another value."""
     before = r"(?<![0-9A-Za-z])" if needle[0].isalnum() else ""
     after = r"(?![0-9A-Za-z])" if needle[-1].isalnum() and len(needle) < _LONGEST_VALUE else ""
-    found = re.search(before + re.escape(needle) + after, text)
+    found = re.search(before + re.escape(needle) + after, text, flags)
     return found and found.start()
 
 
-def _excerpt(needle: str, text: str) -> str:
-    at = _position(needle, text) or 0
+def _excerpt(needle: str, text: str, flags: int) -> str:
+    at = _position(needle, text, flags) or 0
     start, end = max(at - _CONTEXT, 0), at + len(needle) + _CONTEXT
     return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
