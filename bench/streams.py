@@ -1,9 +1,10 @@
 """What the guard adds to a stream: the time to the first token, and the event loop's lag.
 
-The provider is a mock in another process. It takes 50 ms to its first token, and then sends a word
-every 50 ms. Guarded and bare streams take turns, in changing order, through one client. The guarded
-time includes starting the run. Lag is how late a timer of 5 ms fires while 200 conversations, which
-begin over two seconds, all stream. Each of them makes one call, and then gets a long answer.
+The provider is a mock in another process, which takes 50 ms to its first token. Guarded and bare
+streams take turns, in changing order, through one client. The guarded time includes starting the
+run. Lag is how late a timer of 5 ms fires while 200 conversations, which begin over two seconds,
+all stream. Each makes one call, and then gets an answer for six seconds. Lag is measured at two
+rates of words, since parsing them can keep a processor busy in the bare SDK too.
 """
 
 from __future__ import annotations
@@ -27,10 +28,10 @@ from bitjang import Guard
 from bitjang.agent import AnthropicModel, astream_agent
 
 MODEL, PAUSE = "claude-haiku-4-5", 0.05
-ROUNDS, CONVERSATIONS, RAMP, WORDS = 40, 200, 2.0, 120
+ROUNDS, CONVERSATIONS, RAMP, SECONDS, RATES = 40, 200, 2.0, 6, (5, 20)
 FIRST_TOKEN_GOAL, LAG_GOAL, TICK = 1.2, 0.05, 0.005
-# The mock answers SHORT with one word, and LONG with a call and then with many.
-SHORT, LONG = "Say hello.", "Look it up, and tell me all."
+# The mock answers SHORT with one word, and LONG with a call and then with words at its rate.
+SHORT, LONG = "Say hello.", "Look it up, and tell me in words a second: "
 numbers = itertools.count()
 # From a prompt to the pieces of its answer.
 Talk = Callable[[str], AsyncIterator[str]]
@@ -41,15 +42,17 @@ def frame(type: str, **fields: object) -> bytes:
 
 
 async def turn(messages: list[dict]) -> AsyncIterator[bytes]:
-    calls = messages[-1]["content"] == LONG
+    rate = messages[0]["content"].partition(LONG)[2]
+    calls = bool(rate) and len(messages) == 1
+    words = SECONDS * int(rate) if len(messages) > 1 else 1
     usage = {"input_tokens": 100, "output_tokens": 10}
     head = {"id": "m", "role": "assistant", "model": MODEL, "content": [], "usage": usage}
     call = {"type": "tool_use", "id": "c", "name": "look", "input": {}}
     yield frame("message_start", message=head)
     block = call if calls else {"type": "text", "text": ""}
     yield frame("content_block_start", index=0, content_block=block)
-    for _ in range(WORDS if len(messages) > 1 else 1):
-        await asyncio.sleep(PAUSE)
+    for number in range(words):
+        await asyncio.sleep(1 / int(rate) if number else PAUSE)
         word = {"type": "text_delta", "text": "word "}
         delta = {"type": "input_json_delta", "partial_json": "{}"} if calls else word
         yield frame("content_block_delta", index=0, delta=delta)
@@ -92,7 +95,7 @@ async def guarded(guard: Guard, model: AnthropicModel, named: bool, prompt: str)
 
 async def bare(client: AsyncAnthropic, tools: list[dict], prompt: str) -> AsyncIterator[str]:
     messages = [{"role": "user", "content": prompt}]
-    for _ in range(2 if prompt == LONG else 1):
+    for _ in range(1 if prompt == SHORT else 2):
         stream = await client.messages.create(
             model=MODEL, max_tokens=8192, tools=tools, messages=messages, stream=True
         )
@@ -113,7 +116,7 @@ async def first_token(talk: Talk) -> float:
     return arrived - start
 
 
-async def lag(talk: Talk) -> tuple[float, int]:
+async def lag(talk: Talk, rate: int) -> tuple[float, int]:
     """The 99th percentile, and the most conversations that were streaming at one time."""
     lags, streaming, most = [], 0, 0
 
@@ -121,11 +124,11 @@ async def lag(talk: Talk) -> tuple[float, int]:
         nonlocal streaming, most
         await asyncio.sleep(RAMP * number / CONVERSATIONS)
         words = 0
-        async for _ in talk(LONG):
+        async for _ in talk(f"{LONG}{rate}"):
             streaming += words == 0
             words, most = words + 1, max(most, streaming)
         streaming -= 1
-        assert words == WORDS
+        assert words == SECONDS * rate
 
     everyone = asyncio.gather(*map(converse, range(CONVERSATIONS)))
     while not everyone.done():
@@ -159,12 +162,12 @@ async def measure(guard: Guard, url: str) -> None:
         judged = "" if name == "the bare SDK" else f"  ratio {ratio:.2f}  {verdict}"
         print(f"  {name:<18}{seconds * 1e3:7.1f} ms{judged}")
     print(f"The event loop's lag at the 99th percentile, with {CONVERSATIONS} conversations:")
-    for name, talk in talks.items():
-        seconds, most = await lag(talk)
+    for rate, (name, talk) in itertools.product(RATES, talks.items()):
+        seconds, most = await lag(talk, rate)
         met = seconds < LAG_GOAL and most == CONVERSATIONS
         verdict = f"  goal {LAG_GOAL * 1e3:.0f} ms: {'met' if met else 'MISSED'}"
         judged = "" if name == "the bare SDK" else verdict
-        print(f"  {name:<18}{seconds * 1e3:7.1f} ms  {most} at once{judged}")
+        print(f"  {name:<18}{seconds * 1e3:7.1f} ms  {rate:2} words/s  {most} at once{judged}")
 
 
 def main() -> None:
