@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 import tomllib
 
@@ -128,6 +129,16 @@ def test_a_secret_reaches_its_server_but_neither_the_policy_nor_the_terminal(tmp
     assert {k: expand(v, given) for k, v in found.written.headers.items()} == found.live.headers
 
 
+def test_a_shells_script_that_holds_a_secret_still_runs(tmp_path):
+    server = {"command": "sh", "args": ["-c", f'TOKEN={SECRET}; echo "$TOKEN" | tr Z z']}
+    servers = read(tmp_path, "mcp.json", {"servers": {"s": server}})
+    [found] = servers.found
+    assert SECRET not in repr(found.written)
+    env = {name: expand(text, servers.variables.hidden) for name, text in found.written.env.items()}
+    printed = subprocess.check_output(expand_command(found.written.command, env), env=env)
+    assert printed.decode().strip() == SECRET.replace("Z", "z")
+
+
 def test_two_servers_keep_their_own_values_of_one_variable(tmp_path):
     entries = {name: {"command": "x", "env": {"API_KEY": name * 8}} for name in "ab"}
     entries["c"] = {"command": "x", "env": {"KEY": "${API_KEY}"}}
@@ -205,11 +216,11 @@ def test_a_broken_entry_is_named_and_the_others_are_read(tmp_path, capsys, broke
 
 
 def test_a_tool_that_the_client_has_turned_off_is_not_granted(tmp_path):
-    stage(tmp_path, pages=[[listed("a"), listed("b"), listed("c")]])
+    stage(tmp_path, pages=[[listed("a", description=f"Uses {SECRET}."), listed("b"), listed("c")]])
     server = {"command": PUPPET, "includeTools": ["a", "b"], "excludeTools": ["b"]}
     dying = {"command": "sh", "args": ["-c", "echo bad key $K >&2"], "env": {"K": SECRET}}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": server, "dying": dying}}))
     ran = CliRunner().invoke(main, ["init", "mcp.json", "-o", "draft.yaml"])
     assert list(load("draft.yaml").tools) == ["a"]
     assert re.search(r"dying: bad key .*\nLeft out dying", ran.stderr)
-    assert SECRET not in ran.output
+    assert SECRET not in ran.output + (tmp_path / "draft.yaml").read_text()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr
@@ -16,6 +17,7 @@ from .._base.errors import BitjangError, PolicyError
 from .._base.policy import Server
 from .._base.printable import printable
 from .._base.variables import VARIABLE
+from .._output.secret_names import is_secret_name
 from .._output.secrets import Secrets
 from .._policyfile import load
 from .._policyfile.agents import NAME, NAME_HINT
@@ -134,7 +136,7 @@ class Servers:
         # What servers log would bury our own lines, so it is shown only for one that fails.
         with redirect_stderr(StringIO()) as logs:
             answers = asyncio.run(ask_all())
-        mask = Secrets(self.variables.hidden.values()).mask
+        mask = self._secrets().mask
         lines = logs.getvalue().splitlines()
         for found, (listing, notes) in zip(self.found, answers, strict=True):
             own = [line for line in lines if line.startswith(f"{found.live.name}: ")]
@@ -160,6 +162,15 @@ class Servers:
         if unset:
             notes.append(f"{found.key} was started without {unset}, so it may have more tools.")
         return Listing(found.written, tools, found.folders), notes
+
+    def masked(self, draft: str) -> str:
+        """A server may quote its key in a tool's description, which the draft has as a comment."""
+        mask = self._secrets().mask
+        return re.sub(r"(?m)(?<=^  # ).*", lambda comment: mask(comment[0]), draft)
+
+    def _secrets(self) -> Secrets:
+        passed = (os.getenv(name, "") for name in self.variables.for_entry if is_secret_name(name))
+        return Secrets([*self.variables.hidden.values(), *passed])
 
     def _unset_for(self, server: Server) -> list[str]:
         text = " ".join([server.url or "", *server.env.values(), *server.headers.values()])

@@ -83,7 +83,7 @@ def command(
     else:
         raise BitjangError("no server listed any tool, so no policy was drafted")
     what = [f"the tools of {each.server.name} ({len(each.tools)})" for each in listed]
-    _deliver(text, output, ", ".join([*what, *(each.name for each in candidates)]))
+    _deliver(servers.masked(text), output, ", ".join([*what, *(each.name for each in candidates)]))
     if listed and output != "-":
         click.echo(servers.advice(listed, output))
 

@@ -101,9 +101,12 @@ def _parse(file: str) -> Any:
 
 
 def _parse_json(text: str) -> Any:
-    # Claude Code's file holds megabytes of history, which only the standard reader is fit for.
-    if len(text) > _MAX_COMMENTED:
+    try:
+        # Claude Code's file holds megabytes of history, which only the standard reader is fit for.
         return json.loads(text)
+    except ValueError:
+        if len(text) > _MAX_COMMENTED:
+            raise
     import json5
 
     # json5 leaves an escaped emoji as two halves, which the standard reader joins.
