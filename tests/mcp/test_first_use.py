@@ -30,7 +30,8 @@ def test_three_real_servers_work_under_an_unedited_draft(tmp_path):
     offline = without_network()
     init = [*offline, sys.executable, "-m", "bitjang", "init", ".vscode/mcp.json"]
     ran = subprocess.run(init, cwd=tmp_path, capture_output=True, text=True)
-    assert (ran.returncode, ran.stderr.startswith("Left out dead: ")) == (0, True), ran
+    assert (ran.returncode, "Left out dead: " in ran.stderr) == (0, True), ran
+    assert "Left out simulate-research-query: it runs only as a task" in ran.stderr
     advice, _, entries = ran.stdout.partition(" with this one entry:\n")
     assert advice.endswith("replace git, files, everything")
     [entry] = json.loads(f"{{{entries}}}").values()

@@ -27,7 +27,7 @@ from .._review.clients.replacement import proxy_entry
 from .._review.clients.variables import Variables
 from .._review.draft.servers import Listing
 from .._runtime.remote import NEEDS_SDK, connect
-from .._upstream.messages import NoAnswer
+from .._upstream.messages import NoAnswer, member
 
 _LOG_LINES = 8
 
@@ -150,7 +150,13 @@ class Servers:
         unset = ", ".join(self._unset_for(found.written))
         try:
             await tool_list.read(found.live.start_timeout)
-            tools = [each for name, each in tool_list.tools.items() if found.allows(name)]
+            faults = tool_list.faults | {
+                name: "it runs only as a task, which is not relayed"
+                for name, each in tool_list.tools.items()
+                if member(each, "execution", "taskSupport") == "required"
+            }
+            offered = tool_list.tools.items()
+            tools = [each for name, each in offered if found.allows(name) and name not in faults]
             if not tools:
                 raise NoAnswer("it has no tools")
         except NoAnswer as error:
@@ -158,7 +164,7 @@ class Servers:
             return None, [f"Left out {found.key}: {why}."]
         finally:
             await connection.close()
-        notes = [f"Left out {name}: {why}." for name, why in tool_list.faults.items()]
+        notes = [f"Left out {name}: {why}." for name, why in faults.items()]
         if unset:
             notes.append(f"{found.key} was started without {unset}, so it may have more tools.")
         return Listing(found.written, tools, found.folders), notes
