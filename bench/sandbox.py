@@ -34,6 +34,7 @@ def hang(a: int):
 DEADLINE = 0.2
 GAP = 0.02
 ROUNDS = 5
+TENANTS = 200
 
 
 def entry(function, isolation, *names, timeout="10s"):
@@ -53,6 +54,7 @@ def make_guard(folder):
         "process": entry("add", "process", "a", "b"),
         "peek": entry("peek", "sandbox", "path"),
         "hang": entry("hang", "sandbox", "a", timeout=f"{DEADLINE}s"),
+        "tenant": entry("add", "sandbox", "a", "b") | {"sandbox": {"write": ["$folder"]}},
     }
     agents = {"bench": {"tools": list(tools), "limits": {"calls": "none"}}}
     (folder / "policy.json").write_text(
@@ -159,6 +161,36 @@ def read(pid, name):
         return ""
 
 
+def tenants(guard, folder):
+    """Each tenant has a folder of its own, and so a sandbox that no earlier call has prepared."""
+    if (bubblewrap := peers(folder / "code").get("bubblewrap")) is None:
+        return
+    runs = []
+    for n in range(TENANTS):
+        (own := folder / "tenants" / str(n)).mkdir(parents=True)
+        runs.append(guard.start("bench", bind={"folder": str(own)}))
+    theirs, processes = [], 0
+    for name, gap in (("first call", GAP), ("second call", GAP), ("back to back", 0)):
+        ours = []
+        for n, run in enumerate(runs):
+            began = time.perf_counter()
+            assert run.call("tenant", {"a": n, "b": len(name)}).unwrap() == n + len(name)
+            ours.append(time.perf_counter() - began)
+            time.sleep(gap)
+            if gap and n % 10 == 0:  # In turns, so that a busy moment falls on both alike.
+                processes = max(processes, len(descendants()))
+                began = time.perf_counter()
+                assert int(bubblewrap(f"import measured; print(measured.add({n}, 1))")) == n + 1
+                theirs.append(time.perf_counter() - began)
+                time.sleep(gap)
+        median, start = statistics.median(ours), statistics.median(theirs)
+        print(
+            f"{TENANTS} tenants, {name}: {median * 1000:.1f} ms, {median / start:.2f} of "
+            f"bubblewrap's start ({start * 1000:.1f} ms)" + " (aim: 0.5)" * (name == "first call")
+        )
+    print(f"{TENANTS} tenants: at most {processes} processes")
+
+
 def overrun(run):
     """How long after the deadline the call is back, which is after its whole tree is dead."""
     delays = []
@@ -199,6 +231,7 @@ def main(calls=10_000):
         (folder / "code" / "measured.py").write_text(TOOLS)
         with make_guard(folder / "code") as guard, guard.start("bench") as run:
             compare(run, folder)
+            tenants(guard, folder)
             overrun(run)
             leaks(run, calls)
 

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from typing import Any
 
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from .._base.policy import Sandbox
+from .._base.attempt import Attempt
+from .._base.binding import Binding, Call
+from .._base.errors import BitjangError
+from .._base.policy import Argument, Policy, Sandbox, Tool
+from .._base.printable import printable
 from .._base.rule import Protected
 from .._base.settings import Duration, Size
+from .._base.ticket import Ticket
+from .._policyfile.problems import guess
 from .._rules.hosts import check_pattern
-from .._workers import launch
+from .._runtime.driver import drive
+from .._runtime.schema_signature import OpenSignature
+from .._runtime.services import Services
+from .._runtime.session import Session
+from .._workers import Command, LaunchError, launch
+from .explain import bind_option
 
 # These exit codes are the ones that timeout(1) and the shells use.
 _TIMED_OUT, _SIGNALLED = 124, 128
@@ -40,32 +54,126 @@ def _parser_for(kind: Any) -> Callable[[str], Any]:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--read", multiple=True, type=_PATH, help="A folder or file that it may read.")
 @click.option("--write", multiple=True, type=_PATH, help="One that it may read and write.")
+@click.option("--hide", multiple=True, metavar="PATH", help="One in those that it may not read.")
+@click.option("--read-only", multiple=True, metavar="PATH", help="One that it may not change.")
 @click.option("--host", multiple=True, type=check_pattern, metavar="HOST", help="A host to reach.")
 @click.option("--env", multiple=True, metavar="NAME", help="A variable to pass on.")
 @click.option("--timeout", type=_parser_for(Duration), metavar="TIME", help="Such as 30s.")
 @click.option("--memory", type=_parser_for(Size), metavar="SIZE", help="For each process.")
 @click.option("--processes", type=click.IntRange(1), metavar="N", help="Threads count too.")
+@click.option("--policy", metavar="POLICY", help="Use the sandbox of a tool in this policy.")
+@click.option("--tool", metavar="TOOL", help="That tool.")
+@click.option("--agent", metavar="AGENT", help="Whose call it is. The first that has the tool.")
+@bind_option
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(
     read: tuple[str, ...],
     write: tuple[str, ...],
+    hide: tuple[str, ...],
+    read_only: tuple[str, ...],
     host: tuple[str, ...],
     env: tuple[str, ...],
     timeout: float | None,
     memory: int | None,
     processes: int | None,
+    policy: str | None,
+    tool: str | None,
+    agent: str | None,
+    bind: dict[str, Any],
     words: tuple[str, ...],
 ) -> None:
     """Run one command in the sandbox, passing its streams and exit code through.
 
     It gets the system's programs and a private $TMPDIR, and nothing else unless it is listed: not
-    even the current folder. Exit 124 at the timeout.
+    even the current folder. With --policy and --tool, it gets that tool's sandbox and timeout, and
+    the call is audited. Exit 124 at the timeout.
     """
-    sandbox = Sandbox(read, write, host, env, memory, processes)
-    terminal = {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
-    running = launch(
-        words, sandbox, Protected(), env=terminal, cwd=None, stdin=None, stdout=None, stderr=None
+    # As absolute paths, none of these can be taken for a `$name`.
+    read, write, hide, read_only = (
+        tuple(map(os.path.abspath, paths)) for paths in (read, write, hide, read_only)
     )
+    sandbox = Sandbox(read, write, host, env, memory, processes, hide, read_only)
+    if policy is None and tool is None and not (agent or bind):
+        terminal = {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
+        running = launch(
+            words,
+            sandbox,
+            Protected(),
+            env=terminal,
+            cwd=None,
+            stdin=None,
+            stdout=None,
+            stderr=None,
+            for_terminal=True,
+        )
+        code = _wait(running, timeout)
+    elif policy is None or tool is None:
+        raise click.UsageError("a tool's sandbox takes both --policy and --tool")
+    elif sandbox != Sandbox() or timeout is not None:
+        raise click.UsageError("with --policy, the grants and the limits are the tool's own")
+    else:
+        code = _run_as_tool(policy, tool, agent, bind, words)
+    sys.exit(_TIMED_OUT if code is None else code)
+
+
+def _run_as_tool(
+    policy: str, name: str, agent: str | None, bind: dict[str, Any], words: tuple[str, ...]
+) -> int | None:
+    # A tool's module may print as it is imported, which must not mix with the command's output.
+    with redirect_stdout(sys.stderr):
+        services = Services(policy, hosted="hook")
+    with closing(services):
+        tool, workers = _sandboxed_tool(services.policy, name), services.snapshot.workers
+        assert workers is not None
+        agents = services.policy.agents
+        agent = agent or next((each for each in agents if name in agents[each].tools), None)
+        if agent is None:
+            raise click.UsageError(printable(f"no agent has the tool {name!r}"))
+        session = drive(Session.start(services, agent, bind=bind))
+        try:
+            ticket = drive(session.begin(_call_of(tool, words)))
+            if not isinstance(ticket, Ticket):
+                raise BitjangError(f"{ticket.status}: {ticket.reason}")
+            try:
+                running = workers.start_command(
+                    tool,
+                    session.identity,
+                    words,
+                    cwd=os.getcwd(),
+                    env=os.environ,
+                    streams=(0, 1, 2),
+                )
+            except (LaunchError, OSError) as error:
+                drive(session.finish(ticket, Attempt("unstarted", detail=str(error))))
+                raise BitjangError(str(error)) from None
+            code = _wait(running, ticket.timeout)
+            detail = "; ".join((f"exit code {code}", *running.notes))
+            ended = Attempt("permanent", None, detail) if code else Attempt("returned", 0)
+            drive(session.finish(ticket, Attempt("timeout") if code is None else ended))
+            return code
+        finally:
+            drive(session.detach())
+
+
+def _sandboxed_tool(policy: Policy, name: str) -> Tool:
+    if name not in policy.tools:
+        raise click.UsageError(printable(f"unknown tool {name!r}. {guess(name, policy.tools)}"))
+    if policy.tools[name].isolation != "sandbox":
+        raise click.UsageError(printable(f"{name} has no sandbox. Add `isolation: sandbox`."))
+    return policy.tools[name]
+
+
+def _call_of(tool: Tool, words: Iterable[str]) -> Call:
+    """A person chose this command, so the rules for a model's arguments have no part in it."""
+    lines = (name for name, each in tool.args.items() if each.rule and each.rule.needs_sandbox)
+    name = next(lines, "command")
+    entry = replace(tool, args={name: Argument(tool.where)}, identity=(), requires=(), totals=())
+    binding = Binding(replace(entry, validator=None), OpenSignature())
+    return Call(tool.name, {name: shlex.join(words)}, binding=binding)
+
+
+def _wait(running: Command, timeout: float | None) -> int | None:
+    """Passes signals on, and tells what was blocked. Gives the exit code, or None at `timeout`."""
     for number in _FORWARDED_SIGNALS:
         signal.signal(number, lambda number, _: running.send_signal(number))
     try:
@@ -73,5 +181,8 @@ def command(
     except subprocess.TimeoutExpired:
         running.kill()
         click.echo(f"bitjang: the command was killed after {timeout:g} s", err=True)
-        sys.exit(_TIMED_OUT)
-    sys.exit(code if code >= 0 else _SIGNALLED - code)
+        return None
+    finally:
+        for note in running.notes:
+            click.echo(f"bitjang: {printable(note)}", err=True)
+    return code if code >= 0 else _SIGNALLED - code
