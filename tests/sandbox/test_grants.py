@@ -3,13 +3,17 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import worker_tools as tools
-from support.processes import eventually, servers, sleepers, unique_seconds
+from support.processes import descendants, eventually, servers, sleepers, unique_seconds
 from support.project import read, write
 
 from bitjang import PolicyError
+from bitjang._base.policy import Sandbox
+from bitjang._base.rule import Protected
+from bitjang._workers import launch, server_handle
 from bitjang._workers.sandbox import host
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -72,6 +76,53 @@ def test_each_run_gets_its_own_bound_folder_and_servers_are_bounded(project, tie
     eventually(lambda: len(servers() - before) == 1)
 
 
+def test_tenants_in_rotation_share_one_server_and_few_processes(project, tier):
+    files = {f"t{n}": project.file(f"tenants/t{n}/a", f"t{n}") for n in range(20)}
+    before, guard, seen = servers(), careless(project, ["tenants/$tenant"]), set()
+    for turn in range(2):
+        for own, other in zip(files, [*list(files)[1:], "t0"], strict=True):
+            run = guard.start("main", bind={"tenant": own})
+            outcome = run.call("load", {"path": str(files[other if turn else own])})
+            assert is_blocked(outcome) if turn else outcome.unwrap() == own
+        seen |= servers() - before
+    (server,) = seen
+    eventually(lambda: len(descendants(server)) <= 1)
+
+
+def test_a_tool_is_told_of_a_hidden_file_wherever_it_is_visible(project):
+    secret, plain = project.file("docs/.env", "KEY=1"), project.file("docs/a", "text")
+    entry = boxed(read("path"), read=["docs"], hide=["docs/.env", "docs/later"])
+    run = project.start({tools.read_text: entry})
+    assert run.call("read_text", {"path": str(plain)}).unwrap() == "text"
+    for path in (secret, project.file("docs/later", "KEY=2")):
+        assert f"{path} is hidden" in run.call("read_text", {"path": str(path)}).text
+
+
+@pytest.mark.parametrize("flaw", ["refuses", "ignores"])
+def test_a_kernel_that_overstates_its_landlock_is_taken_for_version_5(monkeypatch, flaw):
+    """The fork server's Landlock is given the flaw, as that server starts."""
+    scope = "1 << 40" if flaw == "refuses" else "0"
+    flawed = (
+        "import site; site.main(); import landlockpy; "
+        f"landlockpy.scope_for_abi = lambda abi: ({scope}) * (abi >= 6); "
+    )
+    monkeypatch.setattr(server_handle, "_BOOT", flawed + server_handle._BOOT)
+    monkeypatch.setattr("landlockpy.abi_version", lambda: 6)
+    assert host._probe.__wrapped__("landlock").abi == 5
+    if flaw == "refuses":
+        assert host._probe.__wrapped__("namespaces").abi == 5
+
+
+def test_a_servers_renamed_module_is_logged(project, caplog):
+    protected = Protected(str(project.file("policy.yaml")))
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    sandbox, folder = Sandbox(write=(str(project.folder),)), str(project.folder)
+    assert (
+        launch(["touch", "json.py"], sandbox, protected, env={}, cwd=folder, **streams).wait() == 0
+    )
+    assert "json.py would be imported in place of json" in caplog.text
+
+
 def test_a_root_that_is_replaced_is_followed_but_not_through_a_link(project, tier):
     file, secret = project.file("docs/a", "old"), project.file("private/a", "secret")
     project.file("careless.py", CARELESS)
@@ -123,6 +174,27 @@ def test_nothing_of_one_call_is_left_for_the_next(project, tier):
     eventually(lambda: not os.path.exists(folders[0][0]))
     assert run.call("orphan", {"seconds": seconds, "detach": True, "linger": False}).status == "ok"
     eventually(lambda: not sleepers(seconds))
+
+
+def test_one_run_cannot_reach_into_anothers_sandbox(project, tier):
+    door, seconds = project.file("shared/door"), unique_seconds()
+    entry = boxed(write("line"), write=["shared"])
+    guard = project.guard({tools.shell: entry})
+
+    def shell(line):
+        return guard.start("main").call("shell", {"line": line}).unwrap()
+
+    holder = f"""
+        echo secret > $TMPDIR/a; sleep {seconds} & echo $TMPDIR $! > {door}
+        while test -e {door}; do sleep 0.02; done; kill $! && cat $TMPDIR/a
+    """
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(shell, holder)
+        folder, pid = eventually(lambda: door.read_text().split())
+        lines = (f"cat {folder}/a", f"kill -0 {pid}", f"read x < /proc/{pid}/environ")
+        codes = [shell(line)["code"] for line in lines]
+        door.unlink()
+    assert all(codes) and first.result() == {"code": 0, "output": "secret\n"}
 
 
 def test_memory_and_file_size_are_limited(project, tier):

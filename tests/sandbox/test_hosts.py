@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import select
 import socket
 import ssl
 import subprocess
@@ -188,3 +189,93 @@ def test_the_request_of_a_dead_tool_is_not_sent_late(project, monkeypatch):
     listener.settimeout(30)
     with listener.accept()[0] as connection:
         assert connection.recv(100) == b""
+
+
+@pytest.fixture
+def greeter(project):
+    """Speaks first, as an SSH server does, and answers once the client has finished."""
+    listener = project.enter_context(socket.create_server(("127.0.0.1", 0)))
+
+    def greet():
+        with listener.accept()[0] as connection, connection.makefile("rb") as incoming:
+            connection.sendall(b"hello ")
+            connection.sendall(incoming.read().upper())
+
+    threading.Thread(target=greet, daemon=True).start()
+    return listener.getsockname()[1]
+
+
+def talk(host: str, port: int):
+    with socket.create_connection((host, port)) as connection:
+        greeting = connection.recv(6)
+        connection.sendall(b"you")
+        connection.shutdown(socket.SHUT_WR)
+        return (greeting + connection.recv(3)).decode()
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1", "git.test", "192.0.2.7"])
+def test_a_listed_port_is_reached_by_plain_tcp_and_no_other(project, greeter, monkeypatch, host):
+    resolve = socket.getaddrinfo  # In the application, every host is the test's own listener.
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda _, *rest, **named: resolve("127.0.0.1", *rest, **named)
+    )
+    other = project.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+    sandbox = {"hosts": [f"{host}:{greeter}", f"127.0.0.1:{greeter}"]}
+    run = project.start(
+        {talk: read("host", "port", isolation="sandbox", sandbox=sandbox, retries=0)}
+    )
+    assert run.call("talk", {"host": host, "port": greeter}).unwrap() == "hello YOU"
+    assert "blocked by the sandbox" in run.call("talk", {"host": host, "port": other}).text
+
+
+@pytest.fixture
+def company(world, project, monkeypatch):
+    """A proxy that answers plain requests itself, and tunnels to the test's TLS server."""
+    seen, resolve = [], socket.getaddrinfo
+
+    class Proxy(Handler):
+        def do_GET(self):
+            seen.append((self.path, self.headers["Proxy-Authorization"]))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 7\r\n\r\nproxied")
+            self.close_connection = "twice" not in self.path or len(seen) > 1
+            self.connection.settimeout(0.5)
+
+        def do_CONNECT(self):
+            seen.append((self.path, self.headers["Proxy-Authorization"]))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            with socket.create_connection(world.secure.server_address) as far:
+                other = {far: self.connection, self.connection: far}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+
+    def only_addresses(host, *rest, **named):
+        if host != "127.0.0.1":
+            raise socket.gaierror(socket.EAI_NONAME, "no such name")
+        return resolve(host, *rest, **named)
+
+    server = project.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Proxy))
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    project.callback(server.shutdown)
+    monkeypatch.setattr(socket, "getaddrinfo", only_addresses)
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, f"http://a%40b:c@127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("no_proxy", ".corp.test")
+    sandbox = {"hosts": ["docs.test", "wiki.corp.test"]}
+    run = project.start({shell: read("line", isolation="sandbox", sandbox=sandbox)})
+    return seen, lambda line: run.call("shell", {"line": line}).unwrap()["output"]
+
+
+def test_listed_hosts_go_through_the_applications_proxy_as_no_proxy_says(company):
+    seen, shell = company
+    assert shell("curl -s http://docs.test/a; curl -sk https://docs.test/page") == "proxiedhello"
+    assert "Cannot reach wiki.corp.test" in shell("curl -s http://wiki.corp.test/")
+    assert "not a listed host" in shell("curl -s http://other.test/")
+    assert "a%40b" not in shell("env") and "NODE_USE_ENV_PROXY=1" in shell("env | sort")
+    assert seen == [("http://docs.test/a", "Basic YUBiOmM="), ("docs.test:443", "Basic YUBiOmM=")]
+
+
+def test_a_second_request_on_a_connection_never_reaches_that_proxy(company):
+    seen, shell = company
+    text = r"GET http://docs.test/twice HTTP/1.1\r\n\r\nGET http://other.test/ HTTP/1.1\r\n\r\n"
+    line = f"exec 3<>/dev/tcp/127.0.0.1/3128; printf '{text}' >&3; cat <&3"
+    assert shell(f'bash -c "{line}"').count("proxied") == len(seen) == 1

@@ -16,6 +16,7 @@ from bitjang._base.identity import RunIdentity
 from bitjang._base.rule import Protected
 from bitjang._policyfile import load
 from bitjang._workers import LaunchError, Workers
+from bitjang._workers.sandbox.host import this_host
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 
@@ -200,6 +201,17 @@ def test_a_server_and_tmp_last_for_their_own_run_only(new_run):
         assert other.shell(line).code != 0 and mine.shell(line, tool="fresh").code != 0
     assert mine.shell(f"ls /proc/$(pgrep -fx 'sleep {seconds}')/fd && pkill -x sleep").code == 0
     eventually(lambda: not sleepers(seconds))
+
+
+def test_a_socket_in_the_shared_folder_serves_its_own_run_only(new_run):
+    if this_host().abi < 9:
+        pytest.skip("named Unix sockets need Landlock 9")
+    mine, other = new_run(), new_run()
+    socket = "python -c 'import socket, time; s = socket.socket(socket.AF_UNIX); "
+    mine.shell(socket + 's.bind("door"); s.listen(99); time.sleep(60)\' &')
+    knock = socket + 's.connect("door")\''
+    eventually(lambda: mine.shell(knock).code == 0)
+    assert "PermissionError" in other.shell(knock).output
 
 
 def test_no_job_can_end_or_look_into_the_keeper(run):

@@ -157,7 +157,7 @@ class ForkServer:
             self._trees[supervision] = tree
         except OSError as error:
             with suppress(OSError):
-                protocol.send_json(channel, "failed", failed(error).detail)
+                protocol.send_json(channel, "refused", failed(error).detail)
             os.close(supervision)
         os.close(channel)
 

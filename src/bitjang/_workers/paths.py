@@ -11,13 +11,14 @@ def within(path: str, folder: str) -> bool:
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(within(path, folder) for folder in folders)
+    return f"{path}/".startswith(tuple([f"{folder.rstrip('/')}/" for folder in folders]))
 
 
 def outermost(paths: Iterable[str]) -> tuple[str, ...]:
     """`paths`, sorted, without those that lie below another."""
     kept: list[str] = []
-    for path in sorted(set(paths)):
-        if not within_any(path, kept):
+    # In this order, what lies in a folder comes straight after it.
+    for path in sorted(set(paths), key=lambda path: path.rstrip("/") + "/"):
+        if not (kept and within(path, kept[-1])):
             kept.append(path)
-    return tuple(kept)
+    return tuple(sorted(kept))

@@ -22,7 +22,7 @@ from .sandbox.plan import Plan, Unenforceable
 from .server_handle import Order, search_path
 from .waiting import Waiting, run_blocking, run_on_loop
 from .worker_group import WorkerGroup
-from .worker_handle import NotStarted, WorkerDied, WorkerHandle
+from .worker_handle import JobRefused, NotStarted, WorkerDied, WorkerHandle
 
 if TYPE_CHECKING:
     from .sandbox.planner import Planner
@@ -201,6 +201,8 @@ class Workers:
                 raise NotStarted(str(error)) from None
             try:
                 return (yield from work(group, plan, files))
+            except JobRefused:
+                raise
             except (NotStarted, OSError) as error:
                 self._groups.retire(group)
                 group.server.abandon()

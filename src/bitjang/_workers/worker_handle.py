@@ -42,6 +42,10 @@ class WorkerDied(NotStarted):
     """The worker died before it read a call, so another worker may be tried."""
 
 
+class JobRefused(NotStarted):
+    """This one sandbox or command could not be set up. Its fork server can still serve others."""
+
+
 class ExitReport(NamedTuple):
     """How a worker ended. `notes` say what the sandbox had to undo afterwards."""
 
@@ -96,7 +100,7 @@ class WorkerHandle:
         except (_Disconnected, OSError):
             raise WorkerDied(_describe_exit((yield from self.end()))) from None
         if status != "ready":
-            raise NotStarted(detail)
+            raise (JobRefused if status == "refused" else NotStarted)(detail)
         self._ready, self._process_group = True, detail
         self.close_far_ends()
 
@@ -114,7 +118,7 @@ class WorkerHandle:
         # The exec closes the channel, so any message is an error.
         with suppress(_Disconnected):
             _, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
-            raise NotStarted(detail)
+            raise JobRefused(detail)
 
     def call(self, request: bytes, timeout: float) -> Waiting[Attempt]:
         deadline = time.monotonic() + timeout

@@ -53,13 +53,22 @@ def enter(plan: Plan, cwd: str, more_hosts: str, files: Mapping[str, str], held:
     """
     _call_mount(None, "/", None, _MS_REC | _MS_PRIVATE)
     kinds, links = _what_to_mount(plan)
-    system = {*plan.layout.runtime, *DEVICES, OWN_TERMINAL} - {*plan.grants.read, *plan.read_only}
+    others = (
+        _NEW_ROOT,
+        *kinds.keys() - {*plan.layout.installed},
+        *plan.read_only,
+        *plan.hidden,
+        *plan.state_folders,
+    )
+    system = [path for path in kinds if kinds[path] == "read" and not within_any(path, others)]
+    named = {*plan.grants.read, *plan.grants.write, *plan.read_only, *plan.hidden}
+    named.update(plan.unrenamable, plan.state_folders)
     with ExitStack() as briefly:
         opened = {}
-        for path, kind in kinds.items():
-            if (fd := open_exact(path, follow=kind != "link")) is not None:
+        for path in kinds.keys() - system:
+            if (fd := open_exact(path, follow=kinds[path] != "link")) is not None:
                 opened[path] = fd
-                (briefly if path in system else held).callback(os.close, fd)
+                (held if path in named else briefly).callback(os.close, fd)
         for path in (*plan.read_only, *plan.state_folders, *plan.reserved):
             if path in kinds and path not in opened:
                 raise OSError(f"{path} cannot be protected: it has gone, or has become a link")
@@ -74,12 +83,13 @@ def enter(plan: Plan, cwd: str, more_hosts: str, files: Mapping[str, str], held:
         # The kernel lets a worker mount its own /proc only if a whole one is already mounted.
         mount("proc", f"{_NEW_ROOT}/proc", "")
         mount("tmpfs", _BLANKS, "mode=755")
+        _attach_system(system)
         for path in sorted(opened):
             _attach(path, kinds[path], opened[path])
         if more_hosts:
             _extend_hosts(more_hosts)
         check_errno(libc.umount2(_BLANKS.encode(), _MNT_DETACH), "umount")
-    whole = [path for path in opened if kinds[path] != "filtered"]
+    whole = [*system, *(path for path in opened if kinds[path] != "filtered")]
     filtered = [path for path in opened if kinds[path] == "filtered"]
     for link, target in links.items():
         if os.path.dirname(link) in filtered or not within_any(link, whole):
@@ -176,6 +186,20 @@ def _split_off_links(paths: list[str], links: dict[str, str]) -> list[str]:
     """Adds the symbolic links among `paths` to `links`, and returns the other paths."""
     links.update((path, os.readlink(path)) for path in paths if os.path.islink(path))
     return [path for path in paths if path not in links]
+
+
+def _attach_system(paths: list[str]) -> None:
+    """Mounts installed files by name, which is quicker. No tool can put a link on their way."""
+    for folder in {os.path.dirname(path) for path in paths}:
+        os.makedirs(_NEW_ROOT + folder, exist_ok=True)
+    for path in paths:
+        try:
+            is_folder = stat.S_ISDIR(os.stat(path).st_mode)
+        except (FileNotFoundError, PermissionError):
+            continue
+        (os.mkdir if is_folder else os.mknod)(_NEW_ROOT + path)
+        _call_mount(path, _NEW_ROOT + path, None, _MS_BIND | _MS_REC)
+        restrict(_NEW_ROOT + path, writable=False)
 
 
 def _attach(path: str, kind: _Kind, fd: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -90,9 +90,7 @@ class Planner:
         # A run may bind hosts later, so this machine must be able to limit the network now.
         bound = sorted({f"${name}" for access in tool.access({}) for name in access.host_names})
         self._plan(grants._replace(hosts=(*grants.hosts, *bound)))
-        for link, _ in grants.links:
-            if within_any(link, self._writable):
-                raise writable_link_error(link)
+        _check_links(grants, self._writable)
 
     def grants(self, tool: Tool, bind: Mapping[str, Any] | None) -> Grants:
         """With None for `bind`, what the tool has in every run. Raises Unenforceable."""
@@ -101,7 +99,9 @@ class Planner:
 
     def plan(self, tool: Tool, bind: Mapping[str, Any]) -> Plan:
         """Raises Unenforceable."""
-        return self._plan(self.grants(tool, bind))
+        grants = self.grants(tool, bind)
+        _check_links(grants, grants.write)
+        return self._plan(grants)
 
     def prepare(
         self, tool: Tool, bind: Mapping[str, Any], *, is_command: bool
@@ -124,6 +124,12 @@ class Planner:
         if plan is None:
             return spec
         return spec._replace(host=plan.host, layout=plan.layout, git_identity=self._git_identity)
+
+
+def _check_links(grants: Grants, writable: Sequence[str]) -> None:
+    for link, _ in grants.links:
+        if within_any(link, writable):
+            raise writable_link_error(link)
 
 
 def _plan(grants: Grants, layout: Layout) -> Plan:
