@@ -17,7 +17,7 @@ def framework_tools(value: Any, depth: int = 0) -> Iterator[tuple[Candidate, Any
     if _is(value, "langchain_core", "BaseTool"):
         from ..adapters._langchain_tool import offer_of
 
-        offer = offer_of(value)
+        offer = offer_of(value, ())
         yield _tool("LangChain", offer.name, offer.description, offer.schema), offer.code
     elif _is(value, "pydantic_ai", "Tool"):
         schema = value.function_schema.json_schema
