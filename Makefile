@@ -37,6 +37,7 @@ bench: $(VENV)/.has-test $(VENV)/.has-bench
 # AgentDojo's dependencies conflict with the frameworks', so it has an environment of its own.
 bench-agentdojo: .venv-agentdojo/.has-agentdojo
 	.venv-agentdojo/bin/python bench/agentdojo/run.py
+	.venv-agentdojo/bin/python bench/agentdojo/drafts.py
 
 # `make bench-tau TAU=PATH` takes a clone of github.com/sierra-research/tau-bench.
 bench-tau: $(VENV)/.has-bitjang

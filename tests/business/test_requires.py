@@ -1,6 +1,8 @@
 """`requires`: a call is allowed by what an earlier call returned."""
 
+import asyncio
 import json
+import time
 
 import pytest
 from support.clock import Clock
@@ -181,6 +183,19 @@ def test_a_batchs_earlier_results_count_and_a_childs_do(project):
     batch = [(tool, {"order": "A1"}) for tool in ("refund", "get_order", "refund")]
     assert statuses(child.call_batch(batch)) == ["denied", "ok", "ok"]
     assert shop.pay().status == "ok"
+
+
+@pytest.mark.parametrize("on_a_loop", [False, True])
+def test_a_read_waits_for_the_read_of_its_batch_that_it_requires(project, on_a_loop):
+    def first():
+        time.sleep(0.1)
+
+    def second(): ...
+
+    run = project.start({first: read(), second: read(requires={"a": {"call": "first"}})})
+    batch = [("first", {}), ("second", {})]
+    outcomes = asyncio.run(run.acall_batch(batch)) if on_a_loop else run.call_batch(batch)
+    assert statuses(outcomes) == ["ok", "ok"]
 
 
 def test_otherwise_ask_asks_only_while_it_is_unmet(project):

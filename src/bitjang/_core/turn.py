@@ -2,7 +2,8 @@
 
 Only a turn that the provider marked as whole runs its calls. Where there is no mark, only arguments
 that were whole JSON as sent may run. Every call is checked before any starts, so a violation stops
-them all. Then consecutive reads overlap, and anything else runs alone and in order.
+them all. Then consecutive reads overlap, unless one requires another, and anything else runs alone
+and in order.
 """
 
 from __future__ import annotations
@@ -54,11 +55,19 @@ class ModelTurn:
             guarded = GuardedCall(effects, self._unless_cut_off(call))
             writes = guarded.tool is None or guarded.tool.effect != "read"
             writes = writes or (call.binding is not None and call.binding.alone)
-            if writes or size == _MOST_AT_ONCE:
+            if writes or size == _MOST_AT_ONCE or self._needs_a_call_of(group, guarded):
                 group, size = group + 1, 0
             size = _MOST_AT_ONCE if writes else size + 1
             signals = effects.new_signal(), effects.new_signal()
             self._positions.append(_Position(guarded, group, writes, *signals))
+
+    def _needs_a_call_of(self, group: int, guarded: GuardedCall) -> bool:
+        requires = guarded.tool.requires if guarded.tool is not None else ()
+        return any(
+            position.group == group and position.guarded.call.tool in requirement.calls
+            for requirement in requires
+            for position in self._positions[-_MOST_AT_ONCE:]
+        )
 
     def open(self) -> Steps[str | None]:
         """Checks every call, and records each violation. Gives the reason if one halts the run."""
