@@ -293,6 +293,8 @@ class Agent:
     # The MCP servers whose resources, and whose prompts, the agent may read through the proxy.
     resources: tuple[str, ...] = ()
     prompts: tuple[str, ...] = ()
+    # The agent that it `extends`. What it has from that one is already in the fields above.
+    extends: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,7 @@ def _extended(
         limits = {k: getattr(new.limits, k) for k in keys_set & shapes.Limits.model_fields.keys()}
         calls_stated = agent.limits.calls_stated or new.limits.calls_stated
         changes["limits"] = replace(agent.limits, **limits, calls_stated=calls_stated)
-        agent = replace(agent, **changes)
+        agent = replace(agent, **changes, extends=agent.name)
     return agent
 
 

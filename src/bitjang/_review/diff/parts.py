@@ -277,7 +277,7 @@ AGENT = Part(
         "resources": _grants("read the resources of"),
         "prompts": _grants("read the prompts of"),
     },
-    ("name", "where"),
+    ("name", "where", "extends"),
 )
 
 
