@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import httpx
 import pytest
@@ -422,3 +423,26 @@ def test_the_command_serves_it_behind_a_secret_link(office, project):
     assert taken.returncode == 1 and "already in use" in taken.stderr
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 0 and "Traceback" not in process.stderr.read()
+
+
+def test_the_guides_application_shows_a_request_to_its_tenants_staff(project):
+    guide = (Path(__file__).parents[2] / "docs" / "approvals-page.md").read_text()
+    policy, code = (
+        re.search(rf"```{kind}\n(.*?)```", guide, re.S)[1] for kind in ("yaml", "python")
+    )
+    project.file("policy.yaml", policy)
+    use = """
+from types import SimpleNamespace as User
+from starlette.testclient import TestClient
+
+@app.middleware("http")
+async def sign_in(request, call_next):
+    tenant = request.query_params["tenant"]
+    request.state.user = User(email="mia", tenant=tenant, roles=["manager"], is_staff=True)
+    return await call_next(request)
+
+guard.start("support", bind={"tenant": "acme", "customer": "kim"}).call("refund", {})
+for tenant in ("acme", "globex"):
+    print("Approve once" in TestClient(app).get(f"/approvals/?tenant={tenant}").text)
+"""
+    assert project.python(code + use).split() == ["True", "False"]
