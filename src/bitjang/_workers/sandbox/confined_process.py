@@ -18,7 +18,6 @@ from functools import partial
 from typing import NamedTuple
 
 from .. import linux
-from ..paths import within_any
 from ..process_tree import ProcessTree, exists
 from ..protocol import Job, Spec
 from ..waiting import poller
@@ -155,9 +154,9 @@ class _InNamespaces(_ConfinedProcess):
     ) -> None:
         super().__init__(settings, job)
         self._loopbacks, self._token = loopbacks, token
-        self._temporary = mounts.private_folders(job.plan)
 
     def _fork(self) -> int:
+        self._temporary = self._view.private.temporary
         self._loopback = self._loopbacks.take(self._plan.grants.ports)
         self._undo.append(lambda: self._loopbacks.give_back(self._loopback))
         return self._fork_into_namespace()
@@ -179,15 +178,9 @@ class _InNamespaces(_ConfinedProcess):
         self._view.enter()
         # A keeper's /proc hides nothing, so that no job can hide from the keeper.
         mounts.mount("proc", "/proc", "hidepid=ptraceable" if self._job.lasts is None else "")
-        private = []
-        for folder in self._temporary:
-            mounts.mount_private(plan, folder)
-            private.append((os.open(folder, os.O_PATH), int(landlock.WRITE)))
-        if not any(
-            within_any(path, [TERMINALS]) for path in (*plan.grants.read, *plan.grants.write)
-        ):
-            mounts.mount_terminals()
-            private.append((os.open(TERMINALS, os.O_PATH), int(landlock.TERMINAL)))
+        private = [(os.open(folder, os.O_PATH), landlock.WRITE) for folder in self._temporary]
+        if self._view.private.has_terminals:
+            private.append((os.open(TERMINALS, os.O_PATH), landlock.TERMINAL))
         namespaces.limit_processes(plan)
         linux.forbid_new_privileges()
         self._confine(private, channel)
@@ -226,7 +219,7 @@ class _InProcessGroup(_ConfinedProcess):
         self._temp_folder = TempFolder(self._plan.layout.temp_folder)
         self._undo.append(self._temp_folder.remove)
         self._temporary = (self._temp_folder.path,)
-        self._private = [(self._temp_folder.fd, int(landlock.WRITE))]
+        self._private = [(self._temp_folder.fd, landlock.WRITE)]
         self._git_settings = git.settings(
             self._plan, self._settings.spec.git_identity, f"{self._temp_folder.path}.gitconfig"
         )
@@ -234,7 +227,7 @@ class _InProcessGroup(_ConfinedProcess):
             fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             self._undo += (partial(os.close, fd), partial(_remove, path))
             os.write(fd, os.fsencode(text))
-            self._private.append((fd, int(landlock.READ_FILE)))
+            self._private.append((fd, landlock.READ_FILE))
         return os.fork()
 
     def enter(self, channel: int) -> int:

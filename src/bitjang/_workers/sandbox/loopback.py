@@ -63,13 +63,8 @@ class Loopback:
     def enter(self, grants: Grants) -> None:
         """Moves a worker here. Its clients call its own servers directly, and others by proxy."""
         namespaces.join(self._namespace, namespaces.NEWNET)
-        by_proxy = set(grants.hosts) - {f"{host}:{port}" for host, port in grants.ports}
-        own = (
-            name.strip("[]")
-            for name in _OWN_NAMES
-            if not any(f"{host}:".startswith(f"{name}:") for host in by_proxy)
-        )
-        os.environ.update(dict.fromkeys(NO_PROXY_VARIABLES, ",".join(own)))
+        if grants.hosts:
+            _call_directly(set(grants.hosts) - {f"{host}:{port}" for host, port in grants.ports})
 
     def is_as_new(self) -> bool:
         return self._traffic() == self._at_first
@@ -89,6 +84,7 @@ class Loopbacks:
             socket.send_fds(control, [b"+"], [far_end.fileno()])
         os.environ.update(dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{PROXY_PORT}"))
         os.environ["NODE_USE_ENV_PROXY"] = "1"
+        _call_directly(set())
 
     def take(self, ports: Ports) -> Loopback:
         return self._unused.pop() if self._unused and not ports else Loopback(ports)
@@ -108,6 +104,16 @@ class Loopbacks:
     def _hand_over(self, listener: socket.socket, label: bytes) -> None:
         with suppress(OSError), listener.accept()[0] as connection:
             socket.send_fds(self._to_proxy, [label], [connection.fileno()])
+
+
+def _call_directly(by_proxy: set[str]) -> None:
+    """Sets `no_proxy` to the loopback's names, except where one means the machine's own."""
+    own = (
+        name.strip("[]")
+        for name in _OWN_NAMES
+        if not any(f"{host}:".startswith(f"{name}:") for host in by_proxy)
+    )
+    os.environ.update(dict.fromkeys(NO_PROXY_VARIABLES, ",".join(own)))
 
 
 def _addresses(ports: Ports) -> dict[str, str]:

@@ -113,30 +113,41 @@ def follow_the_machine() -> None:
     _call_mount(None, "/", None, _MS_REC | _MS_SLAVE)
 
 
-def private_folders(plan: Plan) -> tuple[str, ...]:
-    """The folders of which each worker gets an empty one. One that was granted is left as it is."""
-    granted = (*plan.grants.read, *plan.grants.write)
-    usual = (folder for folder in ("/tmp", SHARED_MEMORY) if not within_any(folder, granted))
-    return (TEMP_FOLDER, *usual)
+class PrivateFolders:
+    """The folders of which each worker gets its own. One that was granted is left as it is.
 
+    Make this inside the new root, so that a worker has only the mounting left to do.
+    """
 
-def mount_private(plan: Plan, folder: str) -> None:
-    """Covers `folder` with an empty one, and brings back the grants that lay in it."""
-    covered = os.open(folder, os.O_RDONLY)
-    mount("tmpfs", folder, f"size={min(MAX_FILE, plan.memory)},nr_inodes=200000,mode=700")
-    for entry in os.scandir(covered):
-        source, target = f"/proc/self/fd/{covered}/{entry.name}", f"{folder}/{entry.name}"
-        if entry.is_symlink():
-            os.symlink(os.readlink(source), target)
-        else:
-            (os.mkdir if entry.is_dir() else os.mknod)(target)
-            _call_mount(source, target, None, _MS_BIND | _MS_REC)
-    os.close(covered)
+    def __init__(self, plan: Plan) -> None:
+        granted = (*plan.grants.read, *plan.grants.write)
+        usual = (folder for folder in ("/tmp", SHARED_MEMORY) if not within_any(folder, granted))
+        self.temporary = (TEMP_FOLDER, *usual)
+        self.has_terminals = not any(within(path, TERMINALS) for path in granted)
+        self._options = f"size={min(MAX_FILE, plan.memory)},nr_inodes=200000,mode=700"
+        # The ways to the grants that lie in each folder.
+        self._entries = {
+            folder: [(name, os.lstat(f"{folder}/{name}").st_mode) for name in os.listdir(folder)]
+            for folder in self.temporary
+        }
 
-
-def mount_terminals() -> None:
-    """Gives the worker pseudo-terminals of its own, among which none of the machine's appears."""
-    _call_mount("devpts", TERMINALS, "devpts", _MS_NOSUID, "newinstance,ptmxmode=600,max=64")
+    def mount(self) -> None:
+        for folder, entries in self._entries.items():
+            # From the covered folder, a relative name still leads to what it held.
+            os.chdir(folder)
+            mount("tmpfs", folder, self._options)
+            for name, mode in entries:
+                target = f"{folder}/{name}"
+                if stat.S_ISLNK(mode):
+                    os.symlink(os.readlink(name), target)
+                else:
+                    (os.mkdir if stat.S_ISDIR(mode) else os.mknod)(target)
+                    _call_mount(name, target, None, _MS_BIND | _MS_REC)
+        os.chdir("/")
+        if self.has_terminals:  # None of the machine's terminals appears among these.
+            _call_mount(
+                "devpts", TERMINALS, "devpts", _MS_NOSUID, "newinstance,ptmxmode=600,max=64"
+            )
 
 
 def mount(kind: str, folder: str, options: str) -> None:

@@ -35,15 +35,17 @@ class View:
                     self._files = git.settings(plan, spec.git_identity, mounts.GIT_SETTINGS)
                     mounts.enter(plan, spec.cwd, hosts_file(plan.grants.ports), self._files, held)
                     self.rules = landlock.namespace_tier_rules(plan)
+                    self.private = mounts.PrivateFolders(plan)
                 finally:
                     namespaces.join(home, namespaces.NEWNS)
             held.callback(self.rules.close)
             self._held = held.pop_all()
 
     def enter(self) -> None:
-        """Moves a worker into a copy of the mounts, to which it can add its own."""
+        """Moves a worker into a copy of the mounts, and adds its private folders."""
         namespaces.join(self._namespace, namespaces.NEWNS)
         namespaces.unshare(namespaces.NEWNS)
+        self.private.mount()
         if self._files:
             git.use(mounts.GIT_SETTINGS)
 
