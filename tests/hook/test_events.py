@@ -1,6 +1,7 @@
 """The hook's command, sent events as each client sends them. One policy serves every test."""
 
 import json
+import os
 
 import pytest
 from hook.workplace import Workplace, read, shell, write
@@ -227,6 +228,23 @@ def test_an_unlisted_tool_asks_only_if_the_agent_says_so(place):
     assert session.before("Agent", {"prompt": "x", "isolation": "remote"}).verdict == "ask"
     assert session.before("TodoWrite", {"todos": []}).verdict == "allow"
     assert session.before("read", {"path": "src"}).verdict == "deny"
+
+
+def test_claude_may_use_its_own_plans_and_this_sessions_saved_output(place):
+    session, own = place.session("claude"), place.home / ".claude"
+    saved = f"{own}/projects/p/{session.id}/tool-results/a.txt"
+    task = f"{place.root}/tmp/claude-{os.getuid()}/p/{session.id}/tasks/a.output"
+    (own / "plans").mkdir(parents=True)
+    (own / "plans" / "link.md").symlink_to(place.project / ".env")
+    for call in (read("claude", saved), read("claude", task), write("claude", f"{own}/plans/a.md")):
+        assert session.call(*call).verdict == "allow"
+    for call in (
+        write("claude", saved),
+        read("claude", saved.replace(session.id, "another")),
+        read("claude", f"{own}/plans/link.md"),
+        write("claude", f"{own}/plans/../CLAUDE.md"),
+    ):
+        assert session.before(*call).verdict == "deny"
 
 
 def test_a_pause_lasts_until_the_user_speaks(place):

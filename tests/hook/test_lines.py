@@ -1,7 +1,12 @@
 """Shell lines in the run's sandbox, under the draft."""
 
+import os
+import re
+import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 from hook.workplace import Workplace, read, shell, write
@@ -144,3 +149,43 @@ def test_a_line_is_killed_at_the_timeout_and_does_not_start_once_the_agent_is_st
         time.sleep(0.3)
         assert "stopped" in place.run(command).stderr
         assert not (place.project / "late").exists()
+
+
+def test_a_killed_resident_takes_its_jobs_and_its_admitted_lines_with_it(place, session):
+    seconds = unique_seconds()
+    session.line(f"sleep {seconds} &")
+    eventually(lambda: sleepers(seconds))
+    command = session.before(*shell("claude", "touch orphan")).rewritten["command"]
+    os.kill(*place.residents(), signal.SIGKILL)
+    eventually(lambda: not sleepers(seconds))
+    assert "out of reach" in place.run(command).stderr
+    assert not (place.project / "orphan").exists()
+    assert session.line("touch orphan").returncode == 0
+
+
+def test_the_guides_policy_serves_any_project_and_its_application_loads():
+    guide = (Path(__file__).parents[2] / "docs" / "coding-agents.md").read_text()
+    code = dict(re.findall(r"```(\w+)\n(.*?)```", guide, re.S))
+    with Workplace() as place:
+        place.make_repository()
+        place.policy = place.home / "policy.yaml"
+        place.policy.write_text(code["yaml"])
+        session = place.session("gemini")
+        assert session.line("echo a >made; cat made .env 2>/dev/null").stdout == "a\n"
+        assert session.line("touch .git/hooks/pre-commit").returncode
+        assert session.before(*write("gemini", "../home/x")).verdict == "deny"
+        assert place.run([sys.executable, "-c", code["python"]]).returncode == 0
+
+
+def test_the_draft_for_a_linked_worktree_commits_and_keeps_gits_controls():
+    with Workplace() as place:
+        place.make_repository()
+        common = place.project / ".git"
+        place.run("git worktree add ../linked")
+        place.project = place.root / "linked"
+        place.policy = place.project / "policy.yaml"
+        place.draft()
+        session = place.session("claude")
+        assert session.line("touch a && git add a && git commit -m Linked").returncode == 0
+        for path in (".git", f"{common}/config", f"{common}/worktrees/linked/commondir"):
+            assert session.line(f"echo >>{path}").returncode, path

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
+import tempfile
 from pathlib import Path
 from typing import ClassVar
 
@@ -58,6 +60,8 @@ class Claude(Dialect):
             case "Bash" | "Monitor":
                 doubt = "it has both a command and a URL" if given.get("ws") else ""
                 return action_on("shell", [given.get("command")], folder=folder, doubt=doubt)
+            case "Read" | "Write" | "Edit" if self._is_own_file(event, given.get("file_path")):
+                return Action(event.tool, {"file_path": given["file_path"]}, is_internal=True)
             case "Read":
                 return action_on("read", paths(folder, given.get("file_path")))
             case "Glob":
@@ -78,6 +82,24 @@ class Claude(Dialect):
             case "CronCreate" | "ScheduleWakeup":
                 return Action(event.tool, given, later_prompt=str(given.get("prompt") or ""))
         return None
+
+    def _is_own_file(self, event: Event, path: object) -> bool:
+        """Whether it is one of Claude's plans or, for a read, an earlier call's saved output."""
+        if not isinstance(path, str) or "\0" in path or path != os.path.normpath(path):
+            return False
+        home, session = self.user_folder(), glob.escape(event.session)
+        places = [(home, "plans/*.md")]
+        if event.tool == "Read":
+            temporary = Path(os.environ.get("CLAUDE_CODE_TMPDIR") or tempfile.gettempdir())
+            places += [(home, f"projects/*/{session}/tool-results/*")]
+            places += [(temporary, f"claude-{os.getuid()}/*/{session}/tasks/*.output")]
+        file = Path(path)
+        # Below those folders, no link may lead elsewhere.
+        return any(
+            file.match(f"{glob.escape(str(top))}/{pattern}")
+            and file.resolve() == top.resolve() / file.relative_to(top)
+            for top, pattern in places
+        )
 
     def attempt(self, event: Event) -> Attempt:
         if event.payload["hook_event_name"] == "PostToolUseFailure":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import threading
 import time
 from collections.abc import Callable
@@ -90,7 +91,7 @@ class ClientRun:
         yield blocking(self._release, key)
         outcome = yield from self._session.report(key, dialect.attempt(event))
         if outcome is not None and not text_parts(outcome).shows_output:
-            return dialect.withhold(event, _for_model(outcome))
+            return dialect.withhold(event, self._explained(outcome))
         return dialect.note(event, warning) if (warning := _warning(outcome)) else {}
 
     def close(self) -> None:
@@ -109,7 +110,7 @@ class ClientRun:
         call.approver = asks = self._asker(event, origin)
         ticket = yield from session.begin(call)
         if isinstance(ticket, Outcome):
-            return Verdict("deny", _for_model(ticket))
+            return Verdict("deny", self._explained(ticket))
         try:
             if is_frozen and key not in self._frozen:
                 raise NotStarted("a shell line started while it was checked; send it again")
@@ -172,7 +173,16 @@ class ClientRun:
                 self.last_event = time.monotonic()
         if outcome is None or text_parts(outcome).shows_output:
             return _warning(outcome)
-        return _for_model(outcome)
+        return self._explained(outcome)
+
+    def _explained(self, outcome: Outcome) -> str:
+        """The user reads this too, and has no other place to learn the rule or the request's id."""
+        if outcome.status is Status.OK:
+            return "Bitjang: this very call has run already, and is not run again."
+        for_user, policy = outcome.reason, self._session.policy.path
+        if outcome.status is Status.PENDING and policy:
+            for_user = f"`bitjang approvals approve {shlex.quote(policy)} {outcome.approval_id}`"
+        return f"Bitjang: {text_parts(outcome).note}\nFor the user: {for_user}"
 
     def _give_up(self, keys: list[str]) -> None:
         with self._changed:
@@ -209,10 +219,3 @@ def _key(event: Event) -> str:
 
 def _warning(outcome: Outcome | None) -> str:
     return LOOP_WARNING if outcome is not None and LOOP_WARNING in text_parts(outcome).note else ""
-
-
-def _for_model(outcome: Outcome) -> str:
-    """The user reads this too, and has no other place to learn the rule or the request's id."""
-    if outcome.status is Status.OK:
-        return "Bitjang: this very call has run already, and is not run again."
-    return f"Bitjang: {text_parts(outcome).note}\nFor the user: {outcome.reason}"

@@ -128,8 +128,13 @@ def _hook(client: str, policy: str, agent: str, seconds: str) -> int:
 
 def _line(path: str, token: str, label: str) -> int:
     """The resident process has the line itself. `label` is only for people to read."""
-    code = _exchange(_connect(path), {"token": token})
-    if code is None:
+    try:
+        connection = _connect(path)
+    except OSError as error:
+        advice = "Send it again. If that fails too, the user must turn the client's own sandbox off"
+        message = f"its resident process is out of reach ({error.strerror}). {advice}"
+        raise ConnectionError(message) from None
+    if (code := _exchange(connection, {"token": token})) is None:
         raise ConnectionError("its resident process ended, and the sandbox with it")
     return code
 
