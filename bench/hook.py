@@ -1,9 +1,9 @@
 """What the hook adds to a coding agent's calls, beside a trivial Python hook, in one run.
 
 Each command is started through `sh -c`, as the clients do, under the draft of `init --coding`. The
-trivial hook parses its event and prints an answer, outside this virtual environment, whose packages
-would slow its start. A sandboxed line is its two hooks and its stand-in, less the time that the
-same line takes in a plain shell. The contestants take turns.
+trivial hook parses its event and prints an answer. It runs with `-S`, so that no installed package
+slows its start. A sandboxed line is its two hooks and its stand-in, less the time that the same
+line takes in a plain shell. The contestants take turns.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ class Client:
             }
             times[f"before a {kind}"], _ = self.send(self.hook, "PreToolUse", **call)
             times[f"after a {kind}"], _ = self.send(self.hook, "PostToolUse", **call, **result)
-        trivial = shlex.join([sys._base_executable, "-c", TRIVIAL])
+        trivial = shlex.join([sys.executable, "-S", "-c", TRIVIAL])
         times["a trivial hook"], _ = self.send(trivial, "PreToolUse", **call)
 
         line = f"echo {number} | cat"
