@@ -1,7 +1,8 @@
 """The latency that the MCP proxy adds to a call, beside what FastMCP's proxy adds, in one run.
 
-The official client calls the same server three ways, taking turns in short rounds. Ours checks a
-path in the file system and writes the audit trail; FastMCP's has no policy.
+The official client calls the same server four ways, taking turns in short rounds. Ours checks a
+path in the file system and writes the audit trail, in front of that server alone and in front of
+three; FastMCP's has no policy.
 """
 
 from __future__ import annotations
@@ -56,9 +57,16 @@ def contestants(folder: Path) -> dict[str, list[str]]:
         "agents": {"agent": {"tools": ["read"], "on_violation": "continue"}},
     }
     policy.write_text(json.dumps(entries))
+    for name in ("second", "third"):
+        entries["servers"][name] = entries["servers"]["bench"]
+        entries["tools"][name] = {"server": name, "name": "read", **read}
+        entries["agents"]["agent"]["tools"].append(name)
+    several = folder / "several.yaml"
+    several.write_text(json.dumps(entries | {"audit": "several.jsonl"}))
     return {
         "direct": [str(server)],
         "bitjang": ["-m", "bitjang", "mcp", str(policy), "agent", "bench"],
+        "several": ["-m", "bitjang", "mcp", str(several), "agent"],
         "fastmcp": [str(peer), str(server)],
     }
 
@@ -86,11 +94,14 @@ async def medians(folder: Path, mode: str) -> dict[str, float]:
                     if round:  # The first warms up.
                         times[name].append((perf_counter() - started) * 1000)
                     assert result.structured_content == {"result": f"the text of {path}"}, result
-        refused = await clients["bitjang"].call_tool("read", {"path": str(folder / "server.py")})
-        assert refused.is_error and refused.content[0].text.startswith("Denied"), refused
-    records = map(json.loads, (folder / ".bitjang/audit.jsonl").read_text().splitlines())
-    statuses = [record["status"] for record in records if record["event"] == "result"]
-    assert statuses == ["ok"] * (ROUNDS + 1) * CALLS + ["denied"]
+        for name in ("bitjang", "several"):
+            refused = await clients[name].call_tool("read", {"path": str(folder / "server.py")})
+            assert refused.is_error and refused.content[0].text.startswith("Denied"), refused
+        assert len((await clients["several"].list_tools()).tools) == 3
+    for trail in (".bitjang/audit.jsonl", "several.jsonl"):
+        records = map(json.loads, (folder / trail).read_text().splitlines())
+        statuses = [record["status"] for record in records if record["event"] == "result"]
+        assert statuses == ["ok"] * (ROUNDS + 1) * CALLS + ["denied"]
     return {name: statistics.median(each) for name, each in times.items()}
 
 
@@ -98,11 +109,13 @@ def main() -> None:
     for revision, mode in {"2026-07-28": "auto", "2025-11-25": "legacy"}.items():
         with tempfile.TemporaryDirectory() as folder:
             found = asyncio.run(medians(Path(folder).resolve(), mode))
-        ours, theirs = (found[name] - found["direct"] for name in ("bitjang", "fastmcp"))
-        print(
-            f"MCP {revision}: direct {found['direct']:.2f} ms; the proxy adds {ours:.2f} ms, "
-            f"FastMCP's {theirs:.2f} ms; ratio {ours / theirs:.2f}  goal {GOAL}"
-        )
+        theirs = found["fastmcp"] - found["direct"]
+        for name, label in {"bitjang": "one server", "several": "three servers"}.items():
+            ours = found[name] - found["direct"]
+            print(
+                f"MCP {revision}, {label}: direct {found['direct']:.2f} ms; the proxy adds "
+                f"{ours:.2f} ms, FastMCP's {theirs:.2f} ms; ratio {ours / theirs:.2f}  goal {GOAL}"
+            )
 
 
 if __name__ == "__main__":

@@ -71,6 +71,8 @@ class Forwarder:
             assert self._backend is not None
             request = self._rounds.request
             params = {k: v for k, v in request["params"].items() if k not in CONTINUATION_KEYS}
+            if not continuation and self._backend.connection.stateless:
+                continuation = _answers_in_advance(request)
             self._sent = {**request, "params": params | checked | continuation}
             try:
                 reply = await self._backend.connection.request(self._sent)
@@ -141,6 +143,13 @@ class Forwarder:
         if "error" in reply:
             raise NoAnswer(f"the client did not answer the server's {question['method']}")
         return reply["result"]
+
+
+def _answers_in_advance(request: Message) -> Message:
+    """A new request may bring answers. Those that come with a `requestState` were meant for us."""
+    answers = request["params"].get("inputResponses")
+    is_new = request["params"].get("requestState") is None
+    return {"inputResponses": answers} if is_new and answers and is_stateless(request) else {}
 
 
 def _is_relayed(question: Message) -> bool:
