@@ -27,7 +27,7 @@ def test_the_guide(tmp_path, monkeypatch, capsys):
     assert load("policy.yaml").tools["git_add"].pin
     Path("policy.yaml").write_text(policy)
 
-    entry = json.loads(configuration.replace("/path/to", str(tmp_path)))["mcpServers"]["git"]
+    entry = json.loads(configuration.replace("/path/to", str(tmp_path)))["mcpServers"]["bitjang"]
     with connect([entry["command"], *entry["args"]]) as client:
         assert [tool.name for tool in client.list_tools().tools] == ["git_status", "git_add"]
         added = client.call_tool("git_add", {"repo_path": ".", "files": ["notes.md"]})

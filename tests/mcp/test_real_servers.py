@@ -150,6 +150,42 @@ def test_everything_behaves_the_same_with_the_proxy_as_without(tmp_path):
     assert (3, 3, None) in direct
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_servers_of_both_generations_share_one_proxy(tmp_path, mode):
+    async def elicit(context, params):
+        asked.append(params.message.split()[0])
+        return ElicitResult(action="accept", content={"name": "Kim"})
+
+    async def progress(*report):
+        reports.append(report)
+
+    servers = {
+        "node": {"command": node_server("server-everything")},
+        "python": {"command": server_command("tools.py")},
+    }
+    numbers = {"duration": "any", "steps": "any"}
+    tools = {
+        "ask": entry(server="node", name="trigger-elicitation-request") | {"args": {}},
+        "work": entry(server="node", name="trigger-long-running-operation") | {"args": numbers},
+        "hello": entry(server="python", name="hello") | {"args": {}},
+    }
+    agent = {"resources": [*servers], "prompts": [*servers]}
+    policy = stage(tmp_path, tools, agent=agent, top={"servers": servers})
+    (tmp_path / "tools.py").write_text("def hello() -> str:\n    return 'hello'")
+    asked, reports = [], []
+    with proxy(policy, "main", mode=mode, elicitation_callback=elicit) as client:
+        expected = "2025-11-25" if mode == "legacy" else "2026-07-28"
+        assert client.client.protocol_version == expected
+        eventually(lambda: {tool.name for tool in client.list_tools().tools} == {*tools})
+        assert client.call_tool("hello").structured_content == {"result": "hello"}
+        assert "Kim" in text_of(client.call_tool("ask")) and asked == ["[node]"]
+        client.call_tool("work", {"duration": 0.2, "steps": 2}, progress_callback=progress)
+        assert (1, 2, None) in reports
+        assert client.read_resource(client.list_resources().resources[0].uri).contents
+        assert "Seoul" in str(client.get_prompt("args-prompt", {"city": "Seoul"}))
+    assert len({each["run"] for each in records(tmp_path)}) == 1
+
+
 TOOLS = """
 from typing import Annotated
 

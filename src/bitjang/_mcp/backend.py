@@ -176,7 +176,7 @@ class Backend:
         if self._client.stateless:
             # Such a client can be asked only in the reply to a call. Any call will do, since the
             # answer goes back under the question's own id.
-            if calls := [call for call in self.calls if call.can_ask(request)]:
+            if calls := [call for call in reversed(self.calls) if call.can_ask(request)]:
                 return await min(calls, key=lambda call: call.is_asking).ask_for_server(request)
             return error_reply(METHOD_NOT_FOUND, "the client cannot be asked this now")
         token = member(request, "params", "_meta", "progressToken")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from contextlib import suppress
 from typing import Any
 
 from .._base.attempt import Attempt
@@ -29,6 +30,7 @@ from .questions import MultiRoundCall
 from .replies import OUTCOME_KEY
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+_QUESTION_LASTS = 3_600.0
 
 
 class Forwarder:
@@ -97,10 +99,12 @@ class Forwarder:
     async def ask_for_server(self, question: Message) -> Message:
         """Puts an older server's request to a stateless client, and gives the reply to it."""
         asked = {key: question[key] for key in ("method", "params") if key in question}
-        async with self._asking:
-            answers = None
-            if self._sent is not None:
-                answers = await self._ask_client({"inputRequests": {"question": asked}})
+        answers = None
+        # The answer may come after this call has ended, if the question was really another call's.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_QUESTION_LASTS), self._asking:
+                if self._sent is not None:
+                    answers = await self._ask_client({"inputRequests": {"question": asked}})
         if type(answer := member(answers, "question")) is not dict:
             return error_reply(INTERNAL_ERROR, "the client gave no answer")
         return {"result": answer}
