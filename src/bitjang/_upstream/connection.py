@@ -32,7 +32,6 @@ from .messages import (
 from .peer import NotificationHandler, Peer, RequestHandler
 from .transport import Transport, TransportListener
 
-START_TIMEOUT = 60.0
 _DISCOVER = "server/discover"
 # Some older servers never answer `server/discover`, so after this long they get `initialize`.
 _DISCOVER_TIMEOUT = 10.0
@@ -48,7 +47,7 @@ class Connection:
         self,
         name: str,
         open_transport: Callable[[TransportListener], Transport],
-        start_timeout: float = START_TIMEOUT,
+        start_timeout: float,
     ) -> None:
         self.name, self._open_transport, self.start_timeout = name, open_transport, start_timeout
         self.on_request: RequestHandler = _refuse
