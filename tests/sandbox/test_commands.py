@@ -142,6 +142,11 @@ def test_exec_runs_the_callers_python_or_says_why_not(tmp_path):
     assert (done.stdout, done.stderr) == (f"{tmp_path}/own\n", "")
 
 
+def test_a_process_pool_works_when_all_is_readable(tmp_path):
+    code = "import multiprocessing; multiprocessing.Lock()"
+    assert run_exec("--read", "/", sys.executable, "-c", code, cwd=tmp_path).stderr == ""
+
+
 def test_exec_says_what_was_blocked_and_what_would_allow_it(tmp_path):
     done = run_exec("curl", "-s", "https://index.invalid/simple", cwd=tmp_path)
     assert (

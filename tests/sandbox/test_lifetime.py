@@ -82,6 +82,17 @@ def test_each_run_and_each_tool_has_its_own_and_a_timeout_ends_only_its_call(sta
     assert sleepers(job) and not sleepers(cut_short)
 
 
+def test_first_calls_that_come_together_share_one_sandbox(start):
+    run = start()
+
+    async def together():
+        lines = (f"echo {n} >> /tmp/all; readlink /proc/self/ns/pid" for n in range(5))
+        return await asyncio.gather(*(run.acall("shell", {"line": line}) for line in lines))
+
+    assert len({outcome.unwrap()["output"] for outcome in asyncio.run(together())}) == 1
+    assert run.call("shell", {"line": "wc -l < /tmp/all"}).unwrap()["output"] == "5\n"
+
+
 @pytest.mark.parametrize("how", ["closed", "halted", "paused", "rebound"])
 def test_the_jobs_are_dead_once_the_run_is(start, how):
     agent, id = "pausing" if how == "paused" else "main", os.urandom(4).hex()

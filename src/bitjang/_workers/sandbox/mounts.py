@@ -121,8 +121,9 @@ class PrivateFolders:
 
     def __init__(self, plan: Plan) -> None:
         granted = (*plan.grants.read, *plan.grants.write)
-        usual = (folder for folder in ("/tmp", SHARED_MEMORY) if not within_any(folder, granted))
-        self.temporary = (TEMP_FOLDER, *usual)
+        # A grant of / brings the machine's /tmp, but not its /dev.
+        kept = ["/tmp"] * within_any("/tmp", granted) + [SHARED_MEMORY] * (SHARED_MEMORY in granted)
+        self.temporary = tuple(f for f in (TEMP_FOLDER, "/tmp", SHARED_MEMORY) if f not in kept)
         self.has_terminals = not any(within(path, TERMINALS) for path in granted)
         self._options = f"size={min(MAX_FILE, plan.memory)},nr_inodes=200000,mode=700"
         # The ways to the grants that lie in each folder.
