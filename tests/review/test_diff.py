@@ -59,7 +59,6 @@ WIDER = [
     ("tools.boxed.sandbox.read_only", ["docs"], ABSENT),
     ("tools.boxed.sandbox.lifetime", ABSENT, "run"),
     ("tools.boxed.requires", {"first": {"call": "t"}}, ABSENT),
-    (f"{FIRST}.args", {"a": "$args.a"}, ABSENT),
     (f"{FIRST}.result.state", "open", ABSENT),
     (f"{FIRST}.result.state", "open", ["open", "new"]),
     (f"{FIRST}.result.state", {"not": ["shut", "lost"]}, {"not": "shut"}),
@@ -160,6 +159,7 @@ WIDER = [
 ]
 # Each may allow something that the other does not.
 UNSURE = [
+    (f"{FIRST}.args", {"a": "$args.a"}, ABSENT),
     (f"{FIRST}.call", "t", ["t", "remote"]),
     (f"{FIRST}.result.owner", "$user", "$customer"),
     ("tools.t.validator", "rules:check", "rules:other"),

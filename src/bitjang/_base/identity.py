@@ -9,6 +9,14 @@ from typing import Any
 from .policy import Agent
 
 
+@dataclass(slots=True)
+class Attached:
+    """Tells a handle whose tree has been forgotten, or rebound, since."""
+
+    life: str | None = None
+    rebound_at: int = 0
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class RunIdentity:
     """A run's place in its delegation tree, and its rights under one policy."""
@@ -27,8 +35,8 @@ class RunIdentity:
     # The bound values that the policy's `labels` names, as text.
     labels: Mapping[str, str] = field(default_factory=dict)
     provided: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    # Set on a named root: the digest of `bind`, by which a handle from before a rebind is known.
-    bind_digest: str = ""
+    # What its tree was when this handle of it was attached.
+    attached: Attached = field(default_factory=Attached)
     # False on a root whose client also acts unseen, so that a repeated call may be no loop at all.
     sees_all_calls: bool = True
 

@@ -108,7 +108,7 @@ class Grounds:
     fields_read: Mapping[str, Any] | None = None
     totals: Sequence[Reached] = ()
     charges: Sequence[Charge] = ()
-    # The keys of the records that permitted only this call.
+    # The names of the earlier calls that permitted only this one.
     spent_records: Sequence[str] = ()
 
 
@@ -154,8 +154,8 @@ class Ticket:
     # Set for a write that must not be repeated, and for a write that has a call id.
     write: OpenWrite | None = None
     replay_key: str | None = None
-    # The id of the request for approval that this very call left earlier, if it left one.
-    request: str | None = None
+    # The ids of the requests for approval that this very call has left.
+    requests: Sequence[str] = ()
     # Where its record is filed, if another tool requires calls of this one.
     record_keys: Sequence[str] = ()
     # The host whose links on the resulting page may be followed.

@@ -103,6 +103,9 @@ def _unmet_in_list(items: list[Any], tests: Sequence[_Test], depth: int) -> _Tes
 
 def _passes(value: Any, test: _Test) -> bool:
     kind = test.condition.test
+    # A typed result spells a missing field as null.
+    if kind == "not" and value is None:
+        return False
     if kind in ("is", "not"):
         return any(equal(value, each) for each in test.values) == (kind == "is")
     number, bound = as_amount(value), as_amount(test.values[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -15,6 +15,7 @@ from .._base.values import digest
 
 # Text that spells a number as JSON would. "007" and "1e3" are more likely ids.
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
+_SEALED = "\0secret "
 
 
 def values_at(value: Any, path: Path) -> Iterator[Any]:
@@ -34,9 +35,18 @@ def values_at(value: Any, path: Path) -> Iterator[Any]:
 def key_of(value: Any) -> str:
     """The same for 7, 7.0 and "7", since an id may come as a number or as text."""
     if isinstance(value, str):
-        return f"={value}"
+        return value.removeprefix(_SEALED) if value.startswith(_SEALED) else digest("", value)
     number = as_decimal(value)
-    return digest(value) if number is None else f"={amount_text(number)}"
+    return digest(value) if number is None else digest("", amount_text(number))
+
+
+def sealed(value: Any, mask: Callable[[Any], Any]) -> Any:
+    """`value`, with a stand-in for each text that holds a secret. The two are still equal."""
+    if isinstance(value, list):
+        return [sealed(item, mask) for item in value]
+    if isinstance(value, dict):
+        return {mask(name): sealed(item, mask) for name, item in value.items()}
+    return _SEALED + key_of(value) if isinstance(value, str) and mask(value) != value else value
 
 
 def equal(one: Any, other: Any) -> bool:

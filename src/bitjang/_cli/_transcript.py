@@ -100,7 +100,7 @@ class Transcript(Watcher):
 
     def _masked(self, call: ToolCall, value: Any) -> Any:
         tool = self.tools.get(call.tool)
-        masker = Masker(tool.secret_args if tool is not None else frozenset())
+        masker = Masker(tool.secret_args, tool.plain_args) if tool else Masker(frozenset())
         masker.learn([accepted_arguments(call.args), value])
         return masker.hide(value)
 

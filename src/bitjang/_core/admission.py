@@ -61,6 +61,7 @@ def _admit(state: State, candidate: Candidate, may_wait: bool) -> Ticket | write
     effects, tool, checked = candidate.effects, candidate.tool, candidate.checked
     run, grounds, dry_run = effects.run, candidate.grounds, candidate.dry_run
     writing = tool.effect != "read"
+    state.need_current(run)
     if (waited_for := candidate.call.approval_id) is not None:
         candidate.as_of = requests.chosen_at(state, waited_for, candidate.as_of)
     provenance.note(state, run, candidate.as_of, grounds)
@@ -86,7 +87,6 @@ def _admit(state: State, candidate: Candidate, may_wait: bool) -> Ticket | write
     with state.shared.together() if tool.has_shared_totals else nullcontext():
         if (wait := _judge_and_reserve(state, candidate)) is not None:
             return wait
-    consent = grounds.consent
     ticket = Ticket(
         name=candidate.name,
         tool=tool.name,
@@ -99,8 +99,9 @@ def _admit(state: State, candidate: Candidate, may_wait: bool) -> Ticket | write
         dry_run=dry_run,
         started=effects.clock(),
         grounds=grounds,
-        request=(consent and consent.id) or requests.latest(state, run, checked.digest),
     )
+    if not dry_run and (state.tree.has_requests or grounds.consent is not None):
+        ticket.requests = requests.answered_by(state, candidate)
     if tool.takes_vouched_values and not dry_run:
         provenance.note_admitted(state, candidate, ticket)
     if tool.kept is not None:

@@ -56,7 +56,7 @@ from .._base.ticket import Consent, Grounds, OpenWrite, Question, Ticket
 from .._output import ending
 from .._output.ending import CallEnd
 from .._output.render import encode
-from . import admission, approval, provenance, settlement, writes
+from . import admission, approval, provenance, requests, settlement, writes
 from .candidate import Candidate, uses_store
 from .effects import Cancelled, Effects
 from .state import State
@@ -217,7 +217,7 @@ class GuardedCall:
         while True:
             yield from self.check()
             if self.refusal is not None:
-                yield from self._refuse(self.refusal)
+                return (yield from self._refuse(self.refusal))
             candidate = self._candidate(consent)
             if consent is not None and consent.digest == candidate.checked.digest:
                 carry_over(*self._passed(), consent.args)
@@ -239,17 +239,24 @@ class GuardedCall:
                 self._validated = None
                 self._log.start_timer()  # The wait for a person is no part of the call's duration.
 
-    def _refuse(self, refusal: Refusal) -> Steps[None]:
-        """Raises it, with the halt that it brings, unless the run has stopped already."""
+    def _refuse(self, refusal: Refusal) -> Steps[writes.Replay]:
+        """Raises it, with the halt that it brings, unless the run has stopped already.
 
-        def refuse(state: State) -> None:
+        An approved call that has been made gets its first outcome, whatever would refuse it now.
+        """
+        waited_for = self.call.approval_id
+
+        def refuse(state: State) -> writes.Replay:
+            state.need_current(self._run)
             provenance.note(state, self._run, self.as_of, self.grounds)
+            if waited_for is not None and (made := requests.first_outcome(state, waited_for)):
+                return made
             state.need_open(self._run)
             raise refusal
 
         halts = refusal.halts is not None
         try:
-            yield from self._effects.transact(refuse, kill_switch=True, durable=halts)
+            return (yield from self._effects.transact(refuse, kill_switch=True, durable=halts))
         except Unavailable:
             if halts:
                 self._effects.save_later(refuse)

@@ -93,6 +93,7 @@ def _vouchers(state: State, candidate: Candidate) -> Vouchers:
         facts=state.facts,
         shared=state.shared,
         prompts=tree.prompts,
+        trusts_prompts=not run.root.agent.untrusted_prompt,
         since=tree.rebound_at,
         as_of=candidate.as_of,
         deciders=deciders_of(candidate.tool, run),
@@ -107,14 +108,15 @@ def _may_follow(state: State, candidate: Candidate, need: Need) -> bool:
     # The choice among a site's links could spell out a secret.
     if state.of(candidate.effects.run).secret is not None:
         return False
-    tick = state.facts.get(_link_fact(need.key))
+    tick = state.facts.get(_link_fact(candidate.tool, need.key))
     return tick is not None and state.tree.rebound_at < tick <= candidate.as_of
 
 
-def _link_fact(url: str | None) -> str:
+def _link_fact(tool: Tool, url: str | None) -> str:
+    """A tool with `approvers` follows only from pages that such people let the run read."""
     from .._vouching.needs import fact_name
 
-    return fact_name("link", "url", url or "")
+    return fact_name("link", repr(tool.approvers), url or "")
 
 
 def deciders_of(tool: Tool, run: RunIdentity) -> Deciders | None:
@@ -209,7 +211,7 @@ def note_result(state: State, run: RunIdentity, tool: Tool, ticket: Ticket, end:
     facts = [fact_name("vouch", kind, key) for kind, key in named]
     if ticket.site is not None:
         own = (link for link in links(data) if link and host_of(link) == ticket.site)
-        facts += map(_link_fact, islice(own, _MOST_VOUCHERS_A_RESULT))
+        facts += (_link_fact(tool, link) for link in islice(own, _MOST_VOUCHERS_A_RESULT))
     facts = list(dict.fromkeys(facts))
     for fact, tick in zip(facts, state.facts.get_many(facts), strict=True):
         if _has_room(state) if tick is None else tick <= state.tree.rebound_at:

@@ -13,8 +13,7 @@ from . import provenance, writes
 from .candidate import Candidate
 from .state import State
 
-# The key of the question "is this person allowed to decide?" begins with this.
-_DECIDERS = "approvers:"
+_ASKED_BY_0_1 = ("unknown_effect", "threshold", "always", "unvouched", "destroy", "secret")
 # These explain the other doubts, and ask nothing themselves.
 _BACKGROUND = ("tainted", "untrusted_prompt")
 
@@ -51,14 +50,15 @@ def question_for(state: State, candidate: Candidate) -> Question | None:
         f"{each.code}:{digest(each.subject)}" for each in doubts if each.code not in _BACKGROUND
     ]
     if tool.approvers is not None:
-        asked.append(_DECIDERS + digest(tool.approvers.roles, tool.approvers.but_not))
+        # An answer is no good once other people have to give it.
+        asked.append(f"approvers:{digest(tool.approvers.roles, tool.approvers.but_not)}")
     return Question(cause, doubts[0].rule, reason, doubts, unknown, asked)
 
 
 def answers(asked: Sequence[str] | None, question: Question) -> bool:
     """Whether a request that put the questions `asked` has put all of this one."""
-    if asked is None:  # Release 0.1 did not keep them, and knew no `approvers`.
-        return not any(key.startswith(_DECIDERS) for key in question.asked)
+    if asked is None:  # Release 0.1 did not keep them.
+        return all(key.partition(":")[0] in _ASKED_BY_0_1 for key in question.asked)
     return set(question.asked) <= set(asked)
 
 

@@ -36,29 +36,40 @@ def latest(state: State, run: RunIdentity, call_digest: str) -> str | None:
     return state.facts.get(_request_of(run, call_digest)) if state.tree.has_requests else None
 
 
+def _own(state: State, candidate: Candidate) -> list[str]:
+    ids = candidate.call.approval_id, latest(state, candidate.effects.run, candidate.checked.digest)
+    return list(dict.fromkeys(filter(None, ids)))
+
+
 def claim(state: State, candidate: Candidate) -> Consent | None:
-    """For a call that needs no question any more: nobody else may use its earlier request."""
-    call_digest = candidate.checked.digest
-    id = candidate.call.approval_id or latest(state, candidate.effects.run, call_digest)
-    if id is None or (request := state.shared.get_approval(id)) is None:
-        return None
-    if state.shared.use_approval(id, candidate.name):
-        return Consent(
-            call_digest, [], request.by or "", request.args, id, (), terms_of(request).roles
-        )
-    state.shared.expire_approval(id)
+    """A call that needs no question any more still spends its approval, so that no other can."""
+    for id in _own(state, candidate):
+        request = state.shared.get_approval(id)
+        if request is not None and state.shared.use_approval(id, candidate.name):
+            given = request.by or "", request.args, id, (), terms_of(request).roles
+            return Consent(candidate.checked.digest, [], *given)
     return None
 
 
+def answered_by(state: State, candidate: Candidate) -> list[str]:
+    """The requests of a call that is admitted. Those that it has not spent end here."""
+    consent = candidate.grounds.consent
+    spent = [consent.id] if consent is not None and consent.id is not None else []
+    others = [id for id in _own(state, candidate) if id not in spent]
+    for id in others:
+        state.shared.expire_approval(id)
+    return spent + others
+
+
 def note_made(state: State, run: RunIdentity, ticket: Ticket, outcome: Outcome) -> None:
-    """The call has run, so nobody need decide its request, and nobody may make it again for it."""
-    if ticket.request is not None:
-        writes.keep(state, f"made:{ticket.request}", ticket, outcome)
-        if latest(state, run, ticket.digest) == ticket.request:
+    """The call has run, so nobody need decide its requests, and nobody may make it again."""
+    consent = ticket.grounds.consent
+    for id in ticket.requests:
+        writes.keep(state, f"made:{id}", ticket, outcome)
+        if latest(state, run, ticket.digest) == id:
             state.facts[_request_of(run, ticket.digest)] = None
-        consent = ticket.grounds.consent
-        if consent is None or consent.id != ticket.request:
-            state.shared.withdraw_approval(ticket.request)
+        if consent is None or consent.id != id:
+            state.shared.withdraw_approval(id)
 
 
 def first_outcome(state: State, id: str) -> writes.Replay | None:

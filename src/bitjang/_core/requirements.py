@@ -11,15 +11,16 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._base.business import Requirement
+from .._base.business import Reference, Requirement
 from .._base.changes import duration
 from .._base.outcome import Refusal, Status
 from .._base.policy import Policy, Tool
 from .._base.ticket import Doubt, Ticket
 from .._base.values import digest, json_in
 from .._business import conditions
-from .._business.operands import Operands, key_of
+from .._business.operands import Operands, key_of, sealed
 from .._output.ending import CallEnd
+from .._output.secrets import Secrets
 from .state import State
 
 # Past these a record is not kept, and so whatever requires it is refused.
@@ -43,22 +44,24 @@ class Unmet(NamedTuple):
         )  # fmt: skip
 
     def doubt(self) -> Doubt:
-        return Doubt("requirement", self.where, self.message, self.requirement.name)
+        return Doubt(
+            "requirement", self.where, self.message, f"{self.requirement.name} {self.message}"
+        )
 
 
 def judge(
     state: State, policy: Policy, requirement: Requirement, operands: Operands, dry_run: bool
 ) -> Unmet | list[str]:
-    """Gives the keys of the records that meet it, and puts their fields in `operands`."""
+    """Gives the names of the calls that meet it, and puts their fields in `operands`."""
     where, names = requirement.where, sorted(requirement.args)
     choices = [operands.each(requirement.args[name], where, "requirement") for name in names]
-    keys: dict[str, Any] = {}
+    calls: dict[str, Any] = {}
     for values in conditions.combinations(choices, where):
         args = dict(zip(names, values, strict=True))
-        key, record = _latest(state, requirement, args, dry_run)
+        record = _latest(state, requirement, args, dry_run)
         if record is not None and record["failure"] is None:
-            keys[key] = record["fields"]
-            found = list(keys.values())
+            calls[record["call"]] = record["fields"]
+            found = list(calls.values())
             operands.records[requirement.name] = found[0] if len(found) == 1 else found
         wanted = _call_in_words(policy, requirement, args)
         if problem := _problem(state, requirement, record):
@@ -68,17 +71,15 @@ def judge(
             message = f"in the latest result of {wanted}, {unmet.in_words}"
             advice = "Correct the call if it is mistaken. Otherwise say that it cannot be done."
             return Unmet(requirement, message, unmet.where, advice)
-    return list(keys)
+    return list(calls)
 
 
-def _latest(
-    state: State, requirement: Requirement, args: Mapping[str, Any], dry_run: bool
-) -> tuple[str, Any]:
+def _latest(state: State, requirement: Requirement, args: Mapping[str, Any], dry_run: bool) -> Any:
     kinds = (False, True) if dry_run else (False,)
     keys = [_key(tool, args, kind) for tool in requirement.calls for kind in kinds]
-    records = zip(keys, state.facts.get_many(keys), strict=True)
-    live = (each for each in records if each[1] and each[1]["began"] > state.tree.rebound_at)
-    return max(live, key=lambda each: each[1]["tick"], default=("", None))
+    records = filter(None, state.facts.get_many(keys))
+    live = (record for record in records if record["began"] > state.tree.rebound_at)
+    return max(live, key=lambda record: record["tick"], default=None)
 
 
 def _problem(state: State, requirement: Requirement, record: Any) -> str | None:
@@ -90,33 +91,37 @@ def _problem(state: State, requirement: Requirement, record: Any) -> str | None:
         return f"and the latest {record['failure']}"
     if requirement.within is not None and state.now - record["at"] > requirement.within:
         return f"and the latest is older than {duration(requirement.within)}"
-    if requirement.once and record["spent"] is not None:
+    if requirement.once and state.facts.get(f"spent:{record['call']}"):
         return "and the latest has been used already"
     return None
 
 
 def _call_in_words(policy: Policy, requirement: Requirement, args: Mapping[str, Any]) -> str:
     """Leaves out an argument that the policy sets, which the model must neither send nor see."""
-    listed = [policy.tools[name].args for name in requirement.calls]
-    shown = [
-        f"{name}={json.dumps(value, ensure_ascii=False)[:200]}"
-        for name, value in args.items()
-        if not any(each[name].fixed for each in listed)
-    ]
+    listed, shown = [policy.tools[name].args for name in requirement.calls], []
+    for name, value in args.items():
+        if any(each[name].fixed for each in listed):
+            continue
+        written = requirement.args[name]
+        # A field of a result is outside text, and must not be given as Bitjang's own words.
+        if isinstance(written, Reference) and written.source == "record":
+            shown.append(f"{name} set to {written.in_words}")
+        else:
+            shown.append(f"{name}={json.dumps(value, ensure_ascii=False)[:200]}")
     # The model must not be told to make a write only in order to see its result.
     reads = [name for name in requirement.calls if policy.tools[name].effect == "read"]
     return " or ".join(reads or requirement.calls) + (f" with {', '.join(shown)}" if shown else "")
 
 
-def spend(state: State, keys: Sequence[str], call: str) -> None:
-    for key in keys:
-        state.facts[key] = state.facts.get(key) | {"spent": call}
+def spend(state: State, permitting: Sequence[str], call: str) -> None:
+    for earlier in permitting:
+        state.facts[f"spent:{earlier}"] = call
 
 
-def give_back(state: State, keys: Sequence[str], call: str) -> None:
-    for key in keys:
-        if (record := state.facts.get(key)) and record["spent"] == call:
-            state.facts[key] = record | {"spent": None}
+def give_back(state: State, permitting: Sequence[str], call: str) -> None:
+    for earlier in permitting:
+        if state.facts.get(f"spent:{earlier}") == call:
+            state.facts[f"spent:{earlier}"] = None
 
 
 def record_keys(tool: Tool, values: Mapping[str, Any], dry_run: bool) -> list[str]:
@@ -125,10 +130,11 @@ def record_keys(tool: Tool, values: Mapping[str, Any], dry_run: bool) -> list[st
     return [_key(tool.name, {n: values.get(n) for n in names}, dry_run) for names in lookups]
 
 
-def take_fields(tool: Tool, end: CallEnd) -> None:
+def take_fields(tool: Tool, end: CallEnd, secrets: Secrets) -> None:
     """Sets `end.kept_fields`, unless the call failed or they are too large."""
     if tool.kept and end.output is not None and end.status in (Status.OK, Status.DRY_RUN):
         fields = conditions.only(json_in(end.output.data), tool.kept.fields)
+        fields = sealed(fields, secrets.mask) if secrets else fields
         end.kept_fields = [fields] if len(json.dumps(fields)) <= MAX_RECORD_CHARACTERS else []
 
 
@@ -139,7 +145,7 @@ def keep(state: State, ticket: Ticket, end: CallEnd, delivered: bool) -> None:
     elif not end.kept_fields:
         failure = _TOO_LARGE
     record = {"call": ticket.name, "began": ticket.tick, "tick": state.next_tick(), "at": state.now}
-    record |= {"failure": failure, "fields": None if failure else end.kept_fields[0], "spent": None}
+    record |= {"failure": failure, "fields": None if failure else end.kept_fields[0]}
     for key in ticket.record_keys:
         earlier = state.facts.get(key)
         if earlier is None and state.tree.records < MAX_RECORDS:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from secrets import token_hex
 from typing import Any
 
 from .._arguments.answers import admits_free_text, check_answer
 from .._base.conversation import quotes_a_result, without_results
 from .._base.errors import Denied
-from .._base.identity import RunIdentity
+from .._base.identity import Attached, RunIdentity
 from .._base.labels import labels_in
 from .._base.outcome import Refusal, Status, quoted
 from .._base.policy import Agent, Policy
+from .._base.values import digest
 from . import budgets, writes
-from .state import REBOUND, RunState, StaleHandle, State
+from .state import RunState, State
 
 MAX_DEPTH = 5
 
@@ -28,20 +30,27 @@ def attach(state: State, run: RunIdentity, rebind: bool = False) -> bool:
     if run.parent is None:
         if own is not None and own.agent != run.agent.name:
             raise ValueError(f"run {run.id!r} belongs to the agent {own.agent!r}")
-        if rebound := own is not None and state.tree.bind != run.bind_digest:
+        tree, bind = state.tree, digest(run.bind)
+        if rebound := own is not None and tree.bind != bind:
             _rebind(state, run, rebind)
-        state.tree.bind = run.bind_digest
-        if run.labels:
-            # The store finds a run by this fact. A label that the policy has dropped is kept.
-            state.facts["labels"] = (state.facts.get("labels") or {}) | dict(run.labels)
+        tree.bind, tree.life = bind, tree.life or token_hex(8)
+        run.attached.life, run.attached.rebound_at = tree.life, tree.rebound_at
     state.runs.setdefault(run.id, RunState(run.agent.name)).active_since = state.now
     _inherit(state, run)
-    if run.agent.untrusted_prompt:
-        # Whether or not the application passes the prompt on to us, its model has read it.
-        state.taint(run, "its prompt")
+    adopt_policy(state, run)
     # This notes the kill switch as it stands, so that only a later stop halts the run.
     state.halted(run)
     return rebound
+
+
+def adopt_policy(state: State, run: RunIdentity) -> None:
+    """What follows for a run from the policy alone, at its start and after a reload."""
+    if run.parent is None and run.labels:
+        # The store finds a run by this fact. A label that the policy has dropped is kept.
+        state.facts["labels"] = (state.facts.get("labels") or {}) | dict(run.labels)
+    if run.agent.untrusted_prompt:
+        # Whether or not the application passes the prompt on to us, its model has read it.
+        state.taint(run, "its prompt")
 
 
 def _rebind(state: State, run: RunIdentity, allowed: bool) -> None:
@@ -52,7 +61,7 @@ def _rebind(state: State, run: RunIdentity, allowed: bool) -> None:
         if labels_in(run.bind, [name]).get(name) != value:
             raise ValueError(f"run {run.id!r} has another {name}, and a label cannot change")
     # A stop of its old labels halts it. One that was lifted before it had a new label does not.
-    state.halted(replace(run, labels=before, bind_digest=""))
+    state.halted(replace(run, labels=before, attached=Attached(None, state.tree.rebound_at)))
     state.of(run).stop_generation = None
     state.tree.rebound_at = state.next_tick()
     state.shared.expire_approvals_of(run.id)
@@ -66,8 +75,7 @@ def detach(state: State, run: RunIdentity) -> None:
 def add_prompt(state: State, run: RunIdentity, text: str, from_user: bool = True) -> None:
     """A prompt that a model wrote, such as a child's task, neither vouches nor ends a pause."""
     own, tree = state.of(run), state.tree
-    if run.root.bind_digest not in ("", tree.bind):
-        raise StaleHandle(Status.HALTED, "halted", REBOUND)
+    state.need_current(run)
     own.prompts, own.iterations, own.recent = own.prompts + 1, 0, []
     # The time since the last event was the user's.
     own.active_since = state.now
@@ -85,6 +93,7 @@ def add_prompt(state: State, run: RunIdentity, text: str, from_user: bool = True
 
 def latest_prompt(state: State, run: RunIdentity) -> tuple[int, str]:
     """How many prompts the run has had, and the last."""
+    state.need_current(run)
     return state.of(run).prompts, state.facts.get(f"prompt:{run.id}") or ""
 
 
@@ -127,7 +136,9 @@ def child(
     tools = frozenset(agent.tools) if ceiling is None else ceiling.intersection(agent.tools)
     quarantined = not admits_free_text(agent.returns)
     place = id, agent, tools, parent.bind, parent, ceiling, quarantined
-    return RunIdentity(*place, labels=parent.labels, provided=parent.provided)
+    return RunIdentity(
+        *place, labels=parent.labels, provided=parent.provided, attached=parent.attached
+    )
 
 
 def answer(state: State, policy: Policy, run: RunIdentity, answer: Any) -> Any:

@@ -19,7 +19,9 @@ def close(
 ) -> Steps[Outcome]:
     tool = log.tool
     if tool is not None and tool.kept is not None:
-        yield from effects.compute(end.output, requirements.take_fields, tool, end)
+        yield from effects.compute(
+            end.output, requirements.take_fields, tool, end, effects.secrets()
+        )
     if secrets := effects.secrets():
         yield from effects.compute(end.output, end.mask, tool, secrets)
     if ticket is None and end.output is None:

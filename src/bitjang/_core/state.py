@@ -19,7 +19,8 @@ from .._base.ticket import OpenWrite
 _MOST_SOURCES = 8
 # So many of the latest results are kept, to show a person where a value came from.
 _MOST_RESULTS = 200
-REBOUND = "the run has been resumed with other bound values"
+_FORGOTTEN = "the store no longer holds this run"
+_REBOUND = "the run has been resumed with other bound values"
 
 
 @dataclass(slots=True)
@@ -71,6 +72,8 @@ class TreeState:
     tick: int = 0
     # A digest of the bound values, which may be secret.
     bind: str = ""
+    # A random name, by which it differs from a forgotten tree that had the same id.
+    life: str = ""
     vouchers: int = 0
     prompts: TextLog = field(default_factory=TextLog)
     results: TextLog = field(default_factory=lambda: TextLog("heard", _MOST_RESULTS))
@@ -129,8 +132,18 @@ class State:
 
     def of(self, run: RunIdentity) -> RunState:
         if (own := self.runs.get(run.id) or self.find(run)) is None:
-            raise StaleHandle(Status.HALTED, "halted", "the store no longer holds this run")
+            raise StaleHandle(Status.HALTED, "halted", _FORGOTTEN)
         return own
+
+    def need_alive(self, run: RunIdentity) -> None:
+        """Raises for a handle of a forgotten tree, which may change nothing at all."""
+        if run.attached.life is not None and run.attached.life != self.tree.life:
+            raise StaleHandle(Status.HALTED, "halted", _FORGOTTEN)
+
+    def need_current(self, run: RunIdentity) -> None:
+        """Raises for a handle from before a rebind, which may only end the calls it has begun."""
+        if run.attached.rebound_at != self.tree.rebound_at:
+            raise StaleHandle(Status.HALTED, "halted", _REBOUND)
 
     def next_tick(self) -> int:
         self.tree.tick += 1
@@ -152,8 +165,8 @@ class State:
     def halted(self, run: RunIdentity) -> Halt | None:
         """What stops this run, if anything. A kill switch becomes a halt here."""
         own = self.of(run)
-        if run.bind_digest and run.bind_digest != self.tree.bind:
-            return Halt(run, REBOUND, "halted")
+        if run.attached.rebound_at != self.tree.rebound_at:
+            return Halt(run, _REBOUND, "halted")
         if self.kill_switches is not None and own.halt is None:
             switch = self.kill_switches.get(own.agent)
             switch = switch and switch.for_labels(run.labels)

@@ -107,7 +107,8 @@ def rate_for(tool: Tool, operands: Operands) -> Rate | None:
 
 def _ledger(total: Total, operands: Operands) -> str:
     # The store holds only this digest, so a total can outlast the customer's other data.
-    return f"total:{digest(total.series, _digest(total.per, operands, total.where, 'total'))}"
+    values = _digest(total.per, operands, total.where, "total")
+    return f"total:{digest(total.series, total.within is None, values)}"
 
 
 def _digest(per: Sequence[Reference], operands: Operands, where: str, cause: Cause) -> str:

@@ -9,7 +9,7 @@ and in order.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -21,6 +21,8 @@ from . import budgets
 from .call import GuardedCall
 from .effects import Effects, Signal
 
+# Gives a call under the current policy, to be judged as of a tick.
+Guarding = Callable[[Call, float], GuardedCall]
 _MOST_AT_ONCE = 16
 # How many seconds a call waits for a framework to bring one that stands ahead of it.
 _ARRIVAL_WAIT = 5.0
@@ -46,13 +48,15 @@ class _Position:
 class ModelTurn:
     """Call `open`, and then either `make_all`, or `make` for each call that a framework brings."""
 
-    def __init__(self, effects: Effects, calls: Sequence[Call], end: TurnEnd) -> None:
-        self._effects, self._end = effects, end
+    def __init__(
+        self, guard: Guarding, effects: Effects, calls: Sequence[Call], end: TurnEnd
+    ) -> None:
+        self._guard, self._effects, self._end = guard, effects, end
         self._as_of = math.inf
         self._positions: list[_Position] = []
         group, size = 0, _MOST_AT_ONCE
         for call in calls:
-            guarded = GuardedCall(effects, self._unless_cut_off(call))
+            guarded = guard(self._unless_cut_off(call), math.inf)
             writes = guarded.tool is None or guarded.tool.effect != "read"
             writes = writes or (call.binding is not None and call.binding.alone)
             if writes or size == _MOST_AT_ONCE or self._needs_a_call_of(group, guarded):
@@ -75,7 +79,7 @@ class ModelTurn:
         for position in self._positions:
             yield from position.guarded.check()
         # The model chose these calls before it saw any of their results.
-        with suppress(Unavailable):
+        with suppress(Refusal, Unavailable):
             self._as_of = yield from self._effects.transact(lambda state: state.tree.tick)
         for position in self._positions:
             position.guarded.as_of, refusal = self._as_of, position.guarded.refusal
@@ -149,7 +153,7 @@ class ModelTurn:
             unchanged = same_arguments(sent, call.args) or not is_whole_json(sent)
             if each.outcome is not None and (unchanged or self._end.whole is False):
                 return each.outcome
-        guarded = GuardedCall(self._effects, self._unless_cut_off(call), self._as_of)
+        guarded = self._guard(self._unless_cut_off(call), self._as_of)
         if position is None:
             return (yield from guarded.make())
         position.made = guarded
@@ -182,6 +186,9 @@ class ModelTurn:
                 yield from earlier.left.wait(None)
 
     def _make_now(self, position: _Position) -> Steps[None]:
+        if position.guarded.refusal is None:
+            # The policy may have been reloaded since the turn was opened.
+            position.guarded = self._guard(position.guarded.call, self._as_of)
         position.outcome = yield from position.guarded.make()
         _leave(position)
 

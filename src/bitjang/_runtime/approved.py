@@ -19,6 +19,7 @@ def stored_call(
     state: State, policy: Policy, caller: RunIdentity, id: str
 ) -> tuple[RunIdentity, Call]:
     """The run that asked, and its call. That carries a refusal unless a person has decided."""
+    state.need_current(caller)
     request = state.shared.get_approval(id)
     run = _run_of(policy, caller, request) if request else None
     if request is None or run is None or state.find(run) is None:

@@ -61,8 +61,8 @@ class CallLog:
         return attempt
 
     def replayed(self, grounds: Grounds, outcome: Outcome) -> Steps[Outcome]:
-        assert self.tool is not None
-        fields = _decision(Grounds(grounds.tainted, grounds.secret), self.tool.where)
+        where = self.tool.where if self.tool else self._effects.policy.source.file
+        fields = _decision(Grounds(grounds.tainted, grounds.secret), where)
         return self._close(fields | {"replayed": True}, outcome, 0)
 
     def result(

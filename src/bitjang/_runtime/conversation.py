@@ -78,6 +78,7 @@ class ConversationStore:
 
     def take_over(self) -> Steps[Progress]:
         def take(state: State) -> Progress:
+            state.need_current(self._effects.run)
             state.facts[self._key("holder")] = self._holder
             saved = state.facts.get(self._key("talk"))
             if saved is None:
@@ -133,6 +134,7 @@ class ConversationStore:
         )
 
         def write(state: State) -> bool:
+            state.need_current(run)
             facts = state.facts
             if facts.get(self._key("holder")) not in (None, self._holder):
                 return False

@@ -122,7 +122,8 @@ class LiveEffects:
         self.services.resources.upkeep.watch(self.keeper, self._keep_up)
 
     def _keep_up(self) -> None:
-        drive(self.transact(lambda state: None))
+        with suppress(Refusal):
+            drive(self.transact(lambda state: None))
 
     def save(self, change: Callable[[State], Any]) -> Steps[None]:
         with suppress(Refusal, Unavailable):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -100,7 +101,6 @@ class Session:
             approval_scope=approval_scope,
             labels=labels_in(bound, snapshot.policy.labels),
             provided=dict(provide or {}),
-            bind_digest="" if id is None else digest(bound),
             sees_all_calls=sees_all_calls,
         )
         run = _under(snapshot, run, uncapped) if uncapped else run
@@ -115,7 +115,13 @@ class Session:
         effects, snapshot = self._last_effects, self.services.snapshot
         if effects.snapshot is not snapshot:
             run = _under(snapshot, effects.run, self._uncapped)
-            effects = self._last_effects = effects.for_run(run, snapshot)
+            before, effects = effects.run, effects.for_run(run, snapshot)
+            if (run.labels, run.agent.untrusted_prompt) != (
+                before.labels,
+                before.agent.untrusted_prompt,
+            ):
+                effects.save_later(lambda state: runs.adopt_policy(state, run))
+            self._last_effects = effects
         return effects
 
     @property
@@ -162,10 +168,10 @@ class Session:
     def call(self, call: Call) -> Steps[Outcome]:
         return self.guarded(call).make()
 
-    def guarded(self, call: Call) -> GuardedCall:
+    def guarded(self, call: Call, as_of: float = math.inf) -> GuardedCall:
         """A call to `make`. If its outcome then never reaches the model, `abandon` it."""
         effects, _in_use = self._current()
-        return GuardedCall(effects, call)
+        return GuardedCall(effects, call, as_of)
 
     def _current(self) -> tuple[LiveEffects, object]:
         """The effects for a new call, and what keeps a reload from closing their snapshot."""
@@ -182,7 +188,7 @@ class Session:
             run, call = yield from effects.transact(
                 lambda state: stored_call(state, effects.policy, effects.run, str(id)), shared=True
             )
-        except Unavailable as error:
+        except (Refusal, Unavailable) as error:
             call = Call("call_approved", {}, refusal=ending.refused(error).refusal)
         return (yield from GuardedCall(effects.for_run(run), call).make())
 
@@ -201,14 +207,15 @@ class Session:
         return finish(self._effects, ticket, attempt)
 
     def turn(self, calls: Sequence[Call], end: TurnEnd = WHOLE) -> ModelTurn:
-        effects, _in_use = self._current()
-        return ModelTurn(effects, calls, end)
+        return ModelTurn(self.guarded, self._effects, calls, end)
 
     def check(self, call: Call) -> Steps[Decision]:
         try:
             return (yield from GuardedCall(self._effects, call).decide())
         except Unavailable as error:
             return Decision(Verdict.DENY, printable(str(error)))
+        except Refusal as refusal:
+            return Decision(Verdict.DENY, refusal.reason, refusal.rule)
 
     def checked_values(self, call: Call) -> Steps[dict[str, Any] | None]:
         """The values that the tool would get, unless they are refused. Nothing is recorded."""
@@ -317,15 +324,14 @@ class Session:
 
     def stopped_by(self) -> Steps[Halt | None]:
         def look(state: State) -> Halt | None:
-            try:
-                return state.halted(self.identity)
-            except Refusal as refusal:
-                return Halt(self.identity, refusal.reason, refusal.cause)
+            return state.halted(self.identity)
 
         try:
-            return (yield from self._effects.transact(look, kill_switch=True))
-        except Unavailable:
+            with suppress(Unavailable):
+                return (yield from self._effects.transact(look, kill_switch=True))
             return (yield from self._effects.transact(look))
+        except Refusal as refusal:
+            return Halt(self.identity, refusal.reason, refusal.cause)
 
     def begin_turn(self) -> Steps[float]:
         """The seconds that the model may take. Raises a `Refusal` if it may not be asked."""

@@ -172,6 +172,7 @@ def new_state(shared: Any = None, lease_holder: str = "") -> State:
 def _apply(state: State, change: Change) -> Any:
     state.values = change.values
     try:
+        state.need_alive(change.run)
         return change.function(state)
     except Refusal as refusal:
         for run in change.run.chain():

@@ -79,6 +79,7 @@ class Vouchers:
     facts: Facts
     shared: Shared
     prompts: TextLog
+    trusts_prompts: bool
     since: int
     as_of: float
     # If the tool has `approvers`, only their approvals vouch.
@@ -97,7 +98,7 @@ class Vouchers:
         return (
             self._is_bound(kind, spelt)
             or self._was_given(kind, spelt)
-            or self._in_a_prompt(kind, key, base)
+            or (self.trusts_prompts and self._in_a_prompt(kind, key, base))
             or self._is_remembered(kind, key)
         )
 

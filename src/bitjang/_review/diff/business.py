@@ -22,6 +22,7 @@ from ..._base.changes import (
     Changes,
     amount,
     as_json,
+    differs,
     duration,
     entries,
     switch,
@@ -52,8 +53,13 @@ def _requirement(old: Requirement, new: Requirement) -> Changes:
     if set(old.calls) != set(new.calls):
         words = f"is met by {' or '.join(new.calls)}, not by {' or '.join(old.calls)}"
         yield Change(WIDENS, words, ("call",))
-    matched = entries("now needs {}", "no longer needs {}", more=NARROWS)
-    pairs = ([f"{key} = {_shown(v)}" for key, v in each.args.items()] for each in (old, new))
+    # Nor does a later call with other arguments, once more of them have to match.
+    matched = differs(WIDENS, "is looked up by {new}, not by {old}")
+    pairs = (
+        ", ".join(f"{key} = {_shown(value)}" for key, value in sorted(each.args.items()))
+        or "nothing"
+        for each in (old, new)
+    )
     yield from under("args", matched(*pairs))
     for direction, words, these, those in (
         (WIDENS, "no longer needs", old.result, new.result),
