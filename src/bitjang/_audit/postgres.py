@@ -18,7 +18,7 @@ from .trail import Trail
 
 TABLE = "bitjang_audit"
 # `line` is bytes, so that what was hashed is what is stored, whatever the database's encoding.
-_SCHEMA = Schema(
+SCHEMA = Schema(
     "audit",
     (
         (
@@ -41,7 +41,7 @@ class PostgresTrail(Trail):
     remote = True
 
     def __init__(self, url: str) -> None:
-        self._database = open_database(url, _SCHEMA)
+        self._database = open_database(url, SCHEMA)
         super().__init__()
 
     def _reset(self) -> None:
@@ -105,7 +105,7 @@ class PostgresTrail(Trail):
 
 
 def batches_by_time(url: str, low: str, high: str, progress: Progress | None) -> Iterator[Batch]:
-    with closing(open_database(url, _SCHEMA)) as database:
+    with closing(open_database(url, SCHEMA)) as database:
         done, total, after = 0, 0, (low, "", 0)
         if progress:
             # The planner's estimate: a count of a large table would outlast the statement timeout.
@@ -126,7 +126,7 @@ def batches_by_time(url: str, low: str, high: str, progress: Progress | None) ->
 
 
 def rows_by_writer(url: str) -> Iterator[tuple[str, int, str, bytes]]:
-    with closing(open_database(url, _SCHEMA)) as database:
+    with closing(open_database(url, SCHEMA)) as database:
         after = ("", -(2**63))
         while rows := database.query(
             f"SELECT writer, seq, time, line FROM {TABLE} WHERE (writer, seq) >= (?, ?)"

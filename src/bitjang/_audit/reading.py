@@ -12,6 +12,7 @@ from typing import Any
 import orjson
 
 from .._base.errors import Unavailable
+from .._base.labels import Labels, selects
 from .._db import is_postgres
 from . import segments
 from .chain import is_torn, seal_of
@@ -21,7 +22,10 @@ from .segments import Progress as Progress
 # Small enough that a batch's records stay in the processor's cache.
 _BATCH_BYTES = 1 << 15
 _LINE_START = b'{"v":1,"time":"'
-_READ_INTENT = re.compile(rb'.{44}"event":"intent",[^{]*+(?<=,"effect":"read","args":)', re.DOTALL)
+_READ_INTENT = re.compile(
+    rb'.{44}"event":"intent",[^{]*+(?:(?<=,"labels":)\{[^{]*+)?(?<=,"effect":"read","args":)',
+    re.DOTALL,
+)
 
 
 def read(
@@ -117,6 +121,27 @@ def in_tree(record: dict[str, Any], run: str) -> bool:
     return own == run or ("parent" in record and str(own).startswith(f"{run}/"))
 
 
+def is_selected(record: dict[str, Any], where: Labels) -> bool:
+    return not where or selects(where, _labels(record))
+
+
+def labels_never_carried(locations: Sequence[str], names: Collection[str]) -> list[str]:
+    """Those of `names` that no record has as a label. It reads only until it has seen them all."""
+    missing = list(names)
+    for *_, lines in _batches(locations, "", "~", None, lambda _: None) if missing else ():
+        for line in (line for line in lines if b'"labels":' in line):
+            with suppress(ValueError, AttributeError):
+                labels = _labels(orjson.loads(line))
+                if not (missing := [name for name in missing if name not in labels]):
+                    return []
+    return missing
+
+
+def _labels(record: dict[str, Any]) -> Labels:
+    labels = record.get("labels")
+    return labels if type(labels) is dict else {}
+
+
 def _batches(
     locations: Sequence[str],
     low: str,
@@ -170,11 +195,13 @@ def file_batches(
         done += segments.size_of(segment.path)
 
 
-def segments_of(paths: Sequence[str]) -> list[segments.Segment]:
+def segments_of(
+    paths: Sequence[str], first_of: segments.FirstSeal = segments.first_seal
+) -> list[segments.Segment]:
     """The trails' files, oldest first. They are listed again if a rotation came in between."""
     names = _file_names(paths)
     for _ in range(10):
-        ordered = segments.in_order(names)
+        ordered = segments.in_order(names, first_of)
         before, names = names, _file_names(paths)
         if names == before:
             break

@@ -19,6 +19,8 @@ from .chain import Seal, is_torn, seal_of
 Progress = Callable[[int, int], None]
 # Some lines of a trail: the file or table, the number of the first line there, and the lines.
 Batch = tuple[str, int, list[bytes]]
+# Looks up the first record of the file at a path.
+FirstSeal = Callable[[str], Seal | None]
 
 # Reading a file can raise any of these; the last two for a damaged gzip.
 UNREADABLE = (OSError, EOFError, zlib.error)
@@ -60,11 +62,11 @@ def first_seal(path: str) -> Seal | None:
         return None
 
 
-def in_order(paths: list[str]) -> list[Segment]:
+def in_order(paths: list[str], first_of: FirstSeal = first_seal) -> list[Segment]:
     """Oldest first, by content and not by name. Of a file and its copy, the larger stays."""
     alike: dict[Seal | str, list[str]] = {}
     for path in sorted(paths, key=lambda path: (path.endswith(".gz"), -size_of(path))):
-        alike.setdefault(first_seal(path) or os.path.realpath(path), []).append(path)
+        alike.setdefault(first_of(path) or os.path.realpath(path), []).append(path)
     chosen = [
         Segment(None if isinstance(first, str) else first, path, tuple(copies))
         for first, (path, *copies) in alike.items()

@@ -39,6 +39,8 @@ class Timeline:
     run: str
     agent: str
     started: str
+    # As in `tenant=acme customer=c7`.
+    labels: str = ""
     _steps: list[Step | Timeline] = field(default_factory=list)
     # Where the intents that have no result yet stand.
     _open: dict[str, int] = field(default_factory=dict)
@@ -52,6 +54,8 @@ class Timeline:
 
     def add(self, record: Record) -> None:
         step, event, call = _step(record), record.get("event"), str(record.get("call"))
+        if self.run and record.get("labels"):
+            self.labels = _pairs(record["labels"])
         if event == "result" and call in self._open:
             index = self._open.pop(call)
             intent = self._steps[index]
@@ -115,16 +119,60 @@ def _step(record: Record) -> Step:
         return Step(time, event, "quiet", text + (f", ${cost:.4f}" if type(cost) is float else ""))
     if event == "halt":
         return Step(time, event, "bad", get("reason"))
+    if event == "pause":
+        return Step(time, event, "warn", f"until the user's next prompt: {get('reason')}")
+    if event == "rebind":
+        text = f"resumed with other bound values: {_listed(record.get('names')) or 'none'}"
+        return Step(time, event, "quiet", text, ("earlier approvals and lookups no longer count",))
     if event == "approval":
-        return Step(time, get("decision"), "quiet", f"{get('tool')} ({get('id')}), by {get('by')}")
-    if event in ("stop", "resume"):
-        return Step(time, event, "warn", f"{get('agent')}, by {get('by')}")
+        text = get("tool") + (f" ({get('id')})" if record.get("id") else "") + f", by {get('by')}"
+        text += f" as {roles}" if (roles := _listed(record.get("roles"))) else ""
+        notes = [f"with the note: {get('note')}"] if record.get("note") else []
+        if record.get("remembered"):
+            notes.append(f"always: remembers {remembered_in_words(record['remembered'])}")
+        return Step(time, get("decision"), "quiet", text, tuple(notes))
+    if event == "revoke":
+        text = f"no longer remembers {remembered_in_words(record.get('remembered'))}"
+        return Step(time, event, "warn", f"{text}, by {get('by')}")
+    if event == "announcement_failed":
+        what = "the decision on" if record.get("channel") == "on_decision" else "the request"
+        text = f"{get('channel')} could not announce {what} {get('id')}"
+        return Step(time, "unsent", "bad", text, (f"error: {get('error')}",))
+    if event == "reload":
+        if record.get("verdict") == "deny":
+            return Step(time, event, "bad", "failed, so the old policy stays", (get("reason"),))
+        old, new = get("previous")[:12], get("policy")[:12]
+        text = "the policy is unchanged" if old == new else f"the policy {new} replaces {old}"
+        return Step(time, event, "quiet", text)
+    if event in ("stop", "resume", "forget"):
+        runs = f"the runs with {_pairs(record.get('labels'))}" if record.get("labels") else ""
+        text = ", ".join(filter(None, (get("agent"), runs, f"by {get('by')}")))
+        return Step(time, event, "warn", text)
     text = {
         "torn": f"{get('bytes')} bytes of a write that was cut short stand before this record",
         "lost": f"{get('records')} records could not be written",
         "continued": f"from {get('previous') or 'a file that was moved away or deleted'}",
     }.get(event, "")
     return Step(time, event, "quiet" if record.get("previous") else "warn", text)
+
+
+def remembered_in_words(memo: Any) -> str:
+    """The `remembered` field of a record: the values, and for whom."""
+    try:
+        values = ", ".join(f"{_name(kind)} {_json(value)}" for kind, value in memo["values"][:20])
+        return f"{values} for {_pairs(memo['per']) or 'everyone'}"
+    except (KeyError, TypeError, ValueError):
+        return _shown(memo)
+
+
+def _pairs(labels: Any) -> str:
+    if not isinstance(labels, dict):
+        return _shown(labels)
+    return " ".join(f"{_name(name)}={_name(value)}" for name, value in list(labels.items())[:20])
+
+
+def _listed(names: Any) -> str:
+    return _shown(", ".join(map(_name, names)) if type(names) is list else names)
 
 
 def _call(record: Record) -> str:
@@ -152,16 +200,31 @@ def _measures(record: Record) -> Iterator[str]:
 
 
 def _notes(record: Record) -> Iterator[str]:
+    cause = record.get("cause")
+    is_unreported = cause == "unreported"
+    if record.get("requirement"):
+        yield f"refused by the requirement {_name(record['requirement'])}"
+    elif cause in ("total", "validator") and record.get("status") in ("denied", "limited"):
+        yield f"refused by a {cause}"
     if reason := record.get("reason"):
         rule = record.get("rule")
         cited = f" ({_shown(rule)})" if rule and str(rule) not in str(reason) else ""
         yield _shown(reason, _LONGEST_NOTE) + cited
+    totals = record.get("totals")
+    for total in totals[:20] if type(totals) is list else ():
+        if isinstance(total, dict):
+            verb = "would be" if record.get("ran") == "no" else "is"
+            most = f" of at most {_shown(total['max'])}" if total.get("max") is not None else ""
+            yield f"the total {verb} {_shown(total.get('sum'))}{most} ({_shown(total.get('rule'))})"
+    if record.get("given_back"):
+        yield "it had no effect, so its amount was given back"
     if record.get("error") and str(record["error"]) not in str(reason):
         yield f"error: {_shown(record['error'], _LONGEST_NOTE)}"
     if observed := record.get("observed"):
         yield f"only observed: {_shown(observed, _LONGEST_NOTE)}"
     if isinstance(approval := record.get("approval"), dict) and approval.get("by"):
-        yield f"approval {_shown(approval.get('id'))}, by {_shown(approval['by'])}"
+        what = f"approval {_shown(approval['id'])}," if approval.get("id") else "approved"
+        yield f"{'put to' if is_unreported else what + ' by'} {_shown(approval['by'])}"
 
 
 def _name(name: Any) -> str:
