@@ -11,12 +11,14 @@ from functools import partial
 import click
 
 from .._audit.segments import first_seal
+from .._base.labels import Labels
 from .._base.printable import printable
 from .._policyfile import load
 from .._review.usage import terminal
 from .._review.usage.report import review
 from ._progress import progress_bar
 from ._since import parse_since
+from ._where import need_declared, where_option
 
 
 @click.command("review")
@@ -30,6 +32,7 @@ from ._since import parse_since
 @click.option(
     "--month", metavar="YYYY-MM", type=click.DateTime(["%Y-%m"]), help="One month, in UTC."
 )
+@where_option
 @click.option("--json", "as_json", is_flag=True, help="Print the review as JSON.")
 @click.option("--html", metavar="FILE", help="Also write it as one self-contained page.")
 def command(
@@ -37,6 +40,7 @@ def command(
     trails: tuple[str, ...],
     since: datetime | None,
     month: datetime | None,
+    where: Labels,
     as_json: bool,
     html: str | None,
 ) -> None:
@@ -49,12 +53,13 @@ def command(
         until = (since + timedelta(31)).replace(day=1) if since.year < 9999 else None
     since = since or datetime.now(UTC) - timedelta(30)
     loaded = load(policy)
+    need_declared(where, loaded.labels)
     trails = trails or (loaded.audit,)
     if html and os.path.isfile(html) and (first_seal(html) or os.path.samefile(html, policy)):
         raise click.BadParameter("that would overwrite a policy or a trail", param_hint="--html")
 
     with progress_bar("Reading the trail") as progress:
-        report = review(loaded, trails, since, until, progress)
+        report = review(loaded, trails, since, until, progress, where)
     if as_json:
         click.echo(json.dumps(report, indent=2))
     else:

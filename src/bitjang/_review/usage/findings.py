@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..._base.changes import as_json
 from ..._base.policy import Keys, Policy, Tool
 from ..._base.words import counted
 from .figures import figures, percentile, span
+from .grants import Section, is_required, removal
 from .tally import OTHER_TOOLS, Tally, Use
 from .watchers import ArgumentWatcher
 
@@ -22,24 +24,36 @@ CALLS_FOR_GRANTS = 50
 _HIGH_TIMEOUT_RATE = 0.10
 # Findings are listed in this order, the most pressing first. Other kinds come last.
 _ORDER = (
-    *("unknown_effect", "observed", "not_granted", "timeout_rate", "loop", "always_approved"),
-    *("unused_grant", "unused_delegate", "wide_root"),
+    *("unknown_effect", "announcement_failed", "observed", "not_granted", "timeout_rate", "loop"),
+    *("always_approved", "unused_grant", "unused_delegate", "wide_root"),
 )
 _RANK = {kind: rank for rank, kind in enumerate(_ORDER)}
+# Beside the argument rules, what can object in observe mode, by its code.
+_OBSERVED_BY = {
+    "requirement": "tools.{}.requires",
+    "validator": "the validator",
+    "unvouched": "`known`",
+    "when_tainted": "tools.{}.approval",
+}
+_MEANT_TO_ASK = ("requirement", "validator", "unreadable")
 
 
 class Findings:
-    """Works out the findings, and lists in `not_judged` what had too few calls to tell."""
+    """Works out the findings, and lists in `not_judged` what had too few calls to tell.
 
-    def __init__(self, policy: Policy, tally: Tally) -> None:
-        self._tally, self._policy = tally, policy
+    Of only some runs, nothing can be said about what the policy could do without.
+    """
+
+    def __init__(self, policy: Policy, tally: Tally, *, all_runs: bool) -> None:
+        self._tally, self._policy, self._all_runs = tally, policy, all_runs
         self.by_tool: defaultdict[str, list[Use]] = defaultdict(list)
         self.by_agent: defaultdict[str, list[Use]] = defaultdict(list)
         for (agent, name), use in tally.uses.items():
             self.by_tool[name].append(use)
             self.by_agent[agent].append(use)
         self.not_judged: list[dict[str, Any]] = []
-        found = [*self._of_calls(), *self._of_grants()]
+        found = [*self._of_calls(), *self._of_announcements()]
+        found += self._of_grants() if all_runs else ()
         for tool in self._policy.tools.values():
             found += self._of_tool(tool)
         self.ranked = sorted(found, key=lambda finding: _RANK.get(finding["kind"], len(_RANK)))
@@ -83,11 +97,14 @@ class Findings:
         if tool is None:
             return None
         if kind == "observed":
+            codes = self._tally.uses[agent, name].observed_codes
+            keys = [key for code, key in _OBSERVED_BY.items() if codes[code]]
+            places = f"tools.{name}.args" + "".join(f" or {key.format(name)}" for key in keys)
             return (
                 ("mode",) if self._policy.observe else ("tools", name, "args"),
                 f"`mode: observe` let through {calls} of {name} by {agent} that the policy would "
                 "have stopped.",
-                f"Widen tools.{name}.args for those that were right"
+                f"Widen {places} for those that were right"
                 + (", then remove `mode: observe`." if self._policy.observe else "."),
             )
         if kind == "loop":
@@ -107,29 +124,59 @@ class Findings:
             + f"raise the `timeout` ({span(tool.timeout * 1000)}) if these calls timed out.",
         )
 
+    def _of_announcements(self) -> Iterator[Finding]:
+        kind = "announcement_failed"
+        for channel, failures in sorted(self._tally.failed_announcements.items()):
+            count = failures.counts[kind]
+            what = "the addresses under notify.urls" if channel == "notify" else "that function"
+            if channel == "on_decision":
+                noun, then = "decision", "The decisions stand, but their runs may still wait"
+            else:
+                noun, then = "request", "`bitjang approvals list` shows the requests that wait"
+            yield self._finding(
+                *(kind, None, None, ("notify",)),
+                message=f"`{channel}` failed to announce {counted(count, noun)}.",
+                edit=f"Check {what}. {then}.",
+                count=count,
+                calls=list(failures.examples[kind]),
+            )
+
     def _of_grants(self) -> Iterator[Finding]:
+        sections: tuple[Section, ...] = ("tools", "delegates")
         for name, agent in self._policy.agents.items():
-            calls = sum(sum(use.outcomes.values()) for use in self.by_agent.get(name, ()))
-            delegations = {other: self._tally.delegations[name, other] for other in agent.delegates}
-            # In the built-in loop a delegation is a call too; in an application's own, it is not.
-            calls = max(calls, sum(delegations.values()))
-            if calls < CALLS_FOR_GRANTS:
+            if (calls := self._calls_of(name)) < CALLS_FOR_GRANTS:
                 self._too_few("grants", name, None, calls)
                 continue
-            unused = [tool for tool in agent.tools if (name, tool) not in self._tally.uses]
-            for tool in unused:
-                yield self._finding(
-                    *("unused_grant", name, tool, ("agents", name, "tools")),
-                    message=f"{name} never called {tool} in {counted(calls, 'call')}.",
-                    edit=f"Remove {tool} from agents.{name}.tools.",
-                )
-            for other in [other for other, count in delegations.items() if not count]:
-                yield self._finding(
-                    *("unused_delegate", name, None, ("agents", name, "delegates")),
-                    message=f"{name} never delegated to {other} in {counted(calls, 'call')}.",
-                    edit=f"Remove {other} from agents.{name}.delegates.",
-                    delegate=other,
-                )
+            for section in sections:
+                for grant in getattr(agent, section):
+                    if self._can_spare(section, grant, name):
+                        yield self._unused(name, section, grant, calls)
+
+    def _calls_of(self, agent: str) -> int:
+        calls = sum(sum(use.outcomes.values()) for use in self.by_agent.get(agent, ()))
+        delegates = self._policy.agents[agent].delegates
+        # In the built-in loop a delegation is a call too; in an application's own, it is not.
+        return max(calls, sum(self._tally.delegations[agent, other] for other in delegates))
+
+    def _can_spare(self, section: Section, grant: str, agent: str) -> bool:
+        used = self._tally.uses if section == "tools" else self._tally.delegations
+        return (
+            (agent, grant) not in used
+            and self._calls_of(agent) >= CALLS_FOR_GRANTS
+            and not is_required(self._policy, agent, section, grant)
+        )
+
+    def _unused(self, agent: str, section: Section, grant: str, calls: int) -> Finding:
+        can_spare = partial(self._can_spare, section, grant)
+        owner, edit = removal(self._policy, agent, section, grant, can_spare)
+        keys, during = ("agents", owner, section), f"in {counted(calls, 'call')}"
+        if section == "tools":
+            message = f"{agent} never called {grant} {during}."
+            return self._finding("unused_grant", agent, grant, keys, message=message, edit=edit)
+        message = f"{agent} never delegated to {grant} {during}."
+        return self._finding(
+            "unused_delegate", agent, None, keys, message=message, edit=edit, delegate=grant
+        )
 
     def _of_tool(self, tool: Tool) -> Iterator[Finding]:
         uses = self.by_tool.get(tool.name, [])
@@ -140,6 +187,9 @@ class Findings:
             yield self._timeouts(tool, uses, totals)
         approvals = totals["approvals"]
         refused = approvals["refused"] or self._tally.rejections[tool.name]
+        refused = refused or any(use.counts["unreported"] for use in uses)
+        if not self._all_runs:
+            return
         if approvals["given"] >= CALLS_FOR_A_RATE and not refused:
             yield from self._approvals(tool, uses, approvals["given"])
         for watcher in self._tally.watchers[tool.name]:
@@ -168,9 +218,23 @@ class Findings:
     def _approvals(self, tool: Tool, uses: list[Use], given: int) -> Iterator[Finding]:
         asked_by = sum((use.asked_by for use in uses), Counter())
         (cause, rule), _ = asked_by.most_common(1)[0]
+        codes = sum((use.approved_codes for use in uses), Counter())
+        # These questions are the point of their rule, and no edit here would spare them.
+        if tool.approvers or any(codes[code] * 2 > given for code in _MEANT_TO_ASK):
+            return
         if tool.always_ask:
             edit = f"Remove `approval: always` from tools.{tool.name}, and let its rules decide."
+        elif codes["total"] * 2 > given:
+            if not any(total.ask_above is not None for total in tool.totals):
+                return
+            edit = f"Raise `ask_above` in tools.{tool.name}.totals."
+        elif codes["when_tainted"] * 2 > given:
+            if not tool.asks_when_tainted:
+                return
+            edit = f"Remove `approval: tainted` from tools.{tool.name}, if a misuse does no harm."
         elif cause == "provenance":
+            if codes["destroy"] * 2 > given or codes["secret"] * 2 > given:
+                return
             edit = "List the usual values under `known`, or let a trusted tool's result vouch."
         elif cause == "unknown_effect":
             edit = f"Set `identity` or `idempotent: true` on tools.{tool.name}."

@@ -12,7 +12,7 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from ..._audit.reading import Progress, read_runs
+from ..._audit.reading import Progress, is_selected, read_runs
 from ..._audit.timeline import timelines
 from ..._base.policy import Policy
 from ..._base.printable import printable
@@ -74,8 +74,9 @@ def _halted(
     if kept:
         since = datetime.fromisoformat(report["since"])
         for run, record in read_runs(trails, kept, since=since, progress=progress):
-            kept[run].append(record)
-            seen[run] += 1
+            if is_selected(record, report["where"]):
+                kept[run].append(record)
+                seen[run] += 1
     return [
         halt
         | {

@@ -1,15 +1,21 @@
-"""Counts a trail in one pass, in memory that does not grow with it."""
+"""Counts a trail in one pass, in bounded memory."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import log1p
 from typing import Any
 
+from ..._audit.reading import is_selected
+from ..._audit.timeline import remembered_in_words
+from ..._base.labels import Labels
 from ..._base.policy import Policy
+from .business import Business
+from .questions import Questions
 from .watchers import ArgumentWatcher, watchers
 
 Record = dict[str, Any]
@@ -21,9 +27,13 @@ HALTS_KEPT = 20
 _EXAMPLES_KEPT = 100
 _MAX_UNKNOWN_TOOLS = 200
 _MAX_OPEN_WRITES = 50_000
+MAX_RUNS = 500_000
+_CHANGES_KEPT = 20
 _UNUSUAL = frozenset(
-    ("attempts", "truncated", "replayed", "approval", "observed", "loop_warning", "altered")
+    {"attempts", "truncated", "replayed", "approval", "observed", "loop_warning", "altered"}
+    | {"totals"}
 )
+_MALFORMED = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 _CHILDREN = re.compile(r"(/[^/]+-[0-9a-f]{4,})+\Z")
 
 
@@ -39,6 +49,9 @@ class Use:
     counts: Counter[str] = field(default_factory=Counter)
     # The lines of the policy that asked for the approvals given, by cause.
     asked_by: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # The `codes` of the approvals given, and of the calls that were only observed.
+    approved_codes: Counter[str] = field(default_factory=Counter)
+    observed_codes: Counter[str] = field(default_factory=Counter)
     examples: dict[str, deque[Record]] = field(default_factory=dict)
 
     def note(self, what: str, record: Record) -> None:
@@ -75,12 +88,35 @@ class Tally:
         self.halts: Counter[str] = Counter()
         self.last_halts: dict[str, Record] = {}
         self.open_writes: dict[tuple[Any, Any], Record] = {}
+        self.pauses: Counter[str] = Counter()
+        # The hash of each run that made a call. A child counts with its root.
+        self.runs: set[int] = set()
+        self.business = Business()
+        self.questions = Questions()
+        # Those that `--where` left out. Their rejections still count against a `known` entry.
+        self.other_questions = Questions()
+        self.events: Counter[str] = Counter()
+        self.last_remembered: deque[Record] = deque(maxlen=_CHANGES_KEPT)
+        self.last_failed_reload: Record = {}
+        self.failed_announcements: defaultdict[str, Use] = defaultdict(Use)
         self._unknown_tools = 0
+
+    def selected(self, records: Iterable[Record], where: Labels) -> Iterator[Record]:
+        for record in records:
+            with suppress(*_MALFORMED):
+                event = record["event"]
+                # These two have no labels, and concern every run.
+                if is_selected(record, where) or event in ("lost", "reload"):
+                    yield record
+                elif event == "result":
+                    self.other_questions.add_result(record, _root(record))
+                elif event in ("approval", "revoke"):
+                    self.other_questions.add_decision(record)
 
     def add(self, records: Iterable[Record]) -> None:
         # A plain success skips `_add_unusual` and other calls, which saves a third of the time.
         uses, current = self.uses, self._policy_hash
-        count, hour, next_hour = 0, "", ""
+        count, hour, next_hour, run = 0, "", "", None
         for record in records:
             count += 1
             try:
@@ -102,11 +138,15 @@ class Tally:
                     hour = record["time"][:13]
                     next_hour, hourly = hour + "~", self.hourly[hour]
                 hourly[status] += 1
+                if record["run"] != run:
+                    run = record["run"]
+                    if len(self.runs) < MAX_RUNS:
+                        self.runs.add(hash(_root(record)))
                 if record["effect"] != "read":
                     self.open_writes.pop((record["run"], record["call"]), None)
                 if record["policy"] != current:
                     self.other_policy += 1
-            except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+            except _MALFORMED:
                 self.malformed += 1
         self.records += count
 
@@ -133,6 +173,12 @@ class Tally:
         # A replay, or a repeat that was held back, ran nothing: the first call was counted.
         if record.get("replayed") or (cause == "unknown_effect" and record["verdict"] == "deny"):
             return
+        self.questions.add_result(record, _root(record))
+        self.business.add_result(record)
+        # A coding client's user has most often said no, so this is no approval and no failure.
+        if cause == "unreported":
+            counts["unreported"] += 1
+            return
         if cause == "unlisted_tool":
             use.note("not_granted", record)
         elif cause == "loop" or record.get("loop_warning"):
@@ -146,8 +192,10 @@ class Tally:
             watcher.see(record["args"])
         if record.get("observed"):
             use.note("observed", record)
+            use.observed_codes.update(map(str, record.get("codes", ())))
         if record.get("approval"):
             use.asked_by[str(cause), str(record.get("rule"))] += 1
+            use.approved_codes.update(map(str, record.get("codes", ())))
         if not ran:
             return
         retries = int(record.get("attempts", 1)) - 1
@@ -182,9 +230,33 @@ class Tally:
             self.delegations[str(record["agent"]), str(record["delegate"])] += 1
         elif event == "approval":
             self.rejections[str(record["tool"])] += record["decision"] == "rejected"
+            self.questions.add_decision(record)
+            if record.get("remembered"):
+                self._add_remembered("remembered", record)
+        elif event == "revoke":
+            self.questions.add_decision(record)
+            self._add_remembered("revoked", record)
+        elif event == "pause":
+            self.pauses[str(record["agent"])] += 1
+        elif event == "reload":
+            failed = record["verdict"] == "deny"
+            self.events["failed_reloads" if failed else "reloads"] += 1
+            self.last_failed_reload = record if failed else {}
+        elif event == "announcement_failed":
+            failures = self.failed_announcements[str(record["channel"])]
+            failures.note(event, record | {"reason": record["error"]})
         elif event == "halt":
             self.halts[str(record["agent"])] += 1
-            root = _CHILDREN.sub("", record["run"]) if "parent" in record else str(record["run"])
-            self._keep_halt(root, record)
+            self._keep_halt(_root(record), record)
         elif event == "lost":
             self.lost += int(record["records"])
+
+    def _add_remembered(self, change: str, record: Record) -> None:
+        self.events[change] += len(record["remembered"]["values"])
+        what = remembered_in_words(record["remembered"])
+        entry = {"time": str(record["time"]), "change": change, "by": str(record["by"])}
+        self.last_remembered.append(entry | {"what": what})
+
+
+def _root(record: Record) -> str:
+    return _CHILDREN.sub("", record["run"]) if "parent" in record else str(record["run"])

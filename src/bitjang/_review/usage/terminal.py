@@ -12,14 +12,22 @@ from . import wording
 from .report import Report
 
 _CALLS_SHOWN = 5
+_WITH_REASONS = ("observed", "unknown_effect", "announcement_failed")
 
 
 def lines(report: Report) -> Iterator[str]:
     yield style(f"Review of {printable(report['policy'])}", bold=True)
-    yield f"{wording.period(report)}: {wording.summary(report)}"
+    yield f"{printable(wording.period(report))}: {wording.summary(report)}"
     for table in wording.tables(report).values():
         yield ""
         yield from _aligned(table)
+    for section in wording.sections(report):
+        yield ""
+        yield style(section.title, bold=True, underline=True)
+        yield from map(printable, section.sentences)
+        for index, table in enumerate(section.tables):
+            yield from [""] * bool(index or section.sentences)
+            yield from _aligned(table)
     yield ""
     yield style("Findings" if report["findings"] else "No findings.", bold=True)
     for finding in report["findings"]:
@@ -29,7 +37,7 @@ def lines(report: Report) -> Iterator[str]:
         calls = finding.get("calls", [])[-_CALLS_SHOWN:]
         for call in calls:
             # The other kinds have one reason for all their calls, and the message gives it.
-            reason = call["reason"] * (finding["kind"] in ("observed", "unknown_effect"))
+            reason = call["reason"] * (finding["kind"] in _WITH_REASONS)
             yield printable(f"    {call['time'][:19]}  run {call['run']}  {reason}".rstrip())
         if calls and finding["count"] > len(calls):
             yield f"    and {finding['count'] - len(calls):,} earlier; --json and --html list more"
