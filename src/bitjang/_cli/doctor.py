@@ -16,8 +16,9 @@ from .._workers.sandbox.plan import Unenforceable
 from .._workers.sandbox.self_test import self_test
 
 _WITHOUT_NAMESPACES = """
-Refused at load in this tier: listed hosts, `processes`, and a writable folder that holds
-the policy, the audit, the store or code in use. To get user namespaces:
+Refused at load in this tier: listed hosts, `processes`, `hide`, `read_only`, `lifetime: run`,
+and a writable folder that holds the policy, the audit, the store or code in use.
+To get user namespaces:
   Docker        run with a seccomp profile that allows them, and with
                 --security-opt systempaths=unconfined
   Ubuntu 24.04  give Python an AppArmor profile with `userns,`, or set the sysctl

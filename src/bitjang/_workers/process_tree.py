@@ -66,3 +66,9 @@ def exists(pid: int) -> bool:
     except (ProcessLookupError, PermissionError):
         return False
     return True
+
+
+# What a forked worker runs. It takes its channel, and the process group to report as its own.
+WorkerMain = Callable[[int, int], None]
+# Turns the job that came with a request into a worker that is yet to be forked.
+NewWorker = Callable[[bytes], tuple[ProcessTree, WorkerMain]]

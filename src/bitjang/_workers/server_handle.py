@@ -32,7 +32,7 @@ _PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(
 # Only the standard library is on the path until the server knows which folders to distrust.
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); import bitjang; sys.path.pop(); "
-    "from bitjang._workers.fork_server import main; main(int(sys.argv[2]))"
+    "from bitjang._workers.server_start import main; main(int(sys.argv[2]))"
 )
 # The fork server's interpreter needs these variables in order to start as this one did.
 _STARTUP = ("PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")

@@ -17,8 +17,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from .. import linux, protocol
-from ..fork_server import ForkServer, WorkerMain
-from ..process_tree import ProcessTree
+from ..fork_server import ForkServer
+from ..process_tree import ProcessTree, WorkerMain
 from . import module_shadowing, namespaces
 from .plan import Plan
 from .seccomp import syscall_number

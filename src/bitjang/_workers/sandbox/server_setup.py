@@ -14,8 +14,7 @@ from functools import partial
 from types import FunctionType, ModuleType
 
 from .. import protocol, safe_import, worker
-from ..fork_server import NewWorker, WorkerMain
-from ..process_tree import ProcessTree
+from ..process_tree import NewWorker, ProcessTree, WorkerMain
 from . import namespaces
 from .explain_denial import explain_denial
 from .layout import code_roots, loaded_modules, resolve_with_links

@@ -1,0 +1,69 @@
+"""Where a fork server's process begins: it reads what it is for, and sets itself up for that."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from .._base.attempt import failed
+from . import protocol, safe_import, worker
+from .fork_server import ForkServer
+from .process_tree import NewWorker, ProcessTree
+
+
+def main(fd: int) -> NoReturn:
+    control = socket.socket(fileno=fd)
+    control.set_inheritable(False)
+    # Unblock the signals that the application had blocked.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    try:
+        spec: protocol.Spec = pickle.loads(protocol.read(fd))
+    except (EOFError, OSError):
+        os._exit(0)
+    os.environ.clear()
+    os.environ.update(spec.env)
+    try:
+        if spec.host is None:
+            new_worker = _set_up_unconfined(spec)
+        else:
+            from .sandbox.server_setup import set_up_server
+
+            new_worker = set_up_server(spec, control)
+    except BaseException as error:
+        _refuse_requests(control, failed(error).detail)
+    ForkServer(control, new_worker, spec.idle).run()
+    os._exit(0)
+
+
+def _set_up_unconfined(spec: protocol.Spec) -> NewWorker:
+    """Sets the server up for `isolation: process`."""
+    if sys.platform == "linux":
+        from .linux import adopt_orphans
+
+        adopt_orphans()
+
+    safe_import.set_up(spec)
+
+    def worker_main(channel: int, process_group: int) -> None:
+        # Each worker imports for itself, so that no two share a connection that the module opens.
+        module = safe_import.load(spec)
+        protocol.send_json(channel, "ready", process_group)
+        worker.serve(channel, module, spec.idle, failed, once=False)
+
+    return lambda _: (ProcessTree(), worker_main)
+
+
+def _refuse_requests(control: socket.socket, reason: str) -> NoReturn:
+    """Answers every request for a worker with the reason why this server could not start."""
+    with suppress(OSError):
+        while fds := socket.recv_fds(control, 1, 3)[1]:
+            with suppress(OSError):
+                protocol.send_json(fds[0], "failed", reason)
+            for fd in fds:
+                os.close(fd)
+    os._exit(1)
