@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,34 +15,30 @@ from .._base.binding import Binding, Call, Steps
 from .._base.conversation import WHOLE, Event, TurnEnd, quotes_a_result
 from .._base.errors import Denied, Unavailable
 from .._base.identity import RunIdentity
-from .._base.labels import labels_in
 from .._base.outcome import Decision, KeptValues, Outcome, Refusal, Verdict
 from .._base.policy import Policy
 from .._base.printable import printable
 from .._base.ticket import Grounds, Ticket
-from .._base.values import Invalid, digest, plain
+from .._base.values import digest
 from .._core import budgets, history, provenance, requests, runs, settlement, writes
 from .._core.call import GuardedCall, finish
 from .._core.state import Halt, State
 from .._core.turn import ModelTurn
 from .._output import ending
 from .._output.render import encode, wrap
-from .._policyfile.prices import cost_of
 from .approved import stored_call
 from .conversation import ConversationStore
 from .deadline import CALLER
 from .delegates import delegate_binding, delegate_tool
-from .driver import blocking
 from .effects import LiveEffects
+from .identities import root_identity, under
 from .services import Services, need_real_threads
-from .snapshot import Snapshot
 from .state import keeper_for
+from .turn_costs import record_turn
 
 __all__ = ["ModelTurn", "Session"]
 
 _MAX_UNTRUSTED_BYTES = 1_000_000
-_MAX_ID_LENGTH = 200
-_CHILD_ID = re.compile(r"/[^/]+-(?:[0-9a-f]{12}|[0-9a-f]{20})\Z")
 
 
 class Session:
@@ -78,32 +73,15 @@ class Session:
         """
         need_real_threads()
         snapshot = services.snapshot
-        if (spec := snapshot.policy.agents.get(agent)) is None:
-            raise Denied(
-                f"{snapshot.policy.source.cite('agents')}: there is no agent called {agent!r} "
-                f"(there are: {', '.join(snapshot.policy.agents) or 'none'})"
-            )
+        run = root_identity(snapshot, agent, id, bind)
         _need_text(prompt, "prompt")
-        if id is not None and not (isinstance(id, str) and 0 < len(id) <= _MAX_ID_LENGTH):
-            raise ValueError(f"a run's id is a string of 1 to {_MAX_ID_LENGTH} characters")
-        if id is not None and _CHILD_ID.search(id):
-            raise ValueError(f"{id!r} is a child's id; resume its root, and delegate again")
-        try:
-            bound = plain(dict(bind)) if bind else {}
-        except Invalid as error:
-            raise ValueError(f"`bind` takes JSON values: {error}") from None
-        name, tools = id or os.urandom(8).hex(), snapshot.grants[agent]
-        run = RunIdentity(
-            name,
-            spec,
-            tools,
-            bound,
+        run = replace(
+            run,
             approval_scope=approval_scope,
-            labels=labels_in(bound, snapshot.policy.labels),
             provided=dict(provide or {}),
             sees_all_calls=sees_all_calls,
         )
-        run = _under(snapshot, run, uncapped) if uncapped else run
+        run = under(snapshot, run, uncapped) if uncapped else run
         keeper = keeper_for(services.control.store, id)
         session = cls(LiveEffects(services, snapshot, keeper, KeptValues(), run), uncapped)
         yield from session._attach(prompt, tainted_by, rebind)
@@ -114,7 +92,7 @@ class Session:
         """A call keeps the effects that it began with, and so one snapshot of the policy."""
         effects, snapshot = self._last_effects, self.services.snapshot
         if effects.snapshot is not snapshot:
-            run = _under(snapshot, effects.run, self._uncapped)
+            run = under(snapshot, effects.run, self._uncapped)
             before, effects = effects.run, effects.for_run(run, snapshot)
             if (run.labels, run.agent.untrusted_prompt) != (
                 before.labels,
@@ -370,29 +348,7 @@ class Session:
         """
         _need_text(model, "model")
         cached = cache_read_tokens, cache_write_tokens
-        for count in (input_tokens, output_tokens, *cached):
-            if count is not None and (type(count) is not int or not 0 <= count < 2**53):
-                raise ValueError(f"a count of tokens is a whole number, not {count!r}")
-        if None in cached or sum(cached) > (input_tokens or 0):
-            raise ValueError("the cached tokens are whole numbers, and parts of `input_tokens`")
-        effects, run, policy = self._effects, self.identity, self.policy
-        tokens, cost = None, None
-        if input_tokens is not None and output_tokens is not None:
-            tokens = input_tokens + output_tokens
-            # The first use loads the table of prices, which takes too long for an event loop.
-            counts = input_tokens, output_tokens, *cached
-            cost = yield blocking(cost_of, policy, model, *counts, response)
-
-        def count_turn(state: State) -> None:
-            budgets.count_time(state, run)
-            budgets.count_turn(state, policy.source, run, model, tokens, cost)
-
-        usage = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost": cost}
-        if any(cached):
-            usage |= {"cache_read_tokens": cached[0], "cache_write_tokens": cached[1]}
-        yield from effects.note(run, "turn", {"model": model, **usage})
-        yield from effects.save(count_turn)
-        return cost
+        return record_turn(self._effects, model, input_tokens, output_tokens, cached, response)
 
     def delegate(
         self, agent: str, task: str, tools: Iterable[str] | None, key: str | None = None
@@ -447,20 +403,6 @@ class Session:
             end = ending.refused(refusal)
             yield from self.fail_task()
         return (yield from settlement.close(parent, log, Grounds(), None, end))
-
-
-def _under(snapshot: Snapshot, run: RunIdentity, uncapped: bool) -> RunIdentity:
-    """The same run, with the rights that this snapshot of the policy gives it."""
-    parent = run.parent and _under(snapshot, run.parent, uncapped)
-    agent = snapshot.policy.agents.get(run.agent.name)
-    if agent is None or (parent is not None and agent.name not in parent.agent.delegates):
-        agent = replace(run.agent, tools=(), delegates=())
-    if parent is not None:
-        return runs.child(run.id, agent, parent, run.ceiling)
-    if uncapped and not agent.limits.calls_stated:
-        agent = replace(agent, limits=replace(agent.limits, calls=None))
-    labels = labels_in(run.bind, snapshot.policy.labels)
-    return replace(run, agent=agent, tools=frozenset(agent.tools), labels=labels)
 
 
 def _need_text(value: object, name: str) -> None:
