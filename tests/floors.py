@@ -41,6 +41,11 @@ SUITES = {
     "html": Suite("output/test_html.py"),
     "postgres": Suite("store audit/test_postgres.py", "postgres"),
     "otel": Suite("call/test_telemetry.py", packages="opentelemetry-sdk"),
+    "web": Suite("web", "not browser and not postgres", "psycopg[binary] selectolax playwright"),
+    "notify": Suite("questions/test_deciding.py", "announced"),
+    "claude-agent": Suite(
+        "hook/test_real_clients.py", "sdk", "tree-sitter tree-sitter-bash anthropic openai"
+    ),
     "langchain": Suite(
         f"adapters/test_langchain.py adapters/test_langgraph.py {SHARED}",
         "langchain or langgraph",

@@ -42,7 +42,7 @@ async def converse(chat: Chat, message: str = ""):
         async with run, aclosing(astream_agent(run, new_model(), keep=True)) as events:
             if message:
                 yield await chat.add(db, type="customer", text=message)
-            tools, said = {}, ""
+            said = ""
             async for event in events:
                 if event.type == "text":
                     said += event.text
@@ -52,12 +52,11 @@ async def converse(chat: Chat, message: str = ""):
                     yield await chat.add(db, type="agent", text=said)
                     said = ""
                 if event.type == "call":
-                    tools[event.call_id] = event.tool
                     yield {"type": "call", "tool": event.tool}
                 elif event.type == "outcome":
                     # An outcome's `reason` cites the policy, and is not for a customer.
-                    tool, status = tools[event.call_id], event.outcome.status
-                    yield await chat.add(db, type="outcome", tool=tool, status=status)
+                    status = event.outcome.status
+                    yield await chat.add(db, type="outcome", tool=event.tool, status=status)
                 else:
                     yield await chat.add(db, type="done", stop=event.result.stop)
 
@@ -68,24 +67,12 @@ async def go_on(approval):
         pass
 
 
-async def reload_when_edited(seen):
-    """Each worker watches for itself, since a request would reach only one of them."""
-    while True:
-        await asyncio.sleep(1)
-        try:
-            if (edited := POLICY.stat().st_mtime_ns) != seen:
-                seen = edited
-                await guard.areload()
-                log.info("The policy was reloaded.")
-        except (BitjangError, OSError) as error:
-            log.error("The old policy stays: %s", error)
-
-
 @asynccontextmanager
 async def lifespan(app):
     await create_tables()
     async with guard:
-        watcher = asyncio.create_task(reload_when_edited(POLICY.stat().st_mtime_ns))
+        # Each worker watches for itself, since a request would reach only one of them.
+        watcher = asyncio.create_task(guard.awatch())
         yield
         watcher.cancel()
 

@@ -5,7 +5,7 @@ import os
 import re
 from functools import partial
 
-from bitjang.agent import AnthropicModel, OpenAIModel, OpenAIResponsesModel
+from bitjang.agent import model_for
 from bitjang.testing import ScriptedModel
 
 
@@ -15,17 +15,7 @@ def choose_model():
     if not label:
         label = "This is a script, and no real model. It can list orders and refund one."
         return label, _scripted_model
-    provider, _, name = label.partition(":")
-    if provider == "anthropic" and name:
-        from anthropic import AsyncAnthropic
-
-        model = AnthropicModel(AsyncAnthropic(), name)
-    elif provider in ("openai", "openai-responses") and name:
-        from openai import AsyncOpenAI
-
-        model = (OpenAIModel if provider == "openai" else OpenAIResponsesModel)(AsyncOpenAI(), name)
-    else:
-        raise SystemExit("SERVICE_MODEL is anthropic:NAME, openai-responses:NAME or openai:NAME")
+    model = model_for(label, asynchronous=True)
     return f"Model: {label}", lambda: model
 
 

@@ -82,6 +82,16 @@ def test_with_keep_each_prompt_continues_the_stored_conversation(guard_with):
     assert len(say(guard_with(), "Hello.", model, keep=False).history) == 2
 
 
+def test_a_long_kept_conversation_stays_whole_and_can_be_replaced(guard_with):
+    guard, history = guard_with(limits={"calls": "none"}), []
+    for number in range(30):
+        model = ScriptedModel([("look", {"key": str(number)}), f"Answer {number}."])
+        before, history = history, say(guard, f"Prompt {number}.", model).history
+        assert history[:-4] == before
+    anew = say(guard, "Hello.", ScriptedModel(["Anew."]), keep=False).history
+    assert say(guard, "Again.", ScriptedModel(["Yes."])).history[:-2] == anew
+
+
 @pytest.mark.parametrize(
     ("key", "turns", "stop"),
     [

@@ -9,6 +9,7 @@ import pytest
 from support.project import read
 
 from bitjang import PolicyError
+from bitjang._runtime.guard import services_of
 
 AGENT = {"on_violation": "continue", "limits": {"calls": "none"}}
 
@@ -31,6 +32,31 @@ def test_an_open_run_goes_by_the_new_policy(project, run_id):
     before, after = (record["policy"] for record in project.records())
     [record] = project.records("reload")
     assert (record["previous"], record["policy"]) == (before, after) and before != after
+
+
+def test_a_watched_policy_follows_each_edit_that_loads(project, caplog):
+    guard = project.guard({look: read(args={"n": {"number": {"max": 5}}})}, agent=AGENT)
+    run = guard.start("main")
+
+    async def reloads(count):
+        while len(project.records("reload")) < count:
+            await asyncio.sleep(0.01)
+        # The record is written before the swap, and the lock is held over both.
+        with services_of(guard)._reloading:
+            pass
+        return (await run.acall("look", {"n": 6})).status
+
+    async def main():
+        edit(project, "max: 5", "mxa: 6")  # Before the watch begins.
+        watcher = asyncio.create_task(guard.awatch(every=0.01))
+        assert await reloads(1) == "denied"
+        edit(project, "mxa", "max")
+        assert await reloads(2) == "ok"
+        watcher.cancel()
+
+    asyncio.run(main())
+    assert [each["verdict"] for each in project.records("reload")] == ["deny", "allow"]
+    assert "The old policy stays" in caplog.text
 
 
 @pytest.mark.parametrize("new", ["versoin: 1", "store: other.db", "audit: other.jsonl"])

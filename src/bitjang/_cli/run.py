@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout
-from importlib import import_module
 from typing import Any
 
 import click
@@ -20,16 +19,12 @@ from .._runtime.guard import Guard, services_of
 from .._runtime.run import session_of
 from .._wire.history import BadHistory
 from .._wire.model import Model, ModelError
-from ..agent import AgentResult
+from ..agent import AgentResult, model_for
 from ..agent._loop import Conversation, NothingToAnswer
-from ..agent._models import MODELS
 from ..agent._team import Team
 from ._control import by_option, need_agent
 from ._transcript import TerminalApprover, Transcript, for_a_terminal
 from .explain import bind_option
-
-# The name of the client class in each SDK.
-_CLIENTS = {"anthropic": "Anthropic", "openai": "OpenAI"}
 
 
 @click.command("run")
@@ -122,17 +117,12 @@ def _errors_with_advice(name: str, resume_command: str) -> Iterator[None]:
 
 def _models(policy: Policy, agent: str, override: str | None) -> tuple[Model, dict[str, Model]]:
     """The model of `agent`, and by name that of each agent that it can reach by delegation."""
-    clients: dict[str, Any] = {}
 
     def build(label: str, where: str) -> Model:
-        provider, _, name = label.partition(":")
-        if provider not in MODELS or not name:
-            forms = "anthropic:NAME or openai:NAME, or openai-responses:NAME"
-            raise click.UsageError(printable(f"{where}: write {forms}"))
-        package = MODELS[provider]._package
-        if package not in clients:
-            clients[package] = _client(package)
-        return MODELS[provider](clients[package], name)
+        try:
+            return model_for(label)
+        except ValueError as error:
+            raise click.UsageError(printable(f"{where}: {error}")) from None
 
     def declared(name: str) -> Model:
         return build(policy.agents[name].model or "", policy.source.cite("agents", name, "model"))
@@ -148,29 +138,6 @@ def _models(policy: Policy, agent: str, override: str | None) -> tuple[Model, di
                 delegates[name] = declared(name)
                 reached.append(name)
     return own, delegates
-
-
-def _client(provider: str) -> Any:
-    try:
-        sdk = import_module(provider)
-    except ImportError:
-        raise ModelError(
-            f"{provider} models need an extra: pip install 'bitjang[{provider}]'"
-        ) from None
-    variable = f"{provider.upper()}_API_KEY"
-    missing = f"there is no API key; set {variable} (to any text, if the server needs none)"
-    if provider == "openai" and not os.environ.get(variable):
-        raise ModelError(f"{provider}: {missing}")
-    try:
-        client = getattr(sdk, _CLIENTS[provider])()
-    except Exception as error:  # Its text could quote a URL's password.
-        raise ModelError(
-            f"{provider}: the client cannot be set up ({type(error).__name__}); "
-            f"check the {provider.upper()}_ variables"
-        ) from None
-    if not any(getattr(client, name, None) for name in ("api_key", "auth_token", "credentials")):
-        raise ModelError(f"{provider}: {missing}")
-    return client
 
 
 def _summary(result: AgentResult, name: str) -> str:

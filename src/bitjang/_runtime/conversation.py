@@ -1,6 +1,7 @@
 """What the agent loop keeps with its run, and so in the store if the run is named.
 
 A conversation only grows, so its messages are stored in numbered parts, and each save adds one.
+Small parts are joined now and then, so that a long conversation is read in few rows.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from .._core.state import State
 from .effects import LiveEffects
 
 Message = dict[str, Any]
+_PARTS_JOINED = 32
 
 
 class WaitingCall(NamedTuple):
@@ -94,8 +96,9 @@ class ConversationStore:
         """A private copy of the whole conversation."""
 
         def load(state: State) -> list[Message]:
-            keys = [self._key("messages", number) for number in range(self._parts(state))]
-            return [message for part in state.facts.get_many(keys) for message in json.loads(part)]
+            parts = state.facts.get_many(self._part_keys(range(self._parts(state))))
+            messages: list[Message] = json.loads(_as_one(parts))
+            return messages
 
         # It may be long, so `shared` is set to keep it off an event loop.
         return self._effects.transact(load, shared=True)
@@ -155,14 +158,28 @@ class ConversationStore:
         earlier = Progress(*saved["progress"]) if parts else None
         if earlier and not replaces and earlier.length > progress.length:
             return
+        # So many of the first parts have been joined from smaller ones.
+        joined = saved["joined"] if parts else 0
         if not (earlier and earlier.digest == progress.digest):
-            for number in range(parts) if replaces else ():
-                state.facts[self._key("messages", number)] = None
-            parts = 0 if replaces else parts
+            if replaces:
+                self._remove(state, range(parts))
+                parts = joined = 0
+            if part is not None and parts - joined + 1 >= _PARTS_JOINED:
+                small = state.facts.get_many(self._part_keys(range(joined, parts)))
+                self._remove(state, range(joined, parts))
+                part, parts, joined = _as_one([*small, part]), joined, joined + 1
             if part is not None:
                 state.facts[self._key("messages", parts)] = part
                 parts += 1
-        state.facts[self._key("talk")] = {"parts": parts, "progress": list(progress)}
+        talk = {"parts": parts, "joined": joined, "progress": list(progress)}
+        state.facts[self._key("talk")] = talk
+
+    def _remove(self, state: State, numbers: range) -> None:
+        for key in self._part_keys(numbers):
+            state.facts[key] = None
+
+    def _part_keys(self, numbers: range) -> list[str]:
+        return [self._key("messages", number) for number in numbers]
 
     def _parts(self, state: State) -> int:
         saved = state.facts.get(self._key("talk"))
@@ -187,6 +204,11 @@ class ConversationStore:
 
 def _as_json(messages: Sequence[Message]) -> str:
     return json.dumps(messages, ensure_ascii=False)
+
+
+def _as_one(lists: Sequence[str]) -> str:
+    """One JSON list of the items of these."""
+    return f"[{', '.join(each[1:-1] for each in lists if each != '[]')}]"
 
 
 def _encoded(media: dict[int, tuple[Media, ...]]) -> list[Any]:

@@ -108,6 +108,13 @@ class Guard(Closing):
     async def areload(self) -> None:
         await off_the_loop(self.reload)
 
+    async def awatch(self, every: float = 0.5) -> None:
+        """Reloads whenever the policy's file has been edited, until it is cancelled.
+
+        A reload that fails is logged, and the old policy stays.
+        """
+        await self._services.watch(every)
+
     @property
     def approvals(self) -> Approvals:
         return self._services.control.approvals

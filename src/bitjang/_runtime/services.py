@@ -18,6 +18,7 @@ from .._base.store import KillSwitch
 from .announcer import Announcer, OnPending
 from .control import Control
 from .deadline import Deadlines
+from .edits import reload_on_edits, version_of
 from .schedulers import foreign_threads
 from .snapshot import Hosted, PolicySource, Snapshot
 from .toolbox import Tools, by_name, takes
@@ -85,6 +86,7 @@ class Services:
         # A relative path must mean the same at a reload, wherever the process has moved to.
         self._source = policy
         self._whole_path = None if isinstance(policy, Mapping) else os.path.abspath(policy)
+        self._first_version = version_of(self._whole_path) if self._whole_path else None
         self._options = by_name(tools), environment, hosted, by_name(validators or {})
         self.snapshot = Snapshot(policy, *self._options)
         self.resources = Resources(self.snapshot.policy)
@@ -131,6 +133,11 @@ class Services:
             control.store.retention = new.policy.retention
             self._retired.add(old)
             old.retire(self._retired.discard)
+
+    async def watch(self, every: float) -> None:
+        if self._whole_path is None:
+            raise TypeError("a policy that was given as a mapping has no file to watch")
+        await reload_on_edits(self._whole_path, self._first_version, self.reload, every)
 
     def _read_again(self) -> Snapshot:
         source, old = self._source, self.policy

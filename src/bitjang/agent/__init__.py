@@ -9,6 +9,7 @@ from .._runtime.driver import adrive, drive
 from .._runtime.run import Run, session_of
 from .._wire.format import Message
 from .._wire.model import Model, ModelError
+from ._by_label import model_for
 from ._events import AgentEvent
 from ._loop import Conversation
 from ._models import AnthropicModel, OpenAIModel, OpenAIResponsesModel
@@ -24,6 +25,7 @@ __all__ = [
     "OpenAIResponsesModel",
     "arun_agent",
     "astream_agent",
+    "model_for",
     "run_agent",
     "stream_agent",
 ]
@@ -70,7 +72,7 @@ def stream_agent(
     """`run_agent`, as events. Closing the iterator early is a cancellation.
 
     Each event has `agent` and a `type`: `text` (with `text`), `call` (`tool`, `args`, `call_id`),
-    `outcome` (`call_id`, `outcome`), and last `done` (`result`).
+    `outcome` (`tool`, `call_id`, `outcome`), and last `done` (`result`).
     """
     stream = SyncStream()
     return stream.events(run.agent, _steps(run, model, history, models, keep, stream))

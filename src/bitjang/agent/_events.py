@@ -30,6 +30,7 @@ class CallEvent:
 @dataclass(frozen=True, slots=True)
 class OutcomeEvent:
     agent: str
+    tool: str
     call_id: str
     outcome: Outcome
     type: Literal["outcome"] = "outcome"

@@ -40,7 +40,7 @@ class _Stream(Watcher):
             self._put(CallEvent(run.agent.name, tool, accepted_arguments(args), label))
 
     def ended(self, run: RunIdentity, call: ToolCall, outcome: Outcome) -> None:
-        self._put(OutcomeEvent(run.agent.name, call.label, outcome))
+        self._put(OutcomeEvent(run.agent.name, call.tool, call.label, outcome))
 
 
 class SyncStream(_Stream):
