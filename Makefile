@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_FLAGS ?= -n 2
 
-.PHONY: demo test test-floors lint format soak bench bench-agentdojo bench-tau dist
+.PHONY: demo test test-floors lint format soak bench bench-agentdojo bench-tau bench-mcp-conformance dist
 
 demo: $(VENV)/.has-bitjang
 	$(BIN)/bitjang demo
@@ -42,6 +42,11 @@ bench-agentdojo: .venv-agentdojo/.has-agentdojo
 # `make bench-tau TAU=PATH` takes a clone of github.com/sierra-research/tau-bench.
 bench-tau: $(VENV)/.has-bitjang
 	$(BIN)/python bench/tau/run.py $(TAU)
+
+# It needs Linux, and Node 22 or newer.
+bench-mcp-conformance: $(VENV)/.has-test
+	npm install --no-package-lock --prefix bench/mcp_conformance
+	$(BIN)/python bench/mcp_conformance/run.py
 
 dist: $(VENV)/.has-test
 	$(BIN)/python -m build
