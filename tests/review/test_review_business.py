@@ -143,7 +143,7 @@ def test_questions_are_counted_once_with_their_waits(monkeypatch):
                 run.call("note", {"n": n})
         ask(guarded, "a@b.example", None)
         with start(guarded) as run:
-            run.call("inbox", {"n": 0})
+            assert run.call_approved("unknown").status == "denied"
     with guard(approver=lambda *_: False) as guarded, start(guarded) as run:
         run.call("inbox", {"n": 0})
         run.call("note", {"n": 0})

@@ -56,7 +56,8 @@ class Questions:
 
     def add_result(self, record: Record, root: str) -> None:
         approval, cause = record.get("approval"), record.get("cause")
-        if not approval and cause != "refusal":
+        # A request that has expired, or is unknown, is a refusal too, but nobody was asked.
+        if not approval and (cause != "refusal" or record["verdict"] != "ask"):
             return
         id = approval["id"] if approval else None
         if (question := self._entry(id)) is None:
@@ -77,7 +78,7 @@ class Questions:
             question.answer = "rejected"
         elif cause == "unreported" and id is None:
             question.answer = "unreported"
-        elif not is_pending:
+        elif not is_pending and approval["by"] is not None:
             question.answer = "approved"
 
     def add_decision(self, record: Record) -> None:
