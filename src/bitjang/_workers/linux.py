@@ -11,6 +11,7 @@ from collections.abc import Iterable
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
+NEWUTS = 0x4000000
 # This selects version 3 of the capability format, and the calling process.
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 

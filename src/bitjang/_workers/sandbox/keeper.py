@@ -18,6 +18,7 @@ from contextlib import suppress
 
 from .. import linux, protocol
 from ..fork_server import ForkServer
+from ..linux import NEWUTS
 from ..process_tree import ProcessTree, WorkerMain
 from . import module_shadowing, namespaces
 from .plan import Plan
@@ -62,7 +63,7 @@ class _MarkedTree(ProcessTree):
     """Its processes are told apart by a UTS namespace, which none of them can leave."""
 
     def fork(self) -> bool:
-        namespaces.unshare(namespaces.NEWUTS)
+        namespaces.unshare(NEWUTS)
         self._namespace = namespaces.open_own("uts")
         try:
             return super().fork()

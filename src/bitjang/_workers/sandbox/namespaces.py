@@ -14,7 +14,6 @@ from .mounts import mount, restrict
 from .plan import Plan
 
 NEWNS, NEWIPC, NEWUSER, NEWPID, NEWNET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
-NEWUTS = 0x4000000
 
 _CLONE_VM, _CLONE_FILES = 0x100, 0x400
 # Once a namespace has passed this process id, the kernel never hands out a lower one.

@@ -13,8 +13,7 @@ import termios
 import pyseccomp
 from pyseccomp import ALLOW, EQ, ERRNO, GE, LT, MASKED_EQ, NE, NOTIFY, Arg
 
-from ..linux import check_errno, libc
-from .namespaces import NEWUTS
+from ..linux import NEWUTS, check_errno, libc
 from .plan import Host
 
 # These act on the caller alone, or on files, where Landlock decides.
