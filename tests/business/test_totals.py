@@ -114,7 +114,8 @@ def test_splitting_a_sum_does_not_avoid_the_question_and_nobody_lifts_a_max(proj
     run = start(guard)
     assert paying(run, 30, 30, 71) == ["ok", "pending", "limited"]
     [request] = guard.approvals.list()
-    assert "to 60, which is above 50" in request.question
+    total = "the total amount for this customer in the last 24 hours"
+    assert f"it brings {total} to 60, which is above 50" in request.question
     guard.approvals.approve(request.id, by="kim")
     other = start(guard)
     guard.approvals.approve(other.call("pay", {"amount": 70}).approval_id, by="kim")

@@ -5,6 +5,7 @@ Admission reserves a call's amount. It is given back only if the tool is known t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -135,8 +136,23 @@ def _add_in_tree(state: State, ledger: str, amount: Decimal) -> None:
 
 
 def _in_words(tool: Tool, total: Total) -> str:
-    what = f"the total of {'.'.join(total.sum)}" if total.sum else f"the calls of {tool.name}"
-    return f"{what} {total.scope_in_words}"
+    """Such as "the total amount for this customer in the last 24 hours", for any reader."""
+    what = f"the total {'.'.join(total.sum)}" if total.sum else f"the number of {tool.name} calls"
+    names = [str(each).removeprefix("$").removeprefix("args.") for each in total.per]
+    whose = f" for this {' and '.join(names)}" if names else ""
+    return f"{what}{whose} {_period(total.within)}"
+
+
+def _period(seconds: float | None) -> str:
+    if seconds is None:
+        return "in this run"
+    if math.isinf(seconds):
+        return "so far"
+    for unit, size in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
+        # "The last day" could be taken for a calendar day, so one of a unit is put in the next.
+        if seconds > size and seconds % size == 0:
+            return f"in the last {seconds / size:,.0f} {unit}s"
+    return f"in the last {seconds:,.10g} seconds"
 
 
 def _past_max(tool: Tool, total: Total, used: Decimal, most: Decimal) -> Refusal:
