@@ -6,7 +6,7 @@ from base64 import b64encode
 from hashlib import sha256
 from urllib.parse import parse_qsl
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from ._access import Refused
 
@@ -35,10 +35,13 @@ async def own_form(request: Request) -> dict[str, str]:
     if not _is_same_origin(request):
         raise Refused(403, "Nothing was done, since the form did not come from this page.")
     body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _LARGEST_FORM:
-            raise Refused(413, "Nothing was done, since the form is too long.")
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > _LARGEST_FORM:
+                raise Refused(413, "Nothing was done, since the form is too long.")
+    except ClientDisconnect:
+        raise Refused(400, "Nothing was done, since the form did not arrive whole.") from None
     return dict(parse_qsl(body.decode(errors="replace")))
 
 

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 
 import uvicorn
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.routing import Mount, Router
 
@@ -25,10 +26,12 @@ def serve(
         given = request.path_params["secret"].encode(errors="replace")
         return person if secrets.compare_digest(given, secret.encode()) else None
 
-    app = Router([Mount("/{secret}", application(control, identify, None))])
+    host, port = listener.getsockname()
+    page = Router([Mount("/{secret}", application(control, identify, None))])
+    # A site that points its own name at loopback would otherwise count as the same origin.
+    app = TrustedHostMiddleware(page, [host, "localhost"])
     config = uvicorn.Config(
         app, log_level="warning", lifespan="off", proxy_headers=False, ws="none"
     )
-    host, port = listener.getsockname()
     ready(f"http://{host}:{port}/{secret}/")
     uvicorn.Server(config).run([listener])

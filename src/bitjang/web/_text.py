@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+import unicodedata
 from datetime import UTC, datetime
-from itertools import groupby
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
 
@@ -19,28 +20,81 @@ from .._base.words import counted
 _MARKED = 300
 # What a line break adds to a text's length, since it can push the rest out of sight.
 _LINE = 60
+# A longer request is decided on a page of its own, so that it cannot bury the others.
+_LONGEST_IN_A_LIST = 6_000
+# Without a limit, the marks could make a page thirty times the size of its text.
+_MOST_MARKS = 1_000
+_MOST_NAMED = 3
+_SPANS = {
+    "h": Markup('<span class="unseen" title="Hidden characters">{}</span>'),
+    "f": Markup('<span class="foreign" title="May only look like other characters">{}</span>'),
+}
 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
-def length(value: Any) -> int:
-    text = as_text(value)
-    return len(text) + _LINE * text.count("\n")
+def is_long(request: Approval) -> bool:
+    # Indenting is slow, so a large request is told by its compact form.
+    if len(json.dumps(dict(request.args), ensure_ascii=False)) > _LONGEST_IN_A_LIST:
+        return True
+    text = "\n".join(name + as_text(value) for name, value in request.args.items())
+    return len(text) + _LINE * text.count("\n") > _LONGEST_IN_A_LIST
 
 
-def spelt(value: Any) -> Markup:
-    """The whole value as HTML. A hidden character is spelt out, unlike text that spells one."""
+class Row(NamedTuple):
+    name: str
+    heading: str
+    value: Any
+    doubted: bool
+
+
+def rows(request: Approval) -> list[Row]:
+    """Each argument, the doubted ones first. No two have the same heading."""
+    distinct = len(set(map(title, request.args))) == len(request.args)
+    # A doubted value may be a field, such as `guest.mail`.
+    doubted = {each.argument for each in request.evidence}
+    doubted |= {re.split(r"[.\[]", each)[0] for each in doubted}
+    every = [
+        Row(name, title(name) if distinct else name, value, name in doubted)
+        for name, value in request.args.items()
+    ]
+    return sorted(every, key=lambda row: not row.doubted)
+
+
+def spelt(value: Any, doubted: bool = False) -> Markup:
+    """The whole value as HTML. A hidden character is spelt out, unlike text that spells one.
+
+    In a `doubted` value, the characters that may pass for others are marked too.
+    """
     text = as_text(value)
-    if printable(text, lines=True) == text:
+    hidden = {char: shown for char in set(text) if (shown := printable(char, lines=True)) != char}
+    foreign = _foreign(text) if doubted else []
+    if not (hidden or foreign):
         return escape(text)
-    hidden = {char for char in set(text) if printable(char, lines=True) != char}
-    span = Markup('<span class="unseen" title="Hidden characters">{}</span>')
-    return Markup().join(
-        span.format(printable("".join(chars))) if is_hidden else "".join(chars)
-        for is_hidden, chars in groupby(text, hidden.__contains__)
-    )
+    # One letter for each character's kind, since a pattern that listed them would be slow.
+    kinds = dict.fromkeys(text, "-") | dict.fromkeys(hidden, "h") | dict.fromkeys(foreign, "f")
+    parts, end = [], 0
+    for run in islice(re.finditer("h+|f+", text.translate(str.maketrans(kinds))), _MOST_MARKS):
+        start = run.start()
+        parts += [text[end:start], _SPANS[run[0][0]].format(text[start : run.end()])]
+        end = run.end()
+    return Markup().join([*parts, text[end:]]).translate(str.maketrans(hidden))
+
+
+def _foreign(text: str) -> list[str]:
+    """The visible characters outside ASCII, in a text that has ASCII letters or digits too."""
+    if text.isascii() or not re.search("[A-Za-z0-9]", text):
+        return []
+    return [char for char in dict.fromkeys(text) if not char.isascii() and printable(char) == char]
+
+
+def foreign_names(value: Any) -> str:
+    """Such as "Cyrillic small letter a"."""
+    chars = _foreign(as_text(value))
+    names = [unicodedata.name(char, ascii(char)).capitalize() for char in chars[:_MOST_NAMED]]
+    return ", ".join(names) + ", and more" * (len(chars) > _MOST_NAMED)
 
 
 def marked(evidence: Evidence) -> Markup:

@@ -21,8 +21,6 @@ Query = Mapping[str, str]
 _PER_PAGE = 20
 # How many requests that are already on the screen an update may ask about.
 _MOST_KEPT = 100
-# A longer request is decided on a page of its own, so that it cannot bury the others.
-_LONGEST_IN_A_LIST = 6_000
 
 
 def _file(path: str) -> str:
@@ -36,10 +34,6 @@ SCRIPT = _file("web/_pages/page.js")
 def link(view: str, **query: Any) -> str:
     given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
     return f"./{view}?{given}" if given else f"./{view}"
-
-
-def _length(request: Approval) -> int:
-    return sum(len(name) + _text.length(value) for name, value in request.args.items())
 
 
 _templates = Environment(
@@ -61,7 +55,9 @@ _templates.globals |= {
     "link": link,
     "as_shown": as_shown,
     "memo_of": memo_of,
-    "is_long": lambda request: _length(request) > _LONGEST_IN_A_LIST,
+    "is_long": _text.is_long,
+    "rows": _text.rows,
+    "foreign_names": _text.foreign_names,
     "max_note": MAX_NOTE,
     "per_page": _PER_PAGE,
     "most_kept": _MOST_KEPT,
