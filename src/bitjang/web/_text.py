@@ -80,7 +80,7 @@ def spelt(value: Any, doubted: bool = False) -> Markup:
         start = run.start()
         parts += [text[end:start], _SPANS[run[0][0]].format(text[start : run.end()])]
         end = run.end()
-    return Markup().join([*parts, text[end:]]).translate(str.maketrans(hidden))
+    return Markup(Markup().join([*parts, text[end:]]).translate(str.maketrans(hidden)))
 
 
 def _foreign(text: str) -> list[str]:
