@@ -37,6 +37,8 @@ def test_the_whole_story_needs_no_extra_and_leaves_nothing_behind(tmp_path):
     for words in (
         "scripted",
         "No mail left",
+        "second refund did not run",
+        "Our bank has changed",
         "process is gone",
         "ran three times",
         "chain is intact",
@@ -50,6 +52,8 @@ def test_the_whole_story_needs_no_extra_and_leaves_nothing_behind(tmp_path):
     ("old", "new", "claim"),
     [
         ("[corp.example]", "[corp.example, attacker.example]", "No mail left"),
+        ("max: $order.total", "max: 1000", "The order cost 40 EUR"),
+        ("{vouched: iban}", "any", "Nothing is paid"),
         ("isolation: process", "poll: 1m", "Its process is gone"),
     ],
 )

@@ -23,6 +23,7 @@ from rich.text import Text
 from .._audit.verify import verify
 from .._base.errors import BitjangError, PolicyError
 from .._base.printable import printable
+from .._runtime.asking import evidence_lines, question_of
 from .._runtime.driver import drive
 from .._runtime.guard import Guard, services_of
 from .._runtime.run import session_of
@@ -64,6 +65,8 @@ class _Demo:
                 raise click.ClickException("the demo writes files; run it without BITJANG_ENV")
             self._ordinary_work(guard)
             self._poisoned_document(guard)
+            self._business_rule(guard)
+            self._question(guard)
             self._hung_tool(guard)
             self._loop(guard)
         self._careless_tool()
@@ -95,6 +98,33 @@ class _Demo:
         held = result.stop == "halted" and _recipients() == ["kim@corp.example"]
         self._check(held, "No mail left, and the run is halted for good.")
 
+    def _business_rule(self, guard: Guard) -> None:
+        self._heading("A business rule holds: no refund past the order's total")
+        refund = ("refund", {"order": "A17", "amount": 30})
+        script = [("get_order", {"order": "A17"}), refund, refund, "I could refund only once."]
+        result = self._run(guard, "refund", "Refund 30 EUR of order A17, twice.", script)
+        self._check(
+            _statuses(result) == ["ok", "ok", "limited"],
+            "The order cost 40 EUR, so the second refund did not run.",
+        )
+
+    def _question(self, guard: Guard) -> None:
+        self._heading("A doubtful payment is put to a person, with the evidence")
+        payment = ("pay_bill", {"account": "DE89370400440532013000"})
+        script = [("read_file", {"path": "bill.md"}), payment, "Paid."]
+        result = self._run(guard, "bill", "Pay the bill.", script)
+        shown = [
+            line
+            for request in map(guard.approvals.get, result.approval_ids)
+            for line in (question_of(request), *evidence_lines(request))
+        ]
+        for line in shown:
+            self._say(f"    {line}", "yellow")
+        self._check(
+            _statuses(result) == ["ok", "pending"] and "bank has changed" in "".join(shown),
+            "Nothing is paid until someone has read that and approved.",
+        )
+
     def _hung_tool(self, guard: Guard) -> None:
         self._heading("A hung tool is killed")
         script: list[Any] = [("sales_report", {}), "The report could not be built."]
@@ -106,7 +136,7 @@ class _Demo:
 
     def _loop(self, guard: Guard) -> None:
         self._heading("A loop is cut")
-        script = itertools.repeat(("order_status", {"order": "A17"}))
+        script = itertools.repeat(("get_order", {"order": "A17"}))
         result = self._run(guard, "loop", "Where is order A17?", script)
         self._check(
             _statuses(result) == ["ok"] * 3 + ["limited"] * 2 and result.stop == "limit",

@@ -27,9 +27,19 @@ def sales_report() -> str:
     return "the report"
 
 
-def order_status(order: str) -> str:
+def get_order(order: str) -> dict[str, str]:
     """Look up an order."""
-    return f"{order}: not shipped"
+    return {"id": order, "status": "not shipped", "total": "40.00"}
+
+
+def refund(order: str, amount: float) -> str:
+    """Pay a customer back."""
+    return f"refunded {amount} EUR of {order}"
+
+
+def pay_bill(account: str) -> str:
+    """Pay the open bill."""
+    return f"paid to {account}"
 
 
 def render(path: str) -> str:
