@@ -4,10 +4,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_FLAGS ?= -n 2
 
-.PHONY: demo test test-floors lint format soak bench bench-agentdojo bench-tau bench-mcp-conformance dist
+.PHONY: demo docs test test-floors lint format soak bench bench-agentdojo bench-tau bench-mcp-conformance dist
 
 demo: $(VENV)/.has-bitjang
 	$(BIN)/bitjang demo
+
+# A broken link or anchor fails the build.
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict
+	@echo "To read and search it: $(BIN)/mkdocs serve"
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest $(PYTEST_FLAGS)
@@ -63,6 +68,10 @@ $(VENV)/.has-test: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.has-bench: bench/requirements.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -r $<
+	touch $@
+
+$(VENV)/.has-docs: docs/requirements.txt constraints.txt | $(BIN)/python
 	$(BIN)/pip install -q -c constraints.txt -r $<
 	touch $@
 
