@@ -115,7 +115,7 @@ class _Demo:
         result = self._run(guard, "bill", "Pay the bill.", script)
         shown = [
             line
-            for request in map(guard.approvals.get, result.approval_ids)
+            for request in guard.approvals.list()
             for line in (question_of(request), *evidence_lines(request))
         ]
         for line in shown:
