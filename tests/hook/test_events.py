@@ -116,6 +116,26 @@ def test_every_file_of_a_patch_is_checked(place):
         assert "excluded" in session.before("apply_patch", {"command": patch}).reason
 
 
+def test_a_path_is_checked_as_its_client_trims_it(place):
+    for name in ("odd\x1c", "caf\xe9"):
+        (place.project / name).symlink_to(".env")
+    assert "excluded" in place.session("codex").before(*write("codex", "odd\x1c ")).reason
+    session = place.session("claude")
+    for path in (".env ", "\ufeff.env\n", "cafe\u0301"):
+        assert "excluded" in session.before("Grep", {"pattern": "x", "path": path}).reason
+    assert "outside" in session.before("NotebookEdit", {"notebook_path": " ~/a.ipynb"}).reason
+
+
+@pytest.mark.parametrize("removal", ["Delete File: {}", "Update File: {}\n*** Move to: src/new"])
+def test_a_patch_that_removes_a_link_asks(place, removal):
+    session, link = place.session("codex"), place.home / ".profile"
+    link.unlink(missing_ok=True)
+    link.symlink_to(place.project / "src/deep/a.py")
+    patch = f"*** Begin Patch\n*** {removal}\n*** Add File: {{}}\n+x\n*** End Patch"
+    assert "link" in session.before("apply_patch", {"command": patch.format(link, link)}).reason
+    assert session.call("apply_patch", {"command": patch.format("a", "b")}).verdict == "allow"
+
+
 def test_the_workspace_does_not_follow_the_models_folder(place):
     session = place.session("codex")
     assert "outside" in session.before(*write("codex", "x"), cwd=str(place.home)).reason
@@ -151,6 +171,33 @@ def test_a_search_may_not_read_what_a_read_may_not(place, client, tool, key):
     session = place.session(client)
     assert "further down" in session.before(tool, {"pattern": "TOKEN"}).reason
     assert session.call(tool, {"pattern": "TOKEN", key: "src"}).verdict == "allow"
+
+
+@pytest.mark.parametrize(
+    ("client", "tool", "key"),
+    [("claude", "Grep", "glob"), ("gemini", "grep_search", "include_pattern")],
+)
+def test_a_search_of_one_kind_of_file_is_judged_by_those_files(place, client, tool, key):
+    session = place.session(client)
+    for kind in ("*.py", "**/*.py", "*.{py,md}"):
+        assert session.call(tool, {"pattern": "x", key: kind}).verdict == "allow"
+    for kind in ("*.env", "*.{py,ENV}", "*.yaml", "*.py .env", "*.py,.env", "!*.py", "*.py\n*"):
+        assert "keeps from you" in session.before(tool, {"pattern": "x", key: kind}).reason
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"include_pattern": "../.env"},
+        {"include_pattern": ":/.env"},
+        {"include_pattern": "/*"},
+        {"pattern": "--no-index"},
+    ],
+)
+def test_a_search_asks_if_git_could_take_it_out_of_its_folder(place, given):
+    session = place.session("gemini")
+    session.before("grep_search", {"pattern": "x", "dir_path": "src"} | given)
+    assert [each["status"] for each in session.results()] == ["pending"]
 
 
 def test_every_url_in_geminis_prompt_is_checked(place):

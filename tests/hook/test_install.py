@@ -1,6 +1,7 @@
 """`bitjang hook install` and `uninstall`, what `doctor` says of them, and the draft."""
 
 import json
+import os
 
 import pytest
 import yaml
@@ -9,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitjang._hook import json_text
+from bitjang._hook.clients import CLIENTS
+from bitjang._hook.settings import Settings
 
 POLICY = """
     tools: {read: {effect: read, timeout: 3s, args: {path: any}}}
@@ -63,6 +66,33 @@ def test_doctor_tries_each_hook_and_uninstall_leaves_nothing(place):
 
     assert "Removed" in place.bitjang("hook", "uninstall", "--client", "codex").stdout
     assert not (place.project / ".codex").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [('"hooks": [', '"matcher": "Read", "hooks": ['), ('"timeout": 30', '"timeout": 1')],
+)
+def test_a_hook_that_was_narrowed_is_reported_and_installed_again(place, monkeypatch, old, new):
+    monkeypatch.chdir(place.project)
+    monkeypatch.setattr(os, "environ", place.environment)
+    settings = Settings(CLIENTS["claude"], user=False)
+    settings.install("policy.yaml", "coder")
+    right = settings.file.read_text()
+    settings.file.write_text(right.replace(old, new))
+    assert "edited" in settings.trial()[1]
+    settings.install("policy.yaml", "coder")
+    assert settings.file.read_text() == right
+
+
+@pytest.mark.parametrize("folder", ["project", "home"])
+def test_another_file_that_turns_hooks_off_is_named(place, folder):
+    other = place.file(place.root / folder / ".claude/settings.json", '{"disableAllHooks": true}')
+    assert str(other) in install(place, "claude").stdout
+
+
+def test_init_says_what_comes_next(place):
+    said = place.bitjang("init", "--coding", "-o", "new.yaml").stdout
+    assert "TODO" not in said and "bitjang hook install new.yaml coder" in said
 
 
 def test_nothing_is_written_over_broken_settings_or_for_a_wrong_agent(place):

@@ -74,6 +74,42 @@ def test_no_line_reaches_the_resident_process(place, session):
     assert "Error" in session.line("python3 connect.py").stdout
 
 
+def test_the_sockets_are_kept_from_an_agent_whose_project_holds_them():
+    with Workplace() as place:
+        place.draft()
+        session = place.session("claude", XDG_RUNTIME_DIR=str(place.project))
+        assert session.line("rm bitjang-hook/*.log").returncode
+        assert session.line("mv bitjang-hook moved").returncode
+        assert session.before(*write("claude", "bitjang-hook/new")).verdict == "deny"
+
+
+def test_the_draft_covers_what_links_and_includes_lead_to():
+    with Workplace() as place:
+        place.make_repository()
+        links = {".claude": "conf/claude", ".git/hooks/pre-commit": "conf/[pre]commit"}
+        links |= {".env": "conf/live", ".codex/hooks.json": "conf/codex.json"}
+        place.file("conf/claude/settings.json")
+        place.file(".codex/config.toml")
+        (place.project / ".env").rename(place.project / "conf/live")
+        place.file("conf/[pre]commit")
+        place.file(".devcontainer/.env", "hunter2")
+        for link, target in links.items():
+            (place.project / link).symlink_to(place.project / target)
+        place.run("git config include.path ../conf/not-yet.gitconfig")
+        place.file("env/pyvenv.cfg")
+        place.file("env/lib/cacert.pem", "public")
+        place.draft()
+        session = place.session("claude")
+        kept = ".claude/settings.json", "conf/[pre]commit", "conf/codex.json"
+        for path in (*kept, "conf/not-yet.gitconfig"):
+            assert session.before(*write("claude", path)).verdict == "deny", path
+            assert session.line(f"echo x >'{path}'").returncode, path
+        assert session.before(*read("claude", "conf/live")).verdict == "deny"
+        shown = session.line("cat conf/live .devcontainer/.env env/lib/cacert.pem").stdout
+        assert "hunter2" not in shown and "public" in shown
+        assert session.line("touch conf/other").returncode == 0
+
+
 def test_publishing_asks(place):
     session = place.session("claude", CLAUDE_CODE_SESSION_ATTENDED="1")
     answer = session.before(*shell("claude", "git add . && git push origin main"))

@@ -44,6 +44,12 @@ def test_events_that_come_together_start_one_process_behind_a_private_socket(pla
     assert "only you can use" in sessions[0].before(*FINE).reason
 
 
+def test_with_no_home_folder_no_socket_is_put_in_the_project(place):
+    answer = place.session("claude", HOME="~").before(*FINE)
+    assert answer.verdict == "deny" and "XDG_RUNTIME_DIR" in answer.reason
+    assert os.listdir(place.project) == ["policy.yaml"]
+
+
 def test_a_killed_process_is_replaced_and_the_next_finishes_its_calls(place):
     session = place.session("claude")
     session.before(*write("claude", "lost"))

@@ -47,8 +47,8 @@ def install(policy: str, agent: str, client: str, user: bool) -> None:
         dialect.advice,
         dialect.advice_if_sandboxed if is_sandboxed else dialect.advice_if_unconfined,
     ]
-    if key := settings.switched_off():
-        advice.insert(0, f"The hook is off until you change `{key}` in that file.")
+    if setting := settings.switched_off():
+        click.echo(printable(f"- The hook is off until you change {setting}."))
     for each in filter(None, [*advice, "`bitjang doctor` tries the hook."]):
         click.echo(textwrap.fill(each, 96, initial_indent="- ", subsequent_indent="  "))
 

@@ -59,9 +59,8 @@ def command(
     if coding:
         from .._hook.draft import draft
 
-        _deliver(draft(folder), output, "the agent coder")
-        if output != "-":
-            click.echo(printable(f"Then: bitjang hook install {output} coder --client claude"))
+        then = f"Read it, then run: bitjang hook install {output} coder --client claude"
+        _deliver(draft(folder), output, "the agent coder", f"{then} (or codex, gemini)")
         return
     first = source[0]
     candidates: list[Candidate] = []
@@ -100,7 +99,7 @@ def _from_module(source: str, folder: str) -> tuple[Servers, list[Listing], list
     return servers, listed, candidates
 
 
-def _deliver(text: str, output: str, what: str) -> None:
+def _deliver(text: str, output: str, what: str, then: str = "") -> None:
     if output == "-":
         click.echo(text, nl=False)
         return
@@ -112,7 +111,7 @@ def _deliver(text: str, output: str, what: str) -> None:
     except OSError as error:
         raise BitjangError(f"cannot write {output}: {error.strerror}") from None
     click.echo(printable(f"Wrote {output} with {what}."))
-    click.echo(printable(f"Settle each TODO in it, then run: bitjang check {output}"))
+    click.echo(printable(then or f"Settle each TODO in it, then run: bitjang check {output}"))
 
 
 def _exists(file: str) -> BitjangError:

@@ -23,6 +23,7 @@ from .._runtime.schema_signature import OpenSignature
 from .._workers.paths import within_any
 from .dialect import Dialect
 from .events import Action, Event, Origin
+from .thin_client import socket_folder
 
 _BUILT_IN = ("shell", "read", "write", "fetch", "search")
 # A tool that the policy does not define has no timeout. Its result is expected for this long.
@@ -50,9 +51,13 @@ def call_for(
 
 
 def confined(shell: Tool, bind: Mapping[str, Any], origin: Origin) -> Tool:
-    """`shell`, unable to leave a program where the client would find it and run it unconfined."""
+    """`shell`, unable to leave a program where the client would find it and run it unconfined.
+
+    Nor can it replace the socket that answers the hooks, as it could in a home folder.
+    """
     writable = _writable(shell, bind)
-    exposed = (each for each in _client_path(bind, origin) if within_any(each, writable))
+    kept = *_client_path(bind, origin), *_with_targets([socket_folder()])
+    exposed = (each for each in kept if within_any(each, writable))
     read_only = tuple(dict.fromkeys([*shell.sandbox.read_only, *exposed]))
     return replace(shell, sandbox=replace(shell.sandbox, read_only=read_only))
 
@@ -83,7 +88,8 @@ def _refusal(
         if way := dialect.way_around_sandbox(event) or _way_through_path(tool, bind, origin):
             return Refusal(Status.ERROR, "unavailable", f"the sandbox would not hold: {way}")
     if action.tool == "write":
-        kept = [*_OWN_CODE, *(_client_path(bind, origin) if is_sandboxed else ())]
+        kept = [*_OWN_CODE, os.path.realpath(socket_folder())]
+        kept += _client_path(bind, origin) if is_sandboxed else ()
         for path in _as_list(action.args.get("path")):
             if "\0" not in path and within_any(os.path.realpath(path), kept):
                 message = f"{quoted(path)} is in Bitjang's own installation or on the client's PATH"
@@ -102,7 +108,7 @@ def _refused_search(session: HookSession, action: Action, tool: Tool) -> Refusal
     # If a folder is itself refused, the kernel says why.
     if not action.searched or not admits(action.searched):
         return None
-    files = _files_in(action.searched)
+    files = _files_in(action.searched, action.endings)
     for _ in range(_MOST_SEARCHED_FILES // _FILES_AT_ONCE):
         if not (some := list(islice(files, _FILES_AT_ONCE))):
             return None
@@ -111,20 +117,28 @@ def _refused_search(session: HookSession, action: Action, tool: Tool) -> Refusal
             break
     else:
         message = f"this search covers over {_MOST_SEARCHED_FILES:,} files, too many to check"
-    advice = "Search in a folder further down, or with a shell command."
+    advice = "Search further down, in one kind of file such as *.py, or with a shell command."
     return Refusal(Status.DENIED, "rule", message, tool.where, advice=advice)
 
 
-def _files_in(folders: Sequence[str]) -> Iterator[str]:
+def _files_in(folders: Sequence[str], endings: Sequence[str]) -> Iterator[str]:
+    """A folder that has one of the `endings` counts too, with all that is in it."""
+    marks = [f"{each.lower()}/" for each in endings] or [""]
     for top in folders:
         for folder, _, names in os.walk(top):
-            yield from (os.path.join(folder, name) for name in names)
+            for path in (os.path.join(folder, name) for name in names):
+                if any(mark in f"{path[len(top) :].casefold()}/" for mark in marks):
+                    yield path
 
 
 def _client_path(bind: Mapping[str, Any], origin: Origin) -> list[str]:
-    """Each folder both as it is written and where it leads, since a link on the way could move."""
     entries = origin.environment.get("PATH", os.defpath).split(os.pathsep)
-    written = [os.path.normpath(os.path.join(bind["workspace"], each)) for each in entries]
+    return _with_targets([os.path.join(bind["workspace"], each) for each in entries])
+
+
+def _with_targets(folders: Sequence[str]) -> list[str]:
+    """Each folder both as it is written and where it leads, since a link on the way could move."""
+    written = [os.path.normpath(each) for each in folders]
     return [*written, *map(os.path.realpath, written)]
 
 

@@ -6,15 +6,18 @@ import glob
 import os
 import re
 import tempfile
+import unicodedata
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from .._base.attempt import Attempt
-from .dialect import Dialect, action_on, listing, paths, permission, search_in_files
+from .dialect import SPACES, Dialect, action_on, listing, paths, permission, search_in_files
 from .events import Action, Event, Json, Origin, Verdict
 
 # A sub-agent's report, or a message from another session, comes as a prompt inside such a tag.
 _NOT_TYPED = re.compile(r"\A\s*<[\w-]+[ >]|<(?:task-notification|[\w-]+-message|channel)[ >]")
+# What JavaScript trims.
+_SPACES = SPACES.replace("\x85", "\ufeff")
 
 
 class Claude(Dialect):
@@ -31,6 +34,7 @@ class Claude(Dialect):
         "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TodoWrite", "ToolSearch",
     })  # fmt: skip
     project_settings, user_settings = ".claude/settings.local.json", "settings.json"
+    shared_settings = (".claude/settings.json",)
     advice = "Start Claude Code again. `--bare` and `disableAllHooks` turn the hook off."
     advice_if_sandboxed = (
         "Shell lines run in Bitjang's sandbox, which displaces Claude Code's own Bash(...) rules "
@@ -63,15 +67,17 @@ class Claude(Dialect):
             case "Read" | "Write" | "Edit" if self._is_own_file(event, given.get("file_path")):
                 return Action(event.tool, {"file_path": given["file_path"]}, is_internal=True)
             case "Read":
-                return action_on("read", paths(folder, given.get("file_path")))
+                return action_on("read", _spellings(folder, given.get("file_path")))
             case "Glob":
-                return listing(paths(folder, given.get("path") or "."), given.get("pattern"))
+                return listing(_spellings(folder, given.get("path") or "."), given.get("pattern"))
             case "Grep":
-                return search_in_files(paths(folder, given.get("path") or "."))
+                return search_in_files(
+                    _spellings(folder, given.get("path") or "."), given.get("glob")
+                )
             case "Write" | "Edit" | "MultiEdit":
-                return action_on("write", paths(folder, given.get("file_path")))
+                return action_on("write", _spellings(folder, given.get("file_path")))
             case "NotebookEdit":
-                return action_on("write", paths(folder, given.get("notebook_path")))
+                return action_on("write", _spellings(folder, given.get("notebook_path")))
             case "WebFetch":
                 return action_on("fetch", [given.get("url")])
             case "WebSearch":
@@ -120,3 +126,11 @@ class Claude(Dialect):
     def withhold(self, event: Event, text: str) -> Json:
         # A replacement needs each tool's own shape, so the turn is ended instead.
         return super().withhold(event, text) | {"continue": False, "stopReason": text}
+
+
+def _spellings(folder: str, typed: Any) -> list[Any]:
+    """Claude Code trims a path, and composes its accents."""
+    if not isinstance(typed, str):
+        return [typed]
+    trimmed = typed.strip(_SPACES)
+    return paths(folder, typed, trimmed, unicodedata.normalize("NFC", trimmed))

@@ -9,10 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from .dialect import Dialect, action_on, paths, permission
+from .dialect import SPACES, Dialect, action_on, paths, permission
 from .events import Action, Event, Json, Verdict
 
 _PATCHED_FILE = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): ?(.*)")
+_REMOVAL = re.compile(r"\*\*\* (?:Delete File|Move to):")
 _VERSION = re.compile(rb'"cli_version":"(\d+)\.(\d+)')
 # A model can name a `shell`, which no hook sees. This version is known to take from that only the
 # kind of shell, and to look for the program itself on PATH.
@@ -55,7 +56,12 @@ class Codex(Dialect):
             case "Bash":
                 return action_on("shell", [given.get("command")], folder=event.folder)
             case "apply_patch":
-                return action_on("write", paths(event.folder, *_patched(given.get("command"))))
+                patch = given.get("command")
+                files = paths(event.folder, *_patched(patch))
+                # The link itself goes, and the patch may then put a file in its place.
+                unlinks = _REMOVAL.search(str(patch)) and any(map(os.path.islink, files))
+                doubt = "it may remove a link, and only where that leads was checked"
+                return action_on("write", files, doubt=doubt if unlinks else "")
             case "view_image":
                 return action_on("read", paths(event.folder, given.get("path")))
         return None
@@ -84,4 +90,4 @@ def _patched(patch: Any) -> Iterator[str]:
     """Codex trims some lines of a patch and not others, so both readings are taken."""
     for line in patch.split("\n") if isinstance(patch, str) else ():
         if found := _PATCHED_FILE.match(line.lstrip().removesuffix("\r")):
-            yield from (found[1], found[1].rstrip(), found[1].strip())
+            yield from (found[1], found[1].rstrip(SPACES), found[1].strip(SPACES))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -18,6 +19,12 @@ _ARGUMENTS = {
     "fetch": "url",
     "search": "query",
 }
+# Unicode's white space. Python's own `strip` takes more, and so can give another file's name.
+SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+# A filter such as *.py or **/*.{js,ts}. No client takes one of these to mean any other file.
+_BY_ENDING = re.compile(r"(?:\*\*/)?\*\.(\w+|\{\w+(?:,\w+)+\})", re.ASCII)
 
 
 class Dialect:
@@ -29,6 +36,8 @@ class Dialect:
     # The settings that hold its hooks: in a project, and below the user's folder for the client.
     project_settings: ClassVar[str]
     user_settings: ClassVar[str]
+    # The project's other settings, which can turn hooks off.
+    shared_settings: ClassVar[tuple[str, ...]] = ()
     # What `hook install` tells the user: always, and with or without a sandbox for `shell`.
     advice: ClassVar[str]
     advice_if_sandboxed: ClassVar[str]
@@ -137,17 +146,23 @@ def paths(folder: str, *typed: Any) -> list[Any]:
 
 def listing(folders: list[Any], pattern: Any) -> Action:
     """A search for files' names. Its pattern must not lead out of the folder that is checked."""
-    text = str(pattern or "")
-    leaves = ".." in text or any(part[:1] in ("/", "~") for part in _alternatives(text))
-    return action_on("read", folders, doubt="its pattern may lead out of its folder" * leaves)
+    return action_on("read", folders, doubt=_way_out(pattern))
 
 
-def search_in_files(folders: list[Any]) -> Action:
-    return action_on("read", folders, searched=[each for each in folders if isinstance(each, str)])
+def search_in_files(folders: list[Any], names: Any, doubt: str = "") -> Action:
+    """`names` is the pattern that picks the files, if there is one."""
+    found = _BY_ENDING.fullmatch(str(names))
+    endings = [f".{each}" for each in found[1].strip("{}").split(",")] if found else []
+    searched = [each for each in folders if isinstance(each, str)]
+    doubt = doubt or _way_out(names)
+    return action_on("read", folders, searched=searched, endings=endings, doubt=doubt)
 
 
-def _alternatives(pattern: str) -> list[str]:
-    return pattern.replace("\\", "").replace("{", ",").split(",")
+def _way_out(pattern: Any) -> str:
+    """To git, a pattern that starts with a colon can mean the whole repository."""
+    text = str(pattern or "").replace("\\", "")
+    leaves = ".." in text or any(part[:1] in ("/", "~", ":") for part in re.split("[{,]", text))
+    return "its pattern may lead out of its folder" * leaves
 
 
 def _text(payload: Json, key: str) -> str:

@@ -21,7 +21,7 @@ _TEMPLATES = (".env.example", ".env.sample", ".env.template")
 _CLIENT_SETTINGS = (".claude", ".codex", ".gemini", ".mcp.json")
 # The hooks that these tools install do whatever these files say.
 _HOOK_MANAGERS = (".husky", ".pre-commit-config.yaml", "lefthook.yml")
-_NOT_SEARCHED = {"node_modules", "__pycache__", "target", "venv"}
+_NOT_SEARCHED = {".git", ".cache", ".tox", "node_modules", "__pycache__", "target"}
 _MOST_FOLDERS = 2_000
 # For a file that marks a kind of project: the programs that work on it, and those that publish it.
 _ECOSYSTEMS = {
@@ -35,6 +35,7 @@ _ECOSYSTEMS = {
 }
 _LOCK_FILES = ("uv.lock", "package-lock.json", "yarn.lock", "Gemfile.lock")
 _DOWNLOAD = re.compile(r'\b(?:url|registry|resolved|remote)"?[ :=]+"?https://([a-z0-9.-]+)/')
+_INCLUDE = re.compile(r"file:(.*?)\t.*?\.path (.+)")
 
 _POLICY = """\
 # What a coding agent may do in this project. Put it to work with:
@@ -110,8 +111,11 @@ def draft(folder: str) -> str:
     project = Path(folder).resolve()
     git_folders, git_controls = _git_paths(project)
     runs_outside = [*git_controls, *_inside(project, _HOOK_MANAGERS)]
+    runs_outside += _link_targets(project, [*_CLIENT_SETTINGS, *_HOOK_MANAGERS, *runs_outside])
+    secret_files = [".env", *_secret_files(project)]
     secrets = [*_SECRETS, *(f"!{name}" for name in _TEMPLATES)]
-    others = (f"./{path}" for path in runs_outside if not f"{path}/".startswith((".git/", "/")))
+    secrets += map(_pattern, _link_targets(project, secret_files))
+    others = (_pattern(path) for path in runs_outside if not f"{path}/".startswith((".git/", "/")))
     if obstacle := _obstacle():
         lines = textwrap.wrap(_GIVEN_UP.format(obstacle), 94)
         shell = _UNCONFINED.format(why="\n".join(f"    # {line}" for line in lines))
@@ -122,7 +126,7 @@ def draft(folder: str) -> str:
             write=_listed([".", *git_folders]),
             read=_listed(_toolchains(project, (name for names, _ in found for name in names))),
             hosts=_listed(_package_hosts(project)),
-            hide=_listed([".bitjang", ".env", *_secret_files(project)]),
+            hide=_listed([".bitjang", *secret_files]),
             read_only=_listed([*_CLIENT_SETTINGS, *runs_outside]),
             ask=_listed(["git push", "gh", *publishing]),
         )
@@ -164,7 +168,12 @@ def _git_paths(project: Path) -> tuple[list[str], list[str]]:
     controls += [project / ".git"] * (project / ".git").is_file()
     # A file that the configuration includes is configuration too.
     origins = _git(project, "config", "--show-origin", "--name-only", "--list")
-    included = _inside(project, (line.split("\t")[0].removeprefix("file:") for line in origins))
+    included = [*_inside(project, (line.split("\t")[0].removeprefix("file:") for line in origins))]
+    # So is one that it would include, if the file were made or a condition were met.
+    query = "--show-origin", "--type=path", "--get-regexp", r"^include(if\..*)?\.path$"
+    for found in filter(None, map(_INCLUDE.fullmatch, _git(project, "config", *query))):
+        file = ((project / found[1]).parent / found[2]).resolve()
+        included += [_from(project, file)] * (project in file.parents)
     controls += [hooks] * hooks.is_relative_to(project)
     outside = [] if common.is_relative_to(project) else [str(common)]
     return outside, [*(_from(project, path) for path in controls), *included]
@@ -181,13 +190,28 @@ def _inside(project: Path, paths: Iterable[str]) -> Iterator[str]:
             yield _from(project, path)
 
 
+def _link_targets(project: Path, paths: Iterable[str]) -> list[str]:
+    """Where in the project these paths, or the files in them, lead if they are links."""
+    tops = [project / each for each in paths]
+    entries = (each for top in tops for each in (top, *sorted(top.glob("*"))))
+    targets = (Path(os.path.realpath(each)) for each in entries if each.is_symlink())
+    return [_from(project, each) for each in targets if project in each.parents]
+
+
+def _pattern(path: str) -> str:
+    """The entry of `except` for exactly this path."""
+    return "./" + re.sub(r"[*?\[\]\\]", r"\\\g<0>", path)
+
+
 def _secret_files(project: Path) -> Iterator[str]:
     """A tracked file is left out: git would show it anyway, and take a hidden one for a change."""
     tracked = set(_git(project, "ls-files"))
     for _, (folder, folders, files) in zip(range(_MOST_FOLDERS), os.walk(project), strict=False):
-        folders[:] = sorted(
-            name for name in folders if name[0] != "." and name not in _NOT_SEARCHED
-        )
+        # A Python environment's .pem files are public, and pip needs them.
+        if folder != str(project) and ("pyvenv.cfg" in files or "conda-meta" in folders):
+            folders.clear()
+        # Hidden folders come last, so that a tool's large cache cannot use up the search.
+        folders[:] = sorted({*folders} - _NOT_SEARCHED, key=lambda name: (name[0] == ".", name))
         for name in sorted(files):
             if name not in _TEMPLATES and any(fnmatch(name, each) for each in _SECRETS):
                 path = _from(project, Path(folder, name))

@@ -44,6 +44,8 @@ class Action:
     folder: str = ""
     # The folders in which it reads every file.
     searched: Sequence[str] = ()
+    # If there are any, it reads only the files whose names have one of these endings.
+    endings: Sequence[str] = ()
     # It touches only the client's own state, such as a to-do list, so the policy need not list it.
     is_internal: bool = False
     # Text that the client will later send as a prompt.

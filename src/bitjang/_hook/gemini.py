@@ -71,7 +71,11 @@ class Gemini(Dialect):
             case "list_directory" | "glob":
                 return listing(_spellings(folder, inner), given.get("pattern"))
             case "grep_search" | "search_file_content":
-                return search_in_files(_spellings(folder, inner))
+                # Without ripgrep, Gemini passes it to `git grep`, whose options can run a program.
+                is_option = str(given.get("pattern")).startswith("-")
+                doubt = "its pattern could be read as an option; write [-] for the first -"
+                names = given.get("include_pattern")
+                return search_in_files(_spellings(folder, inner), names, doubt * is_option)
             case "read_many_files":
                 return action_on("read", [])
             case "replace" if given.get("old_string") and _is_guessed(folder, file):

@@ -42,7 +42,7 @@ class Settings:
     def install(self, policy: str, agent: str) -> None:
         """Replaces any hook of ours that is there. One that is already right stays in place."""
         dialect, text = self._dialect, self._read() or "{}\n"
-        entry = dialect.hook_entry(hook_command(dialect, policy, agent), _CLIENT_SECONDS)
+        entry = self._entry(policy, agent)
         if self._entries(text) == [(event, entry) for event in sorted(dialect.events)]:
             return
         text = self._without_ours(text)
@@ -73,29 +73,38 @@ class Settings:
         return _MARK in text and bool(self._entries(text))
 
     def switched_off(self) -> str:
-        return self._dialect.switched_off(self._parsed(self._read() or "{}"))
+        """The setting that turns the hook off in this folder, and its file, if there is one."""
+        dialect = self._dialect
+        files = [Path.cwd() / each for each in (dialect.project_settings, *dialect.shared_settings)]
+        for file in (*files, dialect.user_folder() / dialect.user_settings):
+            with suppress(OSError, ValueError, RecursionError):
+                settings = json_text.parse(file.read_bytes().decode())
+                if isinstance(settings, dict) and (key := dialect.switched_off(settings)):
+                    return f"`{key}` in {file}"
+        return ""
 
     def trial(self) -> tuple[bool, str]:
         """Runs the installed hook as its client would. Returns whether it works, and a detail."""
         entries = self._entries(self._read())
         command = entries[0][1]["command"]
-        if key := self.switched_off():
-            return False, f"`{key}` turns it off"
+        if setting := self.switched_off():
+            return False, f"{setting} turns it off"
         if missing := self._dialect.events.keys() - {event for event, _ in entries}:
             return False, f"it is not called for {', '.join(sorted(missing))}; install it again"
         policy = agent = ""
         with suppress(ValueError):
             policy, agent = shlex.split(command)[5:7]
         # A project's settings can come from anyone, so no other command is run.
-        if {entry["command"] for _, entry in entries} != {
-            hook_command(self._dialect, policy, agent)
-        }:
+        if any(entry != self._entry(policy, agent) for _, entry in entries):
             return False, "it was edited, or is another installation's; install it again"
         event = json.dumps(TRIAL)
         done = subprocess.run(command, shell=True, input=event, capture_output=True, text=True)
         if done.stdout.strip() != event:
             return False, done.stderr.strip()
         return True, f"{agent} of {policy}"
+
+    def _entry(self, policy: str, agent: str) -> Json:
+        return self._dialect.hook_entry(hook_command(self._dialect, policy, agent), _CLIENT_SECONDS)
 
     def _entries(self, text: str) -> list[tuple[str, Json]]:
         return sorted(((keys[1], entry) for keys, entry in self._ours(text)), key=lambda e: e[0])
@@ -106,7 +115,10 @@ class Settings:
                 entries = group.get("hooks") if isinstance(group, dict) else None
                 for index, entry in enumerate(entries if isinstance(entries, list) else ()):
                     if isinstance(entry, dict) and _MARK in str(entry.get("command")):
-                        yield ("hooks", event, at, "hooks", index), entry
+                        # A matcher keeps the hook from seeing the other tools' calls.
+                        narrowed = group.get("matcher") not in (None, "", "*")
+                        matcher = {"matcher": group["matcher"]} if narrowed else {}
+                        yield ("hooks", event, at, "hooks", index), entry | matcher
 
     def _without_ours(self, text: str) -> str:
         while found := next(self._ours(text), None):

@@ -30,12 +30,17 @@ def installation() -> list[tuple[int, int]]:
     return [(status.st_ino, status.st_mtime_ns) for status in map(os.stat, files)]
 
 
-def private_folder() -> str:
-    """The folder of the sockets. Other users cannot enter it."""
+def socket_folder() -> str:
     base = os.environ.get("XDG_RUNTIME_DIR", "")
     if not os.access(base, os.W_OK) or os.stat(base).st_uid != os.geteuid():
         base = os.path.expanduser("~/.cache")
-    folder = f"{base}/bitjang-hook"
+    return f"{base}/bitjang-hook"
+
+
+def private_folder() -> str:
+    """Makes the folder of the sockets. Other users cannot enter it."""
+    if not os.path.isabs(folder := socket_folder()):
+        raise ValueError("its socket needs HOME or XDG_RUNTIME_DIR to be a folder's whole path")
     os.makedirs(folder, 0o700, exist_ok=True)
     status = os.lstat(folder)
     if status.st_uid != os.geteuid() or status.st_mode & 0o077:
