@@ -200,6 +200,13 @@ def test_a_search_asks_if_git_could_take_it_out_of_its_folder(place, given):
     assert [each["status"] for each in session.results()] == ["pending"]
 
 
+def test_a_search_of_a_large_folder_passes(place):
+    (place.project / "large").mkdir()
+    for number in range(6_000):
+        (place.project / "large" / f"{number}.c").touch()
+    assert place.session("claude").call("Grep", {"path": "large"}).verdict == "allow"
+
+
 def test_every_url_in_geminis_prompt_is_checked(place):
     session = place.session("gemini")
     session.prompt(f"See {PAGE}\n--- Content from referenced files ---\nhttps://evil.example/")

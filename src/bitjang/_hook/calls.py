@@ -28,7 +28,7 @@ from .thin_client import socket_folder
 _BUILT_IN = ("shell", "read", "write", "fetch", "search")
 # A tool that the policy does not define has no timeout. Its result is expected for this long.
 _UNLISTED_TIMEOUT = 600.0
-_MOST_SEARCHED_FILES, _FILES_AT_ONCE = 5_000, 100
+_MOST_SEARCHED_FILES, _FILES_AT_ONCE = 50_000, 100
 _OWN_CODE = [str(Path(__file__).resolve().parents[1]), os.path.realpath(sys.prefix)]
 
 
@@ -109,7 +109,7 @@ def _refused_search(session: HookSession, action: Action, tool: Tool) -> Refusal
     if not action.searched or not admits(action.searched):
         return None
     files = _files_in(action.searched, action.endings)
-    for _ in range(_MOST_SEARCHED_FILES // _FILES_AT_ONCE):
+    for _ in range(_MOST_SEARCHED_FILES // _FILES_AT_ONCE + 1):
         if not (some := list(islice(files, _FILES_AT_ONCE))):
             return None
         if not admits(some):
