@@ -9,6 +9,7 @@ from hook.workplace import Workplace, shell
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bitjang import BitjangError
 from bitjang._hook import json_text
 from bitjang._hook.clients import CLIENTS
 from bitjang._hook.settings import Settings
@@ -88,6 +89,25 @@ def test_a_hook_that_was_narrowed_is_reported_and_installed_again(place, monkeyp
 def test_another_file_that_turns_hooks_off_is_named(place, folder):
     other = place.file(place.root / folder / ".claude/settings.json", '{"disableAllHooks": true}')
     assert str(other) in install(place, "claude").stdout
+
+
+@pytest.mark.parametrize(
+    ("client", "start", "why"),
+    [("claude", "// a\n", "comment"), ("codex", "/**/", "comment"), ("codex", "\ufeff", "mark")],
+)
+def test_settings_that_the_client_would_skip_are_reported(place, monkeypatch, client, start, why):
+    monkeypatch.chdir(place.project)
+    monkeypatch.setattr(os, "environ", place.environment)
+    settings = Settings(CLIENTS[client], user=False)
+    place.file(settings.file, '{"page": "http://a/*b*/"}')
+    settings.install("policy.yaml", "coder")
+    settings.file.write_text(start + settings.file.read_text())
+    works, detail = settings.trial()
+    assert not works and why in detail
+    assert settings.uninstall()
+    with pytest.raises(BitjangError, match=why):
+        settings.install("policy.yaml", "coder")
+    assert settings.file.read_text() == start + '{"page": "http://a/*b*/"}'
 
 
 def test_init_says_what_comes_next(place):

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from .._base.attempt import Attempt
 from .dialect import SPACES, Dialect, action_on, listing, paths, permission, search_in_files
 from .events import Action, Event, Json, Origin, Verdict
+from .json_text import COMMENT
 
 # A sub-agent's report, or a message from another session, comes as a prompt inside such a tag.
 _NOT_TYPED = re.compile(r"\A\s*<[\w-]+[ >]|<(?:task-notification|[\w-]+-message|channel)[ >]")
@@ -34,6 +35,7 @@ class Claude(Dialect):
         "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TodoWrite", "ToolSearch",
     })  # fmt: skip
     project_settings, user_settings = ".claude/settings.local.json", "settings.json"
+    skips_settings_with = (COMMENT,)
     shared_settings = (".claude/settings.json",)
     advice = "Start Claude Code again. `--bare` and `disableAllHooks` turn the hook off."
     advice_if_sandboxed = (

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from .dialect import SPACES, Dialect, action_on, paths, permission
 from .events import Action, Event, Json, Verdict
+from .json_text import BOM, COMMENT
 
 _PATCHED_FILE = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): ?(.*)")
 _REMOVAL = re.compile(r"\*\*\* (?:Delete File|Move to):")
@@ -33,6 +34,7 @@ class Codex(Dialect):
         "send_input", "spawn_agent", "update_plan", "wait_agent",
     })  # fmt: skip
     project_settings, user_settings = ".codex/hooks.json", "hooks.json"
+    skips_settings_with = COMMENT, BOM
     advice = (
         "Start Codex, trust this folder, and trust the hook under /hooks. Until then Codex skips "
         "it, and `codex exec` does not say so. Codex cannot ask: a call that needs you waits in "

@@ -38,6 +38,8 @@ class Dialect:
     user_settings: ClassVar[str]
     # The project's other settings, which can turn hooks off.
     shared_settings: ClassVar[tuple[str, ...]] = ()
+    # If its settings have one of these, it skips them and runs its tools with no hook.
+    skips_settings_with: ClassVar[tuple[str, ...]] = ()
     # What `hook install` tells the user: always, and with or without a sandbox for `shell`.
     advice: ClassVar[str]
     advice_if_sandboxed: ClassVar[str]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 Keys = Sequence[str | int]
 
+COMMENT, BOM = "a comment", "a byte order mark"
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/|\A\ufeff', re.DOTALL)
 _BETWEEN = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()
@@ -24,6 +25,12 @@ class _Member(NamedTuple):
 def parse(text: str) -> Any:
     """Raises ValueError."""
     return json.loads(_without_comments(text))
+
+
+def beyond_json(text: str) -> set[str]:
+    """What the text has that JSON does not allow: `COMMENT`, `BOM`, both or neither."""
+    found = (each[0] for each in _STRING_OR_COMMENT.finditer(text) if not each[1])
+    return {BOM if each == "\ufeff" else COMMENT for each in found}
 
 
 def append(text: str, keys: Keys, value: Any, name: str | None = None) -> str:

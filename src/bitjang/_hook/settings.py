@@ -42,6 +42,8 @@ class Settings:
     def install(self, policy: str, agent: str) -> None:
         """Replaces any hook of ours that is there. One that is already right stays in place."""
         dialect, text = self._dialect, self._read() or "{}\n"
+        if why := self._why_skipped(text):
+            raise BitjangError(f"the hook is not installed in {self.file}: {why}")
         entry = self._entry(policy, agent)
         if self._entries(text) == [(event, entry) for event in sorted(dialect.events)]:
             return
@@ -87,6 +89,8 @@ class Settings:
         """Runs the installed hook as its client would. Returns whether it works, and a detail."""
         entries = self._entries(self._read())
         command = entries[0][1]["command"]
+        if why := self._why_skipped(self._read()):
+            return False, why
         if setting := self.switched_off():
             return False, f"{setting} turns it off"
         if missing := self._dialect.events.keys() - {event for event, _ in entries}:
@@ -102,6 +106,13 @@ class Settings:
         if done.stdout.strip() != event:
             return False, done.stderr.strip()
         return True, f"{agent} of {policy}"
+
+    def _why_skipped(self, text: str) -> str:
+        found = json_text.beyond_json(text).intersection(self._dialect.skips_settings_with)
+        if not found:
+            return ""
+        what = " and ".join(sorted(found))
+        return f"it has {what}, so {self._dialect.title} skips the whole file. Take that out"
 
     def _entry(self, policy: str, agent: str) -> Json:
         return self._dialect.hook_entry(hook_command(self._dialect, policy, agent), _CLIENT_SECONDS)
