@@ -2,11 +2,14 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from bitjang._policyfile.schema import every_shape
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")])
@@ -43,3 +46,11 @@ def test_links_lead_somewhere(page):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+def test_the_reference_describes_every_key_once_and_as_the_schema_does():
+    script = runpy.run_path(str(ROOT / "scripts/policy_keys.py"))
+    page = script["REFERENCE"].read_text()
+    assert script["with_current_tables"](page) == page, "run: python scripts/policy_keys.py"
+    marks = " ".join(parts for _, parts in script["TABLE"].findall(page))
+    assert sorted(re.sub(r"\w+=", "", marks).split()) == sorted(every_shape())
