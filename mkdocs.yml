@@ -6,6 +6,7 @@ watch: [README.md, README.ko.md, CONTRIBUTING.md, SECURITY.md]
 
 # The theme's own highlighter comes from the network, so Pygments colours the code instead.
 theme: {name: readthedocs, highlightjs: false, navigation_depth: 2}
+extra_css: [docs/site.css]
 markdown_extensions:
   - codehilite: {guess_lang: false, noclasses: true}
   - toc: {permalink: true}

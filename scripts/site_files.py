@@ -8,7 +8,7 @@ from mkdocs.structure.files import File, Files
 ROOT = Path(__file__).parents[1]
 PUBLISHED = (
     *("README*.md", "CONTRIBUTING.md", "SECURITY.md", "policy.schema.json"),
-    *("docs/*.md", "docs/*.png", "docs/*.svg", "examples/*/README.md"),
+    *("docs/*.md", "docs/*.png", "docs/*.svg", "docs/*.css", "examples/*/README.md"),
     *("examples/*/*.py", "examples/*/*.yaml"),
 )
 

@@ -62,7 +62,9 @@ class Voucher(Shape):
 class Result(Shape):
     trusted: v.Flag = key("No outsider can write any of it, so it does not taint.", False)
     secret: v.Flag = key(
-        "Once a tainted run has read it, any call that could carry it out asks a person.", False
+        "Once a tainted run has read it, a tool that is `external`, takes a URL or has an"
+        " `outgoing` argument asks a person.",
+        False,
     )
     vouches: dict[str, Annotated[Any, nested("Voucher")]] = key(
         "For each field that vouches: its kind, its `kind` and `when`, or a list of those.", {}
