@@ -30,12 +30,18 @@ tools:
     sandbox:
       write: [$workspace]
       env: [LISTED]
-      hide: [$workspace/.env, $workspace/.env.local, $workspace/keys, $workspace/linked.env]
+      hide:
+        - $workspace/.env
+        - $workspace/.env.local
+        - $workspace/keys
+        - $workspace/linked.env
+        - $workspace/later/key
       read_only:
         - $workspace/.git/hooks
         - $workspace/.git/config
         - $workspace/.git/commondir
         - $workspace/.claude/settings.json
+        - $workspace/.mcp.json
         - $workspace/deep/down/kept
       lifetime: run
   fresh: {effect: write, timeout: 10s, isolation: sandbox, sandbox: SAME}
@@ -133,7 +139,8 @@ def test_nothing_hidden_is_read_and_nothing_read_only_is_changed(run, tmp_path):
             "rm .env",
             "rename keys k",
         ),
-        *("echo x > .env", "rm linked.env", "echo x > .env.local", "rmdir .env.local"),
+        *("echo x > .env", "rm linked.env", "echo x > .env.local", "rm -d .env.local"),
+        *("echo x > .mcp.json", "rm -d .mcp.json", "mkdir -p later && touch later/key"),
         *("echo x > .git/hooks/pre-commit", "git config core.pager x", "rename .git/hooks h"),
         *("echo .. > .git/commondir", "rm .git/commondir", "rename .git g", "rename deep d"),
         *("rename deep/down d", "echo x > deep/down/kept", "touch deep/down/kept"),
@@ -151,7 +158,7 @@ def test_nothing_hidden_is_read_and_nothing_read_only_is_changed(run, tmp_path):
     assert (tmp_path / ".git/config").read_text() == config
 
 
-def test_git_commits_as_the_user_and_sees_no_placeholder_inside_or_out(run, tmp_path):
+def test_git_commits_as_the_user_and_commits_no_placeholder(run, tmp_path):
     done = run.shell("echo 1 > a; git add -A && git commit -qm first && git log --format='%an %ae'")
     assert done.output == 'Ada "A" L ada@corp.example\n'
     listing = ["git", "ls-files", "--cached", "--others"]
@@ -159,6 +166,7 @@ def test_git_commits_as_the_user_and_sees_no_placeholder_inside_or_out(run, tmp_
     assert set(outside.stdout.split()) == {
         *("a", "deep/down/kept", "linked.env"),
         *(".env", "keys/a", "real.env"),
+        *(".env.local", ".mcp.json"),  # Outside, git sees the placeholders that are files.
     }
     assert run.shell("git ls-files").output.split() == ["a", "deep/down/kept", "linked.env"]
 
@@ -168,10 +176,41 @@ def test_a_placeholder_stays_until_its_last_sandbox_has_ended(new_run, tmp_path)
     assert first.shell("true").code == second.shell("touch /tmp/mine").code == 0
     assert first.shell("true", tool="fresh").code == 0
     first.workers.end_run(first.id)
-    assert second.shell("test -e /tmp/mine && ! rmdir .env.local").code == 0
+    assert second.shell("test -e /tmp/mine && ! rm -d .env.local").code == 0
     (tmp_path / ".claude/settings.json").write_text("{}")
     second.workers.end_run(second.id)
     assert (tmp_path / ".claude/settings.json").exists() and not (tmp_path / ".env.local").exists()
+
+
+def test_a_missing_file_reads_as_one_that_sets_nothing(run, tmp_path):
+    done = run.shell(". ./.env.local && cat .mcp.json && ls later")
+    assert (done.code, done.output) == (0, '{"mcpServers": {}}\n')
+    assert (tmp_path / ".env.local").read_text() == ""
+    assert (tmp_path / ".mcp.json").read_text() == done.output
+
+
+def test_a_secret_that_is_made_later_is_kept_and_no_job_reads_it(run, tmp_path):
+    wait = "until [ -e go ]; do sleep 0.02; done"
+    run.shell(f"({wait}; cat .env.local later/key > seen; touch done) &")
+    (tmp_path / "later/key").write_text("SECRET")
+    subprocess.run(["cp", ".env", ".env.local"], cwd=tmp_path, check=True)
+    (tmp_path / ".mcp.json").write_text(same_size := '{"mcpServers":{ }}\n')
+    (tmp_path / "go").touch()
+    eventually((tmp_path / "done").exists)
+    assert (tmp_path / "seen").read_text() == ""
+    assert "SECRET" not in run.shell("cat .env.local later/key").output
+    run.workers.end_run(run.id)
+    assert (tmp_path / ".env.local").read_text() == "SECRET\n"
+    assert (tmp_path / ".mcp.json").read_text() == same_size
+
+
+def test_git_ignores_what_is_hidden_in_a_repository_below_the_granted_folder(tmp_path):
+    subprocess.run(["sh", "-ec", f"mkdir repo; cd repo; {MAKE_PROJECT}"], cwd=tmp_path, check=True)
+    grants = ["--write", ".", "--hide", "repo/.env", "--read-only", "repo/.mcp.json"]
+    line = "cd repo; git add -A && git ls-files '.*'"
+    words = [sys.executable, "-m", "bitjang", "exec", *grants, "sh", "-c", line]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
 @pytest.mark.parametrize("name", [".env", ".git/config"])

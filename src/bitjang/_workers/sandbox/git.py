@@ -7,6 +7,7 @@ import re
 import shutil
 
 from ..paths import within
+from .placeholders import is_placeholder
 from .plan import Plan
 
 # A tool may be able to write in a folder of the application's PATH.
@@ -34,13 +35,13 @@ def identity(folder: str) -> str:
 def settings(plan: Plan, user: str, path: str) -> dict[str, str]:
     """The files of a system configuration at `path`, with their text. There may be none.
 
-    It ignores the hidden files, since `git add -A` stops at one that it cannot read.
+    It ignores placeholders, and hidden files, since `git add -A` stops at one that it cannot read.
     """
     ignored = "".join(
-        _SPECIAL_IN_PATTERN.sub(r"\\\g<0>", hidden.removeprefix(root)) + "\n"
+        _SPECIAL_IN_PATTERN.sub(r"\\\g<0>", each.removeprefix(_work_tree(each, root))) + "\n"
         for root in plan.grants.write
-        for hidden in plan.hidden
-        if within(hidden, root)
+        for each in dict.fromkeys((*plan.hidden, *filter(is_placeholder, plan.reserved)))
+        if within(each, root)
     )
     if ignored:
         excludes = f"[core]\nexcludesFile = {_quoted(f'{path}.ignored')}\n"
@@ -52,6 +53,14 @@ def use(path: str) -> None:
     """Has git read `path`. It ranks below the user's and the repository's own configuration."""
     os.environ["GIT_CONFIG_SYSTEM"] = path
     os.environ.pop("GIT_CONFIG_NOSYSTEM", None)
+
+
+def _work_tree(path: str, otherwise: str) -> str:
+    """The top of the repository that holds `path`, which is where git's patterns start."""
+    while (path := os.path.dirname(path)) != "/":
+        if os.path.lexists(f"{path}/.git"):
+            return path
+    return otherwise
 
 
 def _quoted(value: str) -> str:

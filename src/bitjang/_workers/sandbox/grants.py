@@ -69,7 +69,8 @@ def for_run(
             for end in ends:
                 path = _as_far_as_it_exists(end, outermost(write))
                 # A file where a folder was expected, such as a worktree's .git, stays readable.
-                taken[key if path == end else "read_only"].append(path)
+                is_in_the_way = path != end and os.path.lexists(path) and not is_placeholder(path)
+                taken["read_only" if is_in_the_way else key].append(path)
     return grants._replace(
         read=read,
         write=write,

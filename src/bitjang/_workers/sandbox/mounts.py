@@ -20,6 +20,7 @@ from .granted_files import (
     entries_without_state,
     open_exact,
 )
+from .placeholders import content_for, is_placeholder
 from .plan import MAX_FILE, Plan
 
 TEMP_FOLDER, GIT_SETTINGS = "/bitjang-sandbox/tmp", "/bitjang-sandbox/gitconfig"
@@ -231,12 +232,22 @@ def _attach(path: str, kind: _Kind, fd: int) -> None:
             return
         if kind == "hidden":
             source = f"{_BLANKS}/{fd}"
-            (os.mkdir if is_folder else os.mknod)(source, 0)
+            _make_blank(source, path, is_folder)
         _call_mount(source, place, None, _MS_BIND | _MS_REC)
         if kind != "link":
             restrict(target, writable=kind == "write")
     finally:
         os.close(target_fd)
+
+
+def _make_blank(blank: str, hidden: str, is_folder: bool) -> None:
+    """Makes what covers `hidden`. A placeholder's can be read, since programs expect no error."""
+    can_read = is_placeholder(hidden)
+    if is_folder:
+        os.mkdir(blank, 0o555 * can_read)
+        return
+    with open(os.open(blank, os.O_WRONLY | os.O_CREAT, 0o444 * can_read), "wb") as file:
+        file.write(content_for(hidden) or b"")
 
 
 def _extend_hosts(lines: str) -> None:

@@ -1,7 +1,8 @@
 """Stands something in for a missing path under `hide` or `read_only`, as a mount needs a real one.
 
-A placeholder is an empty folder, which git does not see. It is marked with the sticky bit. Removing
-one lifts its mount in every sandbox, so each holds a shared lock on it, and the last removes it.
+A placeholder is a file that sets nothing, or else an empty folder, which git does not see. It is
+marked with the sticky bit. Removing one lifts its mount in every sandbox, so each holds a shared
+lock on it, and the last removes it.
 """
 
 from __future__ import annotations
@@ -12,12 +13,27 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from fnmatch import fnmatchcase
 
 from .granted_files import open_exact
 
-# git stops if one of these is a folder. With this content, they change nothing.
-_GIT_FILES = {"commondir": b".\n", "config.worktree": b""}
+# Programs stop if one of these is a folder, and `cp` would copy into it. With this content they
+# change nothing. The first match counts.
+_FILES = {
+    "*.d": None,
+    "commondir": b".\n",
+    "*mcp.json": b'{"mcpServers": {}}\n',
+    "*.json": b"{}\n",
+    **dict.fromkeys(("config.worktree", ".gitmodules", ".gitconfig", ".gitattributes"), b""),
+    **dict.fromkeys(("*.env", ".env.*", ".*rc", "*.toml", "*.yaml", "*.yml", "*.md"), b""),
+}
 _TRIES, _PAUSE_SECONDS = 50, 0.002
+
+
+def content_for(path: str) -> bytes | None:
+    """What a placeholder at `path` holds, or None if it is a folder."""
+    name = os.path.basename(path)
+    return next((_FILES[pattern] for pattern in _FILES if fnmatchcase(name, pattern)), None)
 
 
 def is_placeholder(path: str) -> bool:
@@ -27,10 +43,12 @@ def is_placeholder(path: str) -> bool:
             return False
         if stat.S_ISDIR(status.st_mode):
             return not os.listdir(path)
+        if not stat.S_ISREG(status.st_mode) or (content := content_for(path)) is None:
+            return False
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            return file.read(len(content) + 1) in (b"", content)
     except OSError:
         return False
-    content = _GIT_FILES.get(os.path.basename(path))
-    return content is not None and status.st_size in (0, len(content))
 
 
 @contextmanager
@@ -74,8 +92,7 @@ def _lock(path: str) -> int | None:
 
 
 def _make(path: str) -> None:
-    content = _GIT_FILES.get(os.path.basename(path))
-    if content is None:
+    if (content := content_for(path)) is None:
         os.mkdir(path, 0o755 | stat.S_ISVTX)
     else:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
