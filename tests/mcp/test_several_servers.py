@@ -1,7 +1,9 @@
 """One proxy in front of all of an agent's servers, whichever generation each side speaks."""
 
+import asyncio
 import json
 import signal
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 import yaml
@@ -20,6 +22,8 @@ from support.mcp_wire import (
     status,
     text,
 )
+
+from bitjang._mcp import backends, directory
 
 BOTH = pytest.mark.parametrize("stateless", [False, True], ids=["handshake", "stateless"])
 TAG = "io.modelcontextprotocol/subscriptionId"
@@ -370,3 +374,92 @@ def test_no_entry_that_a_client_would_reject_is_listed(pair, tmp_path):
         assert shown.keys() == {"name", "description", "inputSchema"}
     reply = proxy.do(["result", {"content": [], "structuredContent": [1]}], name="b")
     assert reply["result"] == text("[1]")
+
+
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth else {}
+
+
+def test_an_entry_that_cannot_be_sent_spoils_no_other_servers_list(pair, tmp_path):
+    good, other = {"uri": "old://good", "name": "good"}, {"uri": "new://x", "name": "x"}
+    spoilt = [
+        {"uri": "old://deep", "name": "deep", "_meta": nested(300)},
+        {"uri": "old://nameless"},
+        good | {"mimeType": 7, "size": "large", "annotations": {"priority": "high"}},
+    ]
+    proxy = pair(
+        False,
+        old=offering(["tools", "resources"], False, **{"resources/list": {"resources": spoilt}}),
+        new=offering(["tools", "resources"], True, **{"resources/list": {"resources": [other]}}),
+        agent={"resources": ["old", "new"]},
+    )
+    for fields in ({"_meta": nested(300)}, {"title": "x" * 17_000_000}):
+        (tmp_path / "old/tools.json").write_text(json.dumps([[listed("a", **fields)]]))
+        assert proxy.names() == ["b"]
+    assert "a is hidden: its entry is too large or too deeply nested" in proxy.log
+    named = {"uri": "old://nameless", "name": "old://nameless"}
+    assert proxy.request("resources/list")["result"] == {"resources": [named, good, other]}
+
+
+def test_one_servers_capabilities_do_not_spoil_the_handshake(pair):
+    spoilt = {
+        "resources": {"subscribe": "yes"},
+        "experimental": {"flag": True, "kept": {"n": 1}},
+        "logging": nested(300),
+    }
+    hello = {"initialize": HELLO | {"capabilities": spoilt}}
+    proxy = pair(False, old=hello, agent={"resources": ["old"]})
+    assert proxy.hello["result"]["capabilities"] == {
+        "tools": {"listChanged": True},
+        "resources": {"listChanged": True},
+        "experimental": {"kept": {"n": 1}},
+        "logging": {},
+    }
+
+
+def test_a_servers_words_are_sanitised_where_they_say_why_there_is_no_answer(tmp_path, attach):
+    refusal = json.dumps({"code": 1, "message": "no\x1b[2J\u202e\U000e0041"})
+    script = (
+        "import json, sys\nfor line in sys.stdin: print(json.dumps("
+        f"{{'jsonrpc': '2.0', 'id': json.loads(line)['id'], 'error': json.loads({refusal!r})}}"
+        "), flush=True)"
+    )
+    (tmp_path / "refuse.py").write_text(script)
+    servers = {"x": {"command": [PUPPET[0], "refuse.py"]}}
+    tools = {"a": entry(server="x"), "b": entry(server="y")}
+    stage_several(tmp_path, tools, servers=servers, agent={"resources": ["x"]})
+    message = attach(server=None).request("resources/list")["error"]["message"]
+    assert message.endswith("it refused the handshake: no")
+
+
+def test_the_wait_for_slow_servers_counts_from_the_first_answer(monkeypatch):
+    async def lateness():
+        servers = [Mock(late=False) for _ in range(3)]
+        tasks = [asyncio.create_task(asyncio.sleep(seconds)) for seconds in (0, 0.4, 0.8)]
+        await backends.wait_for_most(dict(zip(servers, tasks, strict=True)))
+        return [server.late for server in servers]
+
+    monkeypatch.setattr(backends, "PATIENCE", 0.6)
+    assert asyncio.run(lateness()) == [False, False, True]
+
+
+def test_a_list_that_is_always_slow_is_announced_once_and_then_shown(monkeypatch):
+    async def read_pages(connection, *_):
+        await asyncio.sleep(connection.seconds)
+        return {connection.uri: {"uri": connection.uri, "name": "n"}}
+
+    async def listings():
+        servers = [Mock(late=False, missed=False, spawn=asyncio.create_task) for _ in range(2)]
+        for server, uri, seconds in zip(servers, ("quick", "slow"), (0, 0.2), strict=True):
+            server.connection = Mock(ready=AsyncMock(), uri=uri, seconds=seconds)
+        lists, seen = directory.Directory(Mock(granted=lambda _: servers)), []
+        for _ in range(3):
+            reply = await lists.answer({"method": "resources/list"})
+            seen.append([each["uri"] for each in reply["result"]["resources"]])
+            await asyncio.sleep(0.3)
+            servers[1].late = False  # It lists its tools at once.
+        return seen, servers[1].missed, servers[1].announce_lists.call_count
+
+    monkeypatch.setattr(backends, "PATIENCE", 0.01)
+    monkeypatch.setattr(directory, "read_pages", read_pages)
+    assert asyncio.run(listings()) == ([["quick"], *[["quick", "slow"]] * 2], False, 1)

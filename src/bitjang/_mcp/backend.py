@@ -138,7 +138,7 @@ class Backend:
         self._failures, self.late = 0, False
         if self.missed:
             self.missed = False
-            self._announce_lists()
+            self.announce_lists()
 
     def _on_start(self, failure: str | None) -> None:
         is_listing = self._listing is not None and not self._listing.done()
@@ -149,7 +149,7 @@ class Backend:
         self._failed(failure)
         if not (self.missed or is_listing) and self._listing is not None:
             self.missed = True
-            self._announce_lists()
+            self.announce_lists()
 
     def _failed(self, why: str) -> None:
         if self._closed:
@@ -166,7 +166,7 @@ class Backend:
         if self._failures:
             self.list_tools()
 
-    def _announce_lists(self) -> None:
+    def announce_lists(self) -> None:
         for feature in sorted(self.connection.features):
             self._client.announce_list(feature)
 

@@ -123,7 +123,7 @@ async def wait_for_most(work: Mapping[Backend, asyncio.Task[Any]]) -> None:
         done, waiting = await asyncio.wait(waiting, timeout=timeout, return_when="FIRST_COMPLETED")
         if not done:
             break
-        if any(map(succeeded, done)):
+        if deadline is None and any(map(succeeded, done)):
             deadline = loop.time() + PATIENCE
     for backend, task in work.items():
         if task in waiting:

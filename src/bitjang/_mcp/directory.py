@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .._runtime.remote import in_thread_if_large
 from .._upstream.messages import INVALID_PARAMS, Message, error_reply, log, member
 from .._upstream.tool_list import read_pages
 from .backend import Backend
 from .backends import Backends, succeeded, wait_for_most
+from .listing import Share, well_typed
 
 _MAX_LINKS = 10_000
 
@@ -99,25 +101,34 @@ class Directory:
         return reply
 
     async def _read(self, method: str) -> list[Backend]:
-        """Reads this list from each server that is granted it, and gives those that answered."""
+        """Reads this list from each server that is granted it, and gives those that did not fail.
+
+        One that is slow keeps its last list. The client is told if the late one differs.
+        """
         feature, key, name = LISTS[method]
+        granted, given_up = self._backends.granted(feature), False
 
         async def read(backend: Backend) -> None:
-            connection = backend.connection
+            connection, listed = backend.connection, {}
             await connection.ready()
-            self._lists[method, backend.name] = (
-                await read_pages(connection, method, key, name, connection.start_timeout)
-                if backend.offers(feature)
-                else {}
-            )
+            if backend.offers(feature):
+                listed = await read_pages(connection, method, key, name, connection.start_timeout)
+            usable = await in_thread_if_large(listed, _usable, listed, len(granted))
+            if left_out := len(listed) - len(usable):
+                log(f"bitjang: left out {left_out} {key} of {backend.name}: too large or deep")
+            before = self._lists.get((method, backend.name), {})
+            self._lists[method, backend.name] = usable
+            if given_up and usable != before:
+                backend.announce_lists()
 
-        work = {each: each.spawn(read(each)) for each in self._backends.granted(feature)}
+        work = {each: each.spawn(read(each)) for each in granted}
         await wait_for_most(work)
+        given_up = True
         for backend, task in work.items():
-            backend.missed |= backend.late
+            backend.missed |= backend.late and backend.connection.hello is None
             if task.done() and not task.cancelled() and task.exception():
                 log(f"bitjang: left out the {key} of {backend.name}: {task.exception()}")
-        return [backend for backend, task in work.items() if succeeded(task)]
+        return [backend for backend, task in work.items() if succeeded(task) or not task.done()]
 
     def _owners(self, method: str) -> dict[str, tuple[Backend, str]]:
         """For each name that the client sees, its server and its name there.
@@ -155,3 +166,10 @@ class Directory:
             if any(own.startswith(scheme) for own in self._lists.get((method, backend.name), ()))
         ]
         return (users[0], uri) if feature == "resources" and len(set(users)) == 1 else None
+
+
+def _usable(listed: dict[str, Message], servers: int) -> dict[str, Message]:
+    """Clients require a name, so an entry that has none is called by its URI."""
+    share = Share(servers)
+    named = {own: {"name": own, **well_typed(each)} for own, each in listed.items()}
+    return {own: entry for own, entry in named.items() if share.admits(entry)}

@@ -18,6 +18,7 @@ from .._upstream.messages import (
 from .backend import Backend
 from .capabilities import narrow_server
 from .directory import LISTS
+from .listing import well_typed_settings
 
 _SERVER_KEY = "io.modelcontextprotocol/serverInfo"
 _UNSUPPORTED_REVISION = -32022
@@ -87,7 +88,8 @@ def _capabilities(backends: Sequence[Backend]) -> Message:
     for backend in backends:
         hello = backend.connection.hello
         own = _ASSUMED if hello is None else hello.get("capabilities")
-        own = {k: dict(v) for k, v in own.items() if type(v) is dict} if type(own) is dict else {}
+        given = own.items() if type(own) is dict else ()
+        own = {name: well_typed_settings(name, each) for name, each in given if type(each) is dict}
         narrow_server(own, backend.connection.features - {"tools"})
         for name, settings in own.items():
             earlier = merged.get(name, {})

@@ -14,11 +14,13 @@ from .._runtime.remote import in_thread_if_large
 from .._upstream.handshake import ClientHello
 from .._upstream.messages import (
     HANDSHAKES,
+    INTERNAL_ERROR,
     INVALID_PARAMS,
     LISTEN,
     MAX_MESSAGE_BYTES,
     METHOD_NOT_FOUND,
     Message,
+    NoAnswer,
     error_reply,
     is_stateless,
     log,
@@ -34,6 +36,7 @@ from .client import MAX_NOTICE_BYTES, Client
 from .content import clean
 from .directory import LISTS, Directory
 from .forwarding import LOG_LEVELS
+from .listing import Share
 from .reads import READS
 from .subscriptions import Subscriptions
 from .tool_entries import entry_for
@@ -81,6 +84,13 @@ class Relay:
         return {"tools", *filter(self._backends.granted, ("resources", "prompts"))}
 
     async def _on_request(self, request: Message) -> Message:
+        try:
+            return await self._answer(request)
+        except NoAnswer as error:  # Its text may quote a server.
+            why = clean(self._session.secrets().mask(str(error)), MAX_NOTICE_BYTES)
+            return error_reply(INTERNAL_ERROR, why)
+
+    async def _answer(self, request: Message) -> Message:
         method, client = request["method"], self.client
         if refusal := handshake.refusal_of(request):
             return refusal
@@ -152,6 +162,7 @@ class Relay:
         listed = backend.server.tool_list.tools
         places = {name: place for place, name in enumerate(listed)}
         own = [tool for tool in granted if tool.server == backend.name]
+        share = Share(len(self._backends.by_name))
         for tool in sorted(own, key=lambda tool: places.get(tool.remote_name or "", 0)):
             binding, entry = backend.server.bind(tool), listed.get(tool.remote_name or "", {})
             if binding.refusal is not None:
@@ -161,7 +172,12 @@ class Relay:
                     f"{tool.name} is hidden: it runs only as a task, which is not relayed"
                 )
             else:
-                yield entry_for(binding, entry, backend.output_schema(tool, stateless=stateless))
+                shown = entry_for(binding, entry, backend.output_schema(tool, stateless=stateless))
+                if share.admits(shown):
+                    yield shown
+                else:
+                    why = "its entry is too large or too deeply nested"
+                    self._log_once(f"{tool.name} is hidden: {why}")
 
     def _log_once(self, text: str) -> None:
         if text not in self._logged and len(self._logged) < 1_000:
