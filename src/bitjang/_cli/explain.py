@@ -14,22 +14,7 @@ from .._base.printable import printable
 from .._policyfile.agents import earlier_call
 from .._policyfile.problems import guess
 from .._runtime.inspection import Inspector
-
-
-def _parse_bind(_context: object, _option: object, given: tuple[str, ...]) -> dict[str, Any]:
-    bind: dict[str, Any] = {}
-    for each in given:
-        name, equals, value = each.partition("=")
-        if each.lstrip().startswith("{"):
-            try:
-                bind |= json.loads(each)
-            except (ValueError, RecursionError) as error:
-                raise click.BadParameter(f"not valid JSON: {error}") from None
-        elif name and equals:
-            bind[name.removeprefix("$")] = value
-        else:
-            raise click.BadParameter("write NAME=TEXT, or a JSON object")
-    return bind
+from ._bind import bind_option
 
 
 def _parse_earlier(_context: object, _option: object, given: tuple[str, ...]) -> list[Earlier]:
@@ -38,15 +23,6 @@ def _parse_earlier(_context: object, _option: object, given: tuple[str, ...]) ->
     except (ValueError, RecursionError) as error:
         example = '{"call": "get_order", "args": {"order": "A1"}, "result": {"total": 40}}'
         raise click.BadParameter(printable(f"{error}. It takes JSON such as {example}")) from None
-
-
-bind_option = click.option(
-    "--bind",
-    multiple=True,
-    callback=_parse_bind,
-    metavar="NAME=TEXT|JSON",
-    help="A value for a $name, or a JSON object of them. May be repeated.",
-)
 
 
 @click.command("explain")

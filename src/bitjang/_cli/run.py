@@ -22,9 +22,9 @@ from .._wire.model import Model, ModelError
 from ..agent import AgentResult, model_for
 from ..agent._loop import Conversation, NothingToAnswer
 from ..agent._team import Team
+from ._bind import bind_option
 from ._control import by_option, need_agent
 from ._transcript import TerminalApprover, Transcript, for_a_terminal
-from .explain import bind_option
 
 
 @click.command("run")
