@@ -78,7 +78,7 @@ class Questions:
             question.answer = "rejected"
         elif cause == "unreported" and id is None:
             question.answer = "unreported"
-        elif not is_pending and approval and approval["by"] is not None:
+        elif not is_pending and (approval or {}).get("by") is not None:
             question.answer = "approved"
 
     def add_decision(self, record: Record) -> None:
