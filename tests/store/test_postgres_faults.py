@@ -88,6 +88,13 @@ def test_timeouts_and_durability_hold_whatever_the_database_is_set_to(
                 assert transaction.query(show, list(wanted)) == [tuple(wanted.values())]
 
 
+def test_a_migration_may_take_longer_than_any_other_statement(postgres_url):
+    slow = Schema("slow", (("SELECT pg_sleep(4.2)", "CREATE TABLE made (n INTEGER)"),))
+    with closing(open_database(postgres_url, slow)) as database:
+        shown = "SELECT count(*), current_setting('statement_timeout') FROM made"
+        assert database.query(shown) == [(0, "3500ms")]
+
+
 def test_a_role_that_may_not_see_the_servers_activity_works(connect, postgres_server):
     url = postgres_server.create_limited_database(5)
     with closing(open_database(postgres_server.url(url.rpartition("/")[2]), Schema("a", ()))) as db:

@@ -109,9 +109,8 @@ class Postgres:
         if version in connection.checked:
             return
         if not migrations.is_current(connection.query_and_commit, self._schema, _TABLE_EXISTS):
-            connection.begin(durable=True)
-            migrations.migrate(connection, self._schema)
-            connection.change("COMMIT")
+            with connection.migration():
+                migrations.migrate(connection, self._schema)
         connection.checked.add(version)
 
 

@@ -8,7 +8,8 @@ once the connection is known to reach the server directly.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -18,6 +19,8 @@ from .base import WAIT_LIMIT, Row
 
 # Longer than the server's own timeouts, whose errors say more. This one is for a frozen server.
 ANSWER_WAIT = WAIT_LIMIT + 1
+# A migration may have to read a whole table.
+_MIGRATION_WAIT = 1800
 _USES_BEFORE_PREPARING = 5
 
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
@@ -50,9 +53,11 @@ class NoAnswer(Unavailable):
 
 
 class _Driver(psycopg.Connection[Row]):
+    answer_wait = ANSWER_WAIT
+
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         """A frozen server's kernel still acknowledges packets, so no TCP timeout would fire."""
-        return super().wait(gen, interval, ANSWER_WAIT if timeout is None else timeout)
+        return super().wait(gen, interval, self.answer_wait if timeout is None else timeout)
 
 
 class Connection:
@@ -103,6 +108,18 @@ class Connection:
 
     def begin(self, *, durable: bool) -> None:
         self.change(_BEGIN + (_DURABLE if durable else _NOT_DURABLE))
+
+    @contextmanager
+    def migration(self) -> Iterator[None]:
+        """A transaction whose statements may take long. It waits no longer for a lock."""
+        self.begin(durable=True)
+        self.change(f"SET LOCAL statement_timeout = '{_MIGRATION_WAIT}s'")
+        self._driver.answer_wait = _MIGRATION_WAIT + 1
+        try:
+            yield
+            self.change("COMMIT")
+        finally:
+            self._driver.answer_wait = ANSWER_WAIT
 
     def query_and_commit(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:
         """Runs one statement as a durable transaction of its own, in one round trip."""
