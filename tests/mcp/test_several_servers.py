@@ -119,6 +119,22 @@ def test_a_client_with_a_handshake_answers_either_generation(pair):
     assert seen["new"]["requestState"] == "s"
 
 
+def test_a_clients_progress_goes_to_the_question_that_it_is_about(pair, tmp_path):
+    proxy = pair(False)
+    params = {"message": "Sure?", "_meta": {"progressToken": 1}}
+    step = ["ask", {"method": "elicitation/create", "params": params}]
+    id = proxy.begin("tools/call", name="a", arguments={"steps": [step]})
+    asked = proxy.next()
+    # The first could be meant for any server that numbers its tokens.
+    for progress, token in enumerate([1, asked["params"]["_meta"]["progressToken"]]):
+        params = {"progressToken": token, "progress": progress}
+        proxy.send(method="notifications/progress", params=params)
+    proxy.send(id=asked["id"], result={"action": "accept"})
+    proxy.reply_to(id)
+    [heard] = eventually(lambda: received(tmp_path / "old", "notifications/progress"))
+    assert heard["params"] == {"progressToken": 1, "progress": 1}
+
+
 def test_a_stateless_client_answers_an_older_server_within_one_call(pair):
     proxy = pair(True, a=entry("write"))
     question = {"method": "elicitation/create", "params": {"message": "Sure?"}}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, Protocol
@@ -60,8 +61,9 @@ class Backend:
         self._retry: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closed = False
-        # The progress tokens of its questions that the client has yet to answer.
-        self._question_tokens: list[Any] = []
+        # The progress tokens of its questions that the client has yet to answer, by the token
+        # that the client was given. Two servers may well pick the same one.
+        self._question_tokens: dict[str, Any] = {}
         self._output_schemas: dict[tuple[str, bool], tuple[Any, Any]] = {}
         self.connection.on_request = self._on_request
         self.connection.on_notification = self._on_notification
@@ -110,8 +112,11 @@ class Backend:
     def pass_on(self, notification: Message) -> None:
         """Gives the server one of the client's notifications, if it is meant for this server."""
         token = member(notification, "params", "progressToken")
-        if notification["method"] != "notifications/progress" or token in self._question_tokens:
+        if notification["method"] != "notifications/progress":
             self.connection.notify(notification)
+        elif isinstance(token, str) and token in self._question_tokens:
+            params = {**notification["params"], "progressToken": self._question_tokens[token]}
+            self.connection.notify({**notification, "params": params})
 
     async def close(self) -> None:
         self._closed = True
@@ -179,12 +184,15 @@ class Backend:
             if calls := [call for call in reversed(self.calls) if call.can_ask(request)]:
                 return await min(calls, key=lambda call: call.is_asking).ask_for_server(request)
             return error_reply(METHOD_NOT_FOUND, "the client cannot be asked this now")
-        token = member(request, "params", "_meta", "progressToken")
-        self._question_tokens.append(token)
+        given = os.urandom(8).hex()
+        if (token := member(request, "params", "_meta", "progressToken")) is not None:
+            self._question_tokens[given], params = token, request["params"]
+            meta = {**params["_meta"], "progressToken": given}
+            request = {**request, "params": {**params, "_meta": meta}}
         try:
             return await self._client.ask(self.signed(request))
         finally:
-            self._question_tokens.remove(token)
+            self._question_tokens.pop(given, None)
 
     def _on_notification(self, notification: Message) -> None:
         method, client = notification["method"], self._client
