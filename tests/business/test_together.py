@@ -271,7 +271,8 @@ def test_diff_widens_when_a_later_failure_no_longer_cancels_a_record(project):
     def pays(**args):
         check = {"call": "verify", "args": args, "result": {"verified": True}}
         run = project.start({verify: read("method"), pay: write(requires={"identity": check})})
-        run.call_batch([("verify", {"method": "sms"}), ("verify", {"method": "password"})])
+        for method in ("sms", "password"):
+            run.call("verify", {"method": method})
         return run.call("pay", {}).status
 
     assert pays() == "denied"

@@ -102,7 +102,7 @@ def bound(source, annotation, rule):
     schema = model.model_json_schema()
     if source == "mcp":
         return Binding(tool, SchemaSignature(schema, "", tool.args))
-    return Binding(tool, Signature(Offer("t", "", schema, validator_of(model)), tool.args))
+    return Binding(tool, Signature(Offer("t", "", schema, validator_of(model)), tool))
 
 
 def check(binding, value, **bind):
