@@ -347,11 +347,12 @@ def test_every_entry_point_gives_the_same_outcomes_and_records(
 
 
 @pytest.mark.parametrize("name", [name for name, each in SCENARIOS.items() if each.by_proxy])
-def test_the_proxy_differs_only_in_its_taint_and_call_ids(expected, tmp_path, name):
+def test_the_proxy_differs_only_in_its_taint_its_call_ids_and_loops(expected, tmp_path, name):
     wanted, played = expected(name), play(proxy, SCENARIOS[name], tmp_path)
 
     def comparable(record):
-        dropped = {"call_id", "tainted"}
+        # Only the records of a tainted run have `vouching`.
+        dropped = {"call_id", "tainted", "vouching"}
         if record.get("args") == {"name": "broken"}:
             # The server has put the exception into words of its own.
             dropped |= {"reason", "error", "result_bytes"}
@@ -363,9 +364,12 @@ def test_the_proxy_differs_only_in_its_taint_and_call_ids(expected, tmp_path, na
     def calls_first(records):
         return sorted(map(comparable, records), key=lambda record: record["event"] == "halt")
 
-    assert calls_first(played.records) == calls_first(wanted.records)
+    # The client may change things with tools of its own, so a loop is refused but does not halt.
+    records = [r for r in wanted.records if (r["event"], r.get("cause")) != ("halt", "loop")]
+    halted = wanted.halted and records == wanted.records
+    assert calls_first(played.records) == calls_first(records)
     assert all(r["tainted"] and r["call_id"] is None for r in played.records if "status" in r)
-    assert (played.effects, played.halted) == (wanted.effects, wanted.halted)
+    assert (played.effects, played.halted) == (wanted.effects, halted)
     assert played.told == {
         record["call_id"]: ((record["status"], record["ran"]), wanted.told[record["call_id"]][1])
         for record in wanted.records

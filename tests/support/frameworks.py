@@ -224,6 +224,8 @@ def real_langchain_model(served):
     from langchain_openai import ChatOpenAI
 
     url, responses = f"{served.provider.url}/v1", served.api == "responses"
+    # At any address but OpenAI's own, a stream reports its usage only if that is asked for.
+    options["stream_usage"] = True
     return ChatOpenAI(base_url=url, use_responses_api=responses, max_retries=0, **options)
 
 
@@ -521,6 +523,7 @@ class OpenAIAgents(Framework):
             sent = response_items([*invocation.history, ("user", sent)])
         model = real_openai_model(script) if served else openai_model(script)
         agent = Agent("main", instructions="Be brief.", tools=tools, model=model)
+        agent.model_settings.include_usage = True
         options = {"context": invocation.context, "max_turns": 30}
         if invocation.delays:
             options["hooks"] = Delay()
