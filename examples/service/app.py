@@ -25,6 +25,8 @@ POLICY = HERE / "policy.yaml"
 sys.path.append(str(HERE.parent / "support_agent"))
 from tools import get_order, list_orders, refund, verify_identity  # noqa: E402
 
+logging.basicConfig()
+logging.getLogger("bitjang").setLevel(logging.INFO)
 log = logging.getLogger("uvicorn.error")
 # One guard for each worker. They share conversations, totals and requests through the store.
 guard = Guard(POLICY, [verify_identity, list_orders, get_order, refund])

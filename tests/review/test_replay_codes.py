@@ -39,7 +39,7 @@ def judge(project, records):
         ("an unlisted argument", ["unlisted_argument"], ("changed", "allow")),
         ("a malformed argument", [], ("apart", "")),
         ("an unvouched value", ["unvouched", "tainted"], ("same", "")),
-        ("a vouched value", [], ("unknown", "")),
+        ("a vouched value", [], ("same", "")),
     ],
 )
 def test_the_judgement_is_the_same_whatever_the_reason_says(project, case, codes, judgement):
@@ -53,3 +53,14 @@ def test_the_judgement_is_the_same_whatever_the_reason_says(project, case, codes
     assert judge(project, [earlier, record]) == judgement
     for reason in ("Reworded.", SENTENCES):
         assert judge(project, [earlier, record | {"reason": reason, "codes": codes}]) == judgement
+
+
+def test_a_vouched_value_is_unknown_if_the_record_does_not_show_the_same_vouching(project):
+    run = project.start({page: read(), mail: write(args=VOUCHED)}, prompt="Mail kim@corp.example.")
+    run.call("page", {})
+    run.call("mail", {"to": "kim@corp.example"})
+    project.guard({page: read(), mail: write(args=VOUCHED | {"cc": "any"})})
+    earlier, record = project.records()
+    assert judge(project, [earlier, record | {"vouching": "another"}]) == ("unknown", "")
+    del record["vouching"]  # Release 0.1 wrote none.
+    assert judge(project, [earlier, record]) == ("unknown", "")

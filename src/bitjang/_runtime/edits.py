@@ -27,7 +27,7 @@ async def reload_on_edits(
     import asyncio
     import logging
 
-    seen = read
+    log, seen = logging.getLogger("bitjang"), read
     while True:
         await asyncio.sleep(every)
         before, seen = seen, version_of(path)
@@ -37,4 +37,6 @@ async def reload_on_edits(
             try:
                 await off_the_loop(reload)
             except BitjangError as error:
-                logging.getLogger("bitjang").error("The old policy stays: %s", error)
+                log.error("The old policy stays: %s", error)
+            else:
+                log.info("The policy was reloaded.")
