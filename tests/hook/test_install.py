@@ -151,8 +151,8 @@ def test_the_draft_fits_its_project_and_one_screen(place):
     place.make_repository()
     for name in ("api/.env.local", "api/.env.example", "odd: [name].key", "hooks/pre-commit"):
         place.file(name)
-    place.file("shared.gitconfig", "[core]\nhooksPath = hooks\n")
-    place.run("git config include.path ../shared.gitconfig")
+    place.file("team.gitconfig", "[core]\nhooksPath = hooks\n")
+    place.run("git config include.path ../team.gitconfig")
     text = place.draft()
     entry = yaml.safe_load(text)["tools"]["shell"]
     assert set(entry["sandbox"]["hide"]) == {
@@ -161,7 +161,7 @@ def test_the_draft_fits_its_project_and_one_screen(place):
         "api/.env.local",
         "odd: [name].key",
     }
-    assert {"hooks", "shared.gitconfig"} < set(entry["sandbox"]["read_only"])
+    assert {"hooks", "team.gitconfig"} < set(entry["sandbox"]["read_only"])
     assert entry["sandbox"]["hosts"] == ["packages.example"]
     assert "npm publish" in entry["args"]["command"]["command"]["ask"]
     assert len(text.splitlines()) <= 60

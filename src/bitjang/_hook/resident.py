@@ -20,6 +20,7 @@ from typing import Any
 
 from .._base.errors import BitjangError, PolicyError
 from .._runtime.driver import drive
+from .._runtime.edits import version_of
 from .._runtime.services import Services
 from .clients import CLIENTS
 from .events import Json, Origin
@@ -37,7 +38,7 @@ class Resident:
     def __init__(self, listener: socket.socket, policy: str, agent: str) -> None:
         self._listener, self._policy, self._agent = listener, policy, agent
         self._path: str = listener.getsockname()
-        self._socket_file, self._installation = _version(self._path), installation()
+        self._socket_file, self._installation = version_of(self._path), installation()
         self._lines = Lines(lambda: self._path)
         self._lock = threading.Lock()
         self._gateway: Gateway | None = None
@@ -47,7 +48,7 @@ class Resident:
     def run(self) -> None:
         self._listener.settimeout(_TICK)
         try:
-            while _version(self._path) == self._socket_file and not self._is_idle():
+            while version_of(self._path) == self._socket_file and not self._is_idle():
                 with suppress(TimeoutError):
                     accept(self._listener, self._serve)
                     self._last_request = time.monotonic()
@@ -66,7 +67,7 @@ class Resident:
         with suppress(OSError), open(f"{self._path}.pid", "r+") as record:
             # A thin client holds this lock while it puts a new socket here.
             fcntl.flock(record, fcntl.LOCK_EX)
-            if _version(self._path) == self._socket_file:
+            if version_of(self._path) == self._socket_file:
                 os.unlink(self._path)
                 record.truncate()
 
@@ -104,7 +105,7 @@ class Resident:
     def _current(self) -> Gateway:
         """Goes by the policy as it is now. While that does not load, nothing is admitted."""
         with self._lock:
-            version = _version(self._policy)
+            version = version_of(self._policy)
             if self._gateway is not None and version != self._loaded:
                 try:
                     self._gateway.services.reload()
@@ -127,14 +128,6 @@ class Resident:
         if gateway is not None:
             gateway.close()
             gateway.services.close()
-
-
-def _version(path: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def main() -> None:

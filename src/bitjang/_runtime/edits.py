@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import os
 from collections.abc import Callable
 
@@ -24,9 +26,6 @@ async def reload_on_edits(
     path: str, read: Version, reload: Callable[[], None], every: float
 ) -> None:
     """`read` is the version that is in force."""
-    import asyncio
-    import logging
-
     log, seen = logging.getLogger("bitjang"), read
     while True:
         await asyncio.sleep(every)

@@ -39,9 +39,9 @@ def root_identity(
     return RunIdentity(name, spec, tools, bound, labels=labels_in(bound, snapshot.policy.labels))
 
 
-def under(snapshot: Snapshot, run: RunIdentity, uncapped: bool) -> RunIdentity:
+def identity_under(snapshot: Snapshot, run: RunIdentity, uncapped: bool) -> RunIdentity:
     """The same run, with the rights that this snapshot of the policy gives it."""
-    parent = run.parent and under(snapshot, run.parent, uncapped)
+    parent = run.parent and identity_under(snapshot, run.parent, uncapped)
     agent = snapshot.policy.agents.get(run.agent.name)
     if agent is None or (parent is not None and agent.name not in parent.agent.delegates):
         agent = replace(run.agent, tools=(), delegates=())

@@ -31,7 +31,7 @@ from .conversation import ConversationStore
 from .deadline import CALLER
 from .delegates import delegate_binding, delegate_tool
 from .effects import LiveEffects
-from .identities import root_identity, under
+from .identities import identity_under, root_identity
 from .services import Services, need_real_threads
 from .state import keeper_for
 from .turn_costs import record_turn
@@ -81,7 +81,7 @@ class Session:
             provided=dict(provide or {}),
             sees_all_calls=sees_all_calls,
         )
-        run = under(snapshot, run, uncapped) if uncapped else run
+        run = identity_under(snapshot, run, uncapped) if uncapped else run
         keeper = keeper_for(services.control.store, id)
         session = cls(LiveEffects(services, snapshot, keeper, KeptValues(), run), uncapped)
         yield from session._attach(prompt, tainted_by, rebind)
@@ -92,7 +92,7 @@ class Session:
         """A call keeps the effects that it began with, and so one snapshot of the policy."""
         effects, snapshot = self._last_effects, self.services.snapshot
         if effects.snapshot is not snapshot:
-            run = under(snapshot, effects.run, self._uncapped)
+            run = identity_under(snapshot, effects.run, self._uncapped)
             before, effects = effects.run, effects.for_run(run, snapshot)
             if (run.labels, run.agent.untrusted_prompt) != (
                 before.labels,
