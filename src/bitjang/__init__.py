@@ -16,7 +16,7 @@ from ._base.errors import (
 )
 from ._base.media import Media
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "REMEMBER",
     "Approval",
