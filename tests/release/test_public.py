@@ -6,24 +6,33 @@ Run this file to write the list again.
 import inspect
 import json
 import pkgutil
+import re
 import tomllib
 from importlib import import_module
 from pathlib import Path
+from typing import get_args
 
 import click
 
 import bitjang
+from bitjang._base.approval import Evidence, Reason, Remembered
+from bitjang._base.errors import Problem
+from bitjang._base.validators import Proposal
 from bitjang._cli import main
+from bitjang._runtime.control import Approvals
+from bitjang.agent._events import AgentEvent
 
 ROOT = Path(__file__).parents[2]
 LISTED = Path(__file__).with_name("public.txt")
 PROTOCOLS = {"__enter__", "__aenter__"}
+# Users are handed these, and never import or make them. So only their members are public.
+HANDED_OUT = (Approvals, Evidence, Problem, Proposal, Reason, Remembered, *get_args(AgentEvent))
 
 
 def signature(function):
+    """Each parameter's name and kind, and its default if that is a constant."""
     if not callable(function):
         return ""
-    """Each parameter's name and kind, and its default if that is a constant."""
 
     def bare(parameter):
         default = parameter.default
@@ -40,15 +49,23 @@ def ours(thing):
     return getattr(thing, "__module__", "").startswith("bitjang")
 
 
+def declared(cls):
+    """The names in a class's body, and the attributes that its methods set."""
+    assigned = re.findall(r"^ +((?:self\.\w+(?:, )?)+)(?:: .+)? = ", inspect.getsource(cls), re.M)
+    attributes = re.findall(r"self\.(\w+)", " ".join(assigned))
+    return {*vars(cls), *inspect.get_annotations(cls), *attributes}
+
+
 def members(name, cls):
     """Those of our classes, apart from the hooks that a framework's base class declares."""
     foreign = {member for base in cls.__mro__ if not ours(base) for member in vars(base)}
-    own = {member for base in cls.__mro__ if ours(base) for member in vars(base)}
+    own = {member for base in cls.__mro__ if ours(base) for member in declared(base)}
     made_by_users = ours(cls.__init__) and cls is not bitjang.Run
-    yield name + (signature(cls) if made_by_users else "")
+    if cls not in HANDED_OUT:
+        yield name + (signature(cls) if made_by_users else "")
     for member in own - foreign:
         if not member.startswith("_") or member in PROTOCOLS:
-            value = inspect.getattr_static(cls, member)
+            value = inspect.getattr_static(cls, member, None)
             yield f"{name}.{member}" + (signature(value) if inspect.isfunction(value) else "")
 
 
@@ -92,6 +109,7 @@ def public():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     return {
         *python_names(bitjang),
+        *(line for cls in HANDED_OUT for line in members(f"object {cls.__name__}", cls)),
         *commands("command bitjang", main),
         *policy_keys("policy", json.loads((ROOT / "policy.schema.json").read_text())),
         *(f"extra {name}" for name in project["optional-dependencies"]),

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum
-from typing import Any, Final, Literal, Self
+from typing import Any, Final, Literal
 
 from .values import digest
 
@@ -116,11 +116,11 @@ class Reason(str):
     evidence: tuple[Evidence, ...]
     _memo: Memo | None
 
-    @classmethod
-    def of(cls, text: str, question: str, evidence: Sequence[Evidence], memo: Memo | None) -> Self:
-        reason = cls(text)
-        reason.question, reason.evidence, reason._memo = question, tuple(evidence), memo
-        return reason
+
+def new_reason(text: str, question: str, evidence: Sequence[Evidence], memo: Memo | None) -> Reason:
+    reason = Reason(text)
+    reason.question, reason.evidence, reason._memo = question, tuple(evidence), memo
+    return reason
 
 
 def memo_of(request: Approval | Reason) -> Memo | None:

@@ -95,7 +95,8 @@ def remembered_command(policy: str, as_json: bool, where: dict[str, str]) -> Non
     """Show the values that were approved always."""
     with control_of(policy) as control:
         need_declared(where, control.policy.labels)
-        entries = [each for each in control.approvals.remembered() if selects(where, each.labels)]
+        everyones = control.approvals.remembered()
+    entries = [each for each in everyones if selects(where, {**each.per, **each.labels})]
     if as_json:
         _print_json(entries)
     elif not entries:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from secrets import token_hex
 from typing import Any
 
-from .._base.approval import REMEMBER, Approval, Evidence, Memo, Reason, Terms, terms_of
+from .._base.approval import REMEMBER, Approval, Evidence, Memo, Reason, Terms, new_reason, terms_of
 from .._base.binding import Steps
 from .._base.outcome import Refusal, Status
 from .._base.ticket import Consent, Question
@@ -85,7 +85,7 @@ class _Asking:
         found = self._find(state)
         if found is not None and found.state != "pending":
             return found
-        return Reason.of(self._question.reason, *self._explanation(state))
+        return new_reason(self._question.reason, *self._explanation(state))
 
     def _explanation(self, state: State) -> tuple[str, list[Evidence], Memo | None]:
         tool, run, doubts = self._candidate.tool, self._run, self._question.doubts
