@@ -35,7 +35,7 @@ def with_entries(guard: Guard, entries: int) -> Run:
     run, store = guard.start("a", bind=bind), services_of(guard).control.store
     assert run.call("pay", {"amount": 1, "n": 0}).status == "ok"
     [(ledger,)] = store._database.query(
-        "SELECT rate FROM bitjang_slots ORDER BY taken DESC LIMIT 1"
+        "SELECT ledger FROM bitjang_slots ORDER BY taken DESC LIMIT 1"
     )
     for start in range(1, entries, 2_000):
         with store.transaction(None) as shared:

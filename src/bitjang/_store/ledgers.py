@@ -20,10 +20,10 @@ from .schema import key
 _LONGEST = 1e11
 _LOOK = """
     SELECT now, number, taken, sum_after, (
-        SELECT sum_before FROM bitjang_slots WHERE rate = ? AND taken > (SELECT clock()) - ?
+        SELECT sum_before FROM bitjang_slots WHERE ledger = ? AND taken > (SELECT clock()) - ?
         ORDER BY taken, number LIMIT 1
     ) FROM (SELECT clock() AS now) AS present LEFT JOIN (
-        SELECT number, taken, sum_after FROM bitjang_slots WHERE rate = ?
+        SELECT number, taken, sum_after FROM bitjang_slots WHERE ledger = ?
         ORDER BY number DESC LIMIT 1
     ) AS newest ON 1 = 1
 """
@@ -55,7 +55,8 @@ def add(
     sums = amount_text(ledger.sum), amount_text(EXACT.add(ledger.sum, amount))
     times = ledger.now, ledger.now + min(lasts, _LONGEST)
     sql.change(
-        "INSERT INTO bitjang_slots (rate, number, taken, expires, sum_before, sum_after, added_by)"
+        "INSERT INTO bitjang_slots"
+        " (ledger, number, taken, expires, sum_before, sum_after, added_by)"
         " VALUES (?, ?, ?, ?, ?, ?, ?)",
         (ledger.name, ledger.entries + 1, *times, *sums, call),
     )
@@ -68,7 +69,7 @@ def take_back(sql: SqlTransaction, name: str, entry: int, call: str) -> None:
     sql.lock(f"rate:{name}")
     rows = sql.query(
         "SELECT number, sum_before, sum_after, added_by FROM bitjang_slots"
-        " WHERE rate = ? AND number >= ? ORDER BY number",
+        " WHERE ledger = ? AND number >= ? ORDER BY number",
         (name, entry),
     )
     if not rows or (rows[0][0], rows[0][3]) != (entry, call):
@@ -77,7 +78,8 @@ def take_back(sql: SqlTransaction, name: str, entry: int, call: str) -> None:
     for number, before, after, _ in rows if amount else ():
         less = [amount_text(EXACT.subtract(Decimal(each), amount)) for each in (before, after)]
         sql.change(
-            "UPDATE bitjang_slots SET sum_before = ?, sum_after = ? WHERE rate = ? AND number = ?",
+            "UPDATE bitjang_slots SET sum_before = ?, sum_after = ?"
+            " WHERE ledger = ? AND number = ?",
             (before if number == entry else less[0], less[1], name, number),
         )
 
@@ -89,7 +91,7 @@ def take_rate(sql: SqlTransaction, rate: Rate) -> float:
         return 0.0
     # There is room once the Nth entry from the end has left the window.
     [(oldest,)] = sql.query(
-        "SELECT taken FROM bitjang_slots WHERE rate = ? AND number >= ? ORDER BY number LIMIT 1",
+        "SELECT taken FROM bitjang_slots WHERE ledger = ? AND number >= ? ORDER BY number LIMIT 1",
         (ledger.name, ledger.entries + 1 - rate.count),
     ) or [(ledger.now,)]
     return max(float(oldest) + rate.window - ledger.now, 0.001)
@@ -97,7 +99,7 @@ def take_rate(sql: SqlTransaction, rate: Rate) -> float:
 
 def sweep(sql: SqlTransaction, now: float, limit: int) -> int:
     return sql.change(
-        "DELETE FROM bitjang_slots WHERE (rate, number) IN"
-        " (SELECT rate, number FROM bitjang_slots WHERE expires <= ? ORDER BY expires LIMIT ?)",
+        "DELETE FROM bitjang_slots WHERE (ledger, number) IN"
+        " (SELECT ledger, number FROM bitjang_slots WHERE expires <= ? ORDER BY expires LIMIT ?)",
         (now, limit),
     )

@@ -22,8 +22,10 @@ def load_tree(facts: Facts, root: str) -> TreeState:
     stored, _ = facts.get_many(["tree", f"run:{root}"])
     if stored is None:
         return TreeState()
-    if stored.pop("format", 1) == 1:
+    if (format := stored.pop("format", 1)) == 1:
         return _from_format_1(stored, facts)
+    if format != _FORMAT:
+        raise _unreadable(f"it has format {format}")
     tree = _typed(TreeState, stored)
     tree.prompts, tree.results = (_typed(TextLog, stored[log]) for log in ("prompts", "results"))
     for tick, write in stored["open_writes"].items():
@@ -72,9 +74,13 @@ def _typed(kind: type[T], stored: dict[str, Any]) -> T:
         return kind(**stored)
     except TypeError as error:
         # To drop a member could be to drop a restriction.
-        raise Unavailable(
-            f"the store holds a run that this version cannot read ({error}). Upgrade Bitjang."
-        ) from None
+        raise _unreadable(error) from None
+
+
+def _unreadable(why: object) -> Unavailable:
+    return Unavailable(
+        f"the store holds a run that this version cannot read ({why}). Upgrade Bitjang."
+    )
 
 
 def _members(record: Any) -> dict[str, Any]:

@@ -50,9 +50,12 @@ _VERSION_1 = (
     )""",
 )
 
-# A run's facts are brought to format 2 when they are next read, by run_state.py. Release 0.1 would
-# misread them then, and this step makes it refuse the store.
+# A run's facts are brought to format 2 when they are next read, by run_state.py.
 _VERSION_2 = (
+    # A process looks at the version only when it connects. One of release 0.1 that is connected
+    # already reads these columns before it admits a call, so their new names stop it too.
+    "ALTER TABLE bitjang_stops RENAME COLUMN agent TO target",
+    "ALTER TABLE bitjang_slots RENAME COLUMN rate TO ledger",
     "ALTER TABLE bitjang_approvals ADD COLUMN used_by TEXT",
     "ALTER TABLE bitjang_approvals ADD COLUMN root TEXT",
     "ALTER TABLE bitjang_approvals ADD COLUMN labels BYTEA",
@@ -64,7 +67,7 @@ _VERSION_2 = (
     "ALTER TABLE bitjang_slots ADD COLUMN added_by TEXT",
     "UPDATE bitjang_slots"
     " SET sum_before = CAST(number - 1 AS TEXT), sum_after = CAST(number AS TEXT)",
-    "CREATE INDEX bitjang_slots_by_time ON bitjang_slots (rate, taken, number)",
+    "CREATE INDEX bitjang_slots_by_time ON bitjang_slots (ledger, taken, number)",
     "CREATE INDEX bitjang_labelled_runs ON bitjang_facts (run) WHERE name = 'labels'",
     """CREATE TABLE bitjang_remembered (
         id TEXT PRIMARY KEY,

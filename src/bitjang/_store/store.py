@@ -107,7 +107,7 @@ class Store:
         return forget(self._database, where)
 
     def kill_switches(self) -> Mapping[str, KillSwitch]:
-        rows = self._database.query("SELECT agent, generation, active FROM bitjang_stops")
+        rows = self._database.query("SELECT target, generation, active FROM bitjang_stops")
         stops = [(decode(name), KillSwitch(count, bool(active))) for name, count, active in rows]
         switches = {agent: switch for agent, switch in stops if isinstance(agent, str)}
         for (agent, where), switch in (each for each in stops if isinstance(each[0], list)):
@@ -118,15 +118,15 @@ class Store:
     def stop(self, agent: str, where: Labels | None = None) -> None:
         with self._database.transaction(durable=True) as sql:
             sql.change(
-                "INSERT INTO bitjang_stops VALUES (?, 1, 1) ON CONFLICT (agent)"
+                "INSERT INTO bitjang_stops VALUES (?, 1, 1) ON CONFLICT (target)"
                 " DO UPDATE SET generation = bitjang_stops.generation + 1, active = 1",
-                (_stop_name(agent, where),),
+                (_target(agent, where),),
             )
 
     def resume(self, agent: str, where: Labels | None = None) -> None:
         with self._database.transaction(durable=True) as sql:
-            name = _stop_name(agent, where)
-            sql.change("UPDATE bitjang_stops SET active = 0 WHERE agent = ?", (name,))
+            target = _target(agent, where)
+            sql.change("UPDATE bitjang_stops SET active = 0 WHERE target = ?", (target,))
 
     def close(self) -> None:
         for database in self._opened.values():
@@ -146,5 +146,5 @@ class Store:
         return forgotten == _RUNS_A_SWEEP or _ROWS_A_SWEEP in (slots, values, requests)
 
 
-def _stop_name(agent: str, where: Labels | None) -> bytes:
+def _target(agent: str, where: Labels | None) -> bytes:
     return encode([agent, dict(sorted(where.items()))] if where else agent)
