@@ -14,7 +14,6 @@ from ._base.errors import (
     ToolError,
     Unavailable,
 )
-from ._base.media import Media
 
 __version__ = "0.2.0"
 __all__ = [
@@ -41,6 +40,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ._base.approval import REMEMBER, Approval
+    from ._base.media import Media
     from ._base.outcome import Decision, Outcome, Status, Verdict
     from ._base.validators import Ask, Refuse
     from ._runtime.guard import Guard
@@ -53,6 +53,7 @@ else:
         **dict.fromkeys(["Ask", "Refuse"], "._base.validators"),
         **dict.fromkeys(["Decision", "Outcome", "Status", "Verdict"], "._base.outcome"),
         "Guard": "._runtime.guard",
+        "Media": "._base.media",
         "Run": "._runtime.run",
         "safe_tool": "._runtime.safe_tool",
     }

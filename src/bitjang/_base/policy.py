@@ -10,6 +10,7 @@ from typing import Any, Literal
 from .business import Approvers, CustomKind, Kept, Rate, Reference, Remember, Requirement, Total
 from .errors import Problem
 from .rule import Access, Effect, Rule
+from .sandbox import Sandbox as Sandbox
 from .values import digest
 
 Keys = tuple[str | int, ...]
@@ -121,21 +122,6 @@ class Result:
     media: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Sandbox:
-    """What `sandbox:` adds to the grants that come from the rules."""
-
-    read: tuple[str, ...] = ()
-    write: tuple[str, ...] = ()
-    hosts: tuple[str, ...] = ()
-    env: tuple[str, ...] = ()
-    memory: int | None = None
-    processes: int | None = None
-    hide: tuple[str, ...] = ()
-    read_only: tuple[str, ...] = ()
-    lifetime: Literal["call", "run"] = "call"
-
-
 @dataclass(frozen=True)
 class Tool:
     name: str
@@ -158,7 +144,7 @@ class Tool:
     dry_run_result: Any = None
     always_ask: bool = False
     secret_args: frozenset[str] = frozenset()
-    sandbox: Sandbox = Sandbox()
+    sandbox: Sandbox = field(default_factory=Sandbox)
     result: Result = Result()
     server: str | None = None
     # The tool's name on its server: `name` in the policy, else the tool's own.

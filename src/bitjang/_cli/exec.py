@@ -1,7 +1,11 @@
-"""`bitjang exec`: run one command in the sandbox."""
+"""`bitjang exec`: run one command in the sandbox.
+
+It may start for each line of a script, so what an option needs is imported only when it is used.
+"""
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import subprocess
@@ -10,13 +14,9 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-from pydantic import TypeAdapter, ValidationError
 
-from .._base.policy import Sandbox
 from .._base.printable import printable
-from .._base.rule import Protected
-from .._base.settings import Duration, Size
-from .._rules.hosts import check_pattern
+from .._base.sandbox import Sandbox
 from .._workers import Command, launch
 from ._bind import bind_option
 
@@ -26,12 +26,16 @@ _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQU
 _PATH = click.Path(exists=True)
 
 
-def _parser_for(kind: Any) -> Callable[[str], Any]:
+def _parser_for(kind: str) -> Callable[[str], Any]:
     """Returns a parser that reads an option as a policy file reads a value of that type."""
 
     def read(text: str) -> Any:
+        from pydantic import TypeAdapter, ValidationError
+
+        from .._base import settings
+
         try:
-            return TypeAdapter(kind).validate_python(text)
+            return TypeAdapter(getattr(settings, kind)).validate_python(text)
         except ValidationError as error:
             first = error.errors()[0]
             raise ValueError(" ".join(map(str, first["ctx"]["error"].args))) from None
@@ -39,15 +43,21 @@ def _parser_for(kind: Any) -> Callable[[str], Any]:
     return read
 
 
+def _host(text: str) -> str:
+    from .._rules.hosts import check_pattern
+
+    return check_pattern(text)
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--read", multiple=True, type=_PATH, help="A folder or file that it may read.")
 @click.option("--write", multiple=True, type=_PATH, help="One that it may read and write.")
 @click.option("--hide", multiple=True, metavar="PATH", help="One in those that it may not read.")
 @click.option("--read-only", multiple=True, metavar="PATH", help="One that it may not change.")
-@click.option("--host", multiple=True, type=check_pattern, metavar="HOST", help="A host to reach.")
+@click.option("--host", multiple=True, type=_host, metavar="HOST", help="A host to reach.")
 @click.option("--env", multiple=True, metavar="NAME", help="A variable to pass on.")
-@click.option("--timeout", type=_parser_for(Duration), metavar="TIME", help="Such as 30s.")
-@click.option("--memory", type=_parser_for(Size), metavar="SIZE", help="For each process.")
+@click.option("--timeout", type=_parser_for("Duration"), metavar="TIME", help="Such as 30s.")
+@click.option("--memory", type=_parser_for("Size"), metavar="SIZE", help="For each process.")
 @click.option("--processes", type=click.IntRange(1), metavar="N", help="Threads count too.")
 @click.option("--policy", metavar="POLICY", help="Use the sandbox of a tool in this policy.")
 @click.option("--tool", metavar="TOOL", help="That tool.")
@@ -86,7 +96,7 @@ def command(
         running = launch(
             words,
             sandbox,
-            Protected(),
+            None,
             env=terminal,
             cwd=None,
             stdin=None,
@@ -100,10 +110,10 @@ def command(
     elif sandbox != Sandbox() or timeout is not None:
         raise click.UsageError("with --policy, the grants and the limits are the tool's own")
     else:
-        # Loading the policy's reader and the kernel takes longer than a short command does.
         from ._exec_as_tool import run_as_tool
 
         code = run_as_tool(policy, tool, agent, bind, words, _wait)
+    gc.freeze()  # Otherwise Python searches the whole heap for garbage as it exits.
     sys.exit(_TIMED_OUT if code is None else code)
 
 

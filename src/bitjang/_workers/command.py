@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import logging
 import math
 import os
 import signal
@@ -15,7 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
 from .._base.errors import BitjangError
-from .._base.printable import printable
+from .log import warn
 from .protocol import CHUNK, CommandLine
 from .server_handle import START_ALLOWANCE
 from .waiting import Waiting, poller, run_blocking
@@ -74,8 +73,7 @@ class Command:
                     self.notes = (*self._worker.blocked(), *report.notes)
                     self._close()
                     for note in self.notes if self._log_notes else ():
-                        name = os.path.basename(self._words[0])
-                        logging.getLogger("bitjang").warning("%s", printable(f"{name}: {note}"))
+                        warn(f"{os.path.basename(self._words[0])}: {note}")
                     self.returncode = -signal.SIGKILL if report.code is None else report.code
             finally:
                 self._lock.release()

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -29,9 +29,10 @@ Stream = int | IO[Any] | None
 START_ALLOWANCE = 30.0
 
 _PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-# Only the standard library is on the path until the server knows which folders to distrust.
+# Only the standard library is on the path until the server knows which folders to distrust. Its own
+# imports leave no garbage, so it starts sooner if it looks for none.
 _BOOT = (
-    "import sys; sys.path.append(sys.argv[1]); import bitjang; sys.path.pop(); "
+    "import gc, sys; gc.disable(); sys.path.append(sys.argv[1]); import bitjang; sys.path.pop(); "
     "from bitjang._workers.server_start import main; main(int(sys.argv[2]))"
 )
 # The fork server's interpreter needs these variables in order to start as this one did.
@@ -45,10 +46,14 @@ def search_path() -> tuple[str, ...]:
 class Requests:
     """The socket over which workers are requested, of a fork server or of a lasting sandbox."""
 
-    def __init__(self, control: socket.socket, first: bytes = b"") -> None:
+    def __init__(self, control: socket.socket) -> None:
         self._control = control
-        self._unsent = memoryview(first)
+        self._unsent = memoryview(b"")
         self._lock = threading.Lock()
+
+    def begin_with(self, message: bytes) -> None:
+        """Has `message` sent ahead of the first request."""
+        self._unsent = memoryview(message)
 
     def try_send(self, job: bytes = b"") -> WorkerHandle | None:
         """Asks for a worker. Returns None if the socket is full for now."""
@@ -106,43 +111,40 @@ class Order(NamedTuple):
 
 
 class ServerHandle:
-    """Safe to share between threads. Only `start` and `wait` block."""
+    """Safe to share between threads. Only `start`, `start_for_tools` and `wait` block.
 
-    def __init__(self, spec: Spec) -> None:
-        """Workers may be requested at once. Requests queue until the server has started."""
-        self._spec = spec
-        control, self._far_control = sockets.pair()
-        self._requests = Requests(control, frame(pickle.dumps(spec)))
+    A server needs a start and an `assign`, in either order. Workers may be requested once it is
+    assigned, and the requests queue until it has started.
+    """
+
+    def __init__(self) -> None:
+        self._control, self._far_control = sockets.pair()
+        self._requests = Requests(self._control)
         # A server that is stuck importing a tool's module cannot notice `control` closing. It has
         # the kernel kill it when this second socket closes.
         self._liveness, self._far_liveness = sockets.pair()
         self._proxy: Proxy | None = None
-        if spec.host and spec.host.tier == "namespaces":
-            from .sandbox import proxy
-
-            self._proxy = proxy.Proxy(sockets.close_on_fork(control.dup()))
         self._starter: threading.Thread | None = None
         self._process: subprocess.Popen[bytes] | None = None
         # Says why the process could not be started, if it could not.
         self.failure = ""
 
-    def start(self, streams: Sequence[Stream] | None = None) -> None:
-        """Starts the server's process.
+    def assign(self, spec: Spec) -> None:
+        """Tells the server what it is for. Raises OSError."""
+        self._requests.begin_with(frame(pickle.dumps(spec)))
+        if spec.host and spec.host.tier == "namespaces":
+            from .sandbox.proxy import Proxy
 
-        `streams` are a command's stdin, stdout and stderr. A Python tool never gets the
-        application's stdout, which may carry a protocol such as MCP.
-        """
-        spec, control = self._spec, self._far_control.fileno()
+            self._proxy = Proxy(sockets.close_on_fork(self._control.dup()))
+
+    def start(self, env: Mapping[str, str], streams: Sequence[Stream]) -> None:
+        """Starts the server's process. Its commands inherit its stdin, stdout and stderr."""
+        control = self._far_control.fileno()
         flags = ["-S", "-P", *["-B"] * sys.dont_write_bytecode, *["-O"] * sys.flags.optimize]
-        env = {name: os.environ[name] for name in _STARTUP if name in os.environ} | dict(spec.env)
+        env = {name: os.environ[name] for name in _STARTUP if name in os.environ} | dict(env)
         env.pop("PYTHONPATH", None)
-        if streams is None and spec.host:
-            streams = (self._far_liveness.fileno(), subprocess.DEVNULL, subprocess.DEVNULL)
-        streams = streams or (subprocess.DEVNULL, subprocess.DEVNULL, None)
         with self._far_control, self._far_liveness:
             try:
-                if self._proxy:
-                    self._proxy.start()
                 self._process = subprocess.Popen(
                     [sys.executable, *flags, "-c", _BOOT, _PACKAGE_ROOT, str(control)],
                     stdin=streams[0],
@@ -159,12 +161,18 @@ class ServerHandle:
                 self._liveness.close()
                 raise
 
-    def start_in_thread(self) -> None:
-        """Calls `start` without blocking an event loop. An error is left in `failure`."""
+    def start_for_tools(self, spec: Spec) -> None:
+        """A tool never gets the application's stdout, which may carry a protocol such as MCP."""
+        null = subprocess.DEVNULL
+        confined = (self._far_liveness.fileno(), null, null)
+        self.start(spec.env, confined if spec.host else (null, null, None))
+
+    def start_in_thread(self, spec: Spec) -> None:
+        """Calls `start_for_tools` without blocking a loop. An error is left in `failure`."""
 
         def start() -> None:
             with suppress(Exception):
-                self.start()
+                self.start_for_tools(spec)
 
         starter = threading.Thread(target=start, name="bitjang-starter", daemon=True)
         try:

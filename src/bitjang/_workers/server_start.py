@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import signal
@@ -11,7 +12,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from .._base.attempt import failed
-from . import protocol, safe_import, worker
+from . import protocol, safe_import
 from .fork_server import ForkServer
 from .process_tree import NewWorker, ProcessTree
 
@@ -27,6 +28,8 @@ def main(fd: int) -> NoReturn:
         os._exit(0)
     os.environ.clear()
     os.environ.update(spec.env)
+    if spec.module:  # The collector has been off since the start, and a tool's import may need it.
+        gc.enable()
     try:
         if spec.host is None:
             new_worker = _set_up_unconfined(spec)
@@ -36,12 +39,16 @@ def main(fd: int) -> NoReturn:
             new_worker = set_up_server(spec, control)
     except BaseException as error:
         _refuse_requests(control, failed(error).detail)
+    if not spec.module:
+        gc.enable()
     ForkServer(control, new_worker, spec.idle).run()
     os._exit(0)
 
 
 def _set_up_unconfined(spec: protocol.Spec) -> NewWorker:
     """Sets the server up for `isolation: process`."""
+    from . import worker
+
     if sys.platform == "linux":
         from .linux import adopt_orphans
 

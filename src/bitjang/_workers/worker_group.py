@@ -55,8 +55,9 @@ class WorkerGroup:
         self._busy: set[WorkerHandle] = set()
         self._adopted: weakref.WeakSet[WorkerHandle] = weakref.WeakSet()
         self._retired = self._killed = False
-        self.server = ServerHandle(spec)
-        self.server.start_in_thread()
+        self.server = ServerHandle()
+        self.server.assign(spec)
+        self.server.start_in_thread(spec)
 
     def call(
         self, request: bytes, timeout: float, plan: Plan | None = None, files: Hashable = None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..._base.policy import Sandbox, Tool
+from ..._base.sandbox import Sandbox
 from ..._rules.folders import is_segment
 from ..._rules.hosts import check_pattern
 from ..._rules.names import literals
@@ -14,6 +14,9 @@ from ..paths import outermost, within, within_any
 from .layout import resolve_with_links
 from .placeholders import is_placeholder
 from .plan import ALLOW_NAMESPACES, Grants, Host, Unenforceable
+
+if TYPE_CHECKING:
+    from ..._base.policy import Tool
 
 
 def stated(sandbox: Sandbox) -> Grants:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import logging
 import os
 import pickle
 import re
 import sys
 
 from ..._base.rule import Protected
+from ..log import warn
 from ..protocol import Module, Spec
 from ..server_handle import START_ALLOWANCE, Order, ServerHandle, search_path
 from ..waiting import run_blocking
@@ -26,11 +26,26 @@ _OTHERWISE = "or use `isolation: process`, which does not confine."
 
 def this_host() -> Host:
     """What this machine's kernel can enforce. Raises Unenforceable if there is no sandbox."""
-    return _probe(os.environ.get(VARIABLE, "").strip().lower())
+    return _probe(_wanted())
 
 
-@functools.cache
-def _probe(wanted: str) -> Host:
+def likely_host() -> Host:
+    """What `this_host` says if its first trial succeeds, for a caller whose start is that trial.
+
+    If that start fails, the caller must ask `this_host`.
+    """
+    # The lower tier's trial tests more than a start does.
+    if _wanted() == "landlock" or _probe.cache_info().currsize:
+        return this_host()
+    return _claimed(_wanted())
+
+
+def _wanted() -> str:
+    return os.environ.get(VARIABLE, "").strip().lower()
+
+
+def _claimed(wanted: str) -> Host:
+    """The namespace tier, as far as the kernel's version says. Raises Unenforceable."""
     if wanted not in ("", "namespaces", "landlock"):
         raise Unenforceable(
             f"{VARIABLE} is {wanted!r}", "Set it to namespaces or landlock, or unset it."
@@ -41,15 +56,18 @@ def _probe(wanted: str) -> Host:
             "Run the command directly, since it is confined already, or start Bitjang outside.",
         )
     abi = _landlock_version()
+    if os.geteuid():
+        return Host("namespaces", abi, "rlimit")
+    # Root ignores the rlimit. On an older kernel `pid_max` is the whole machine's.
+    return Host("namespaces", abi, "pid_max" if abi >= 7 and _kernel() >= (6, 14) else None)
+
+
+@functools.cache
+def _probe(wanted: str) -> Host:
+    claimed = _claimed(wanted)
     obstacle = f"{VARIABLE} is landlock"
     if wanted != "landlock":
-        host = Host("namespaces", abi)
-        if os.geteuid():
-            host = host._replace(counter="rlimit")
-        elif abi >= 7 and _kernel() >= (6, 14):
-            # Root ignores the rlimit. On an older kernel `pid_max` is the whole machine's.
-            host = host._replace(counter="pid_max")
-        host, failure = _try(host)
+        host, failure = _try(claimed)
         if not failure:
             return host
         obstacle = f"they do not work here ({failure})"
@@ -59,10 +77,8 @@ def _probe(wanted: str) -> Host:
                 "Allow them (`bitjang doctor` says how), or unset it.",
             )
     else:
-        logging.getLogger("bitjang").warning(
-            "%s, so the sandbox uses its lower tier; `bitjang doctor` lists the gaps", obstacle
-        )
-    host, failure = _try(Host("landlock", abi, obstacle=obstacle))
+        warn(f"{obstacle}, so the sandbox uses its lower tier; `bitjang doctor` lists the gaps")
+    host, failure = _try(Host("landlock", claimed.abi, obstacle=obstacle))
     if failure:
         remedy = (
             "Install libseccomp 2.5 or newer"
@@ -116,10 +132,11 @@ def _failure(host: Host) -> str:
     layout = find_layout(Protected(), (), ())
     plan = make_plan(Grants(), layout, host)
     spec = Spec({}, Module("posix", None), path=search_path(), host=host, layout=layout)
-    server = ServerHandle(spec)
+    server = ServerHandle()
     worker = None
     try:
-        server.start()
+        server.start_for_tools(spec)
+        server.assign(spec)
         worker = run_blocking(server.request_worker(Order.of(plan)))
         run_blocking(worker.await_ready(START_ALLOWANCE))
         if host.tier == "landlock":

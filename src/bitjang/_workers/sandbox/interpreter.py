@@ -6,16 +6,19 @@ could have pointed its links at anything.
 
 from __future__ import annotations
 
-import logging
+import functools
 import os
 import shlex
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ..._base.printable import printable
+from ..log import warn
 from .plan import Plan, Unenforceable
 from .planner import is_visible
+
+# A command is planned again if it has to start in the lower tier.
+_warn_once = functools.cache(warn)
 
 
 def check_interpreter(name: str, plan: Plan, env: Mapping[str, str]) -> None:
@@ -32,9 +35,9 @@ def warn_of_unseen_environment(plan: Plan, env: Mapping[str, str]) -> None:
     """A script or a Makefile may run `python` too, and would get another one unawares."""
     active = env.get("VIRTUAL_ENV") or env.get("CONDA_PREFIX")
     if active and (missing := unreadable_parts(active, plan)):
-        logging.getLogger("bitjang").warning(
-            "bitjang: the sandbox cannot read your active Python environment; to use it, add %s",
-            printable(_flags(missing)),
+        _warn_once(
+            "bitjang: the sandbox cannot read your active Python environment; "
+            f"to use it, add {_flags(missing)}"
         )
 
 

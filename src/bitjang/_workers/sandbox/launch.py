@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
-from ..._base.policy import Sandbox
-from ..._base.rule import Protected
+from ..._base.sandbox import Sandbox
 from ..command import Command, LaunchError, start_in
-from ..paths import outermost
-from ..protocol import CommandLine, Spec
-from ..server_handle import Order, ServerHandle, Stream, search_path
+from ..server_handle import Order, ServerHandle, Stream
 from ..waiting import run_blocking
 from ..worker_handle import NotStarted
-from . import git
-from .grants import check_tier, for_run, stated
-from .host import this_host
-from .interpreter import check_interpreter, warn_of_unseen_environment
-from .layout import find_layout, loaded_modules
-from .plan import Unenforceable, make_plan
-from .planner import environment, make_folders, visible_path
+from .plan import Host, Unenforceable
+
+if TYPE_CHECKING:
+    from ..._base.rule import Protected
 
 
 def launch(
     command: Sequence[str],
     sandbox: Sandbox,
-    protected: Protected,
+    protected: Protected | None,
     *,
     env: Mapping[str, str],
     cwd: str | None,
@@ -40,49 +34,42 @@ def launch(
     Blocks until the command runs. Raises LaunchError. What was blocked is logged when it ends.
     `for_terminal` leaves that to the caller, and puts this process's PATH before the sandbox's.
     """
-    variables = {**environment(sandbox.env), **env}
-    cwd = os.path.realpath(cwd or os.curdir)
-    name = os.path.join(cwd, command[0]) if "/" in command[0] else command[0]
-    project = [os.path.dirname(protected.policy)] if protected.policy else []
-    try:
-        host, layout = this_host(), find_layout(protected, project, loaded_modules())
-        check_tier(sandbox, host)
-        grants = for_run(stated(sandbox), sandbox, {}, cwd)
-        if for_terminal:
-            plan = make_plan(grants, layout, host)
-            check_interpreter(name, plan, os.environ)
-            warn_of_unseen_environment(plan, os.environ)
-            if "PATH" not in sandbox.env:
-                variables["PATH"] = visible_path(plan, os.environ)
-        program = shutil.which(name, path=variables["PATH"]) or shutil.which(name)
-        if program is None:
-            raise LaunchError(f"{command[0]}: no such program")
-        program = os.path.abspath(program)
-        itself = stated(Sandbox(read=(program,)))
-        grants = grants._replace(read=grants.read + itself.read, links=grants.links + itself.links)
-        plan = make_plan(grants, layout, host)
-        make_folders(plan)
-        spec = Spec(
-            variables,
-            cwd=cwd,
-            path=search_path(),
-            exposed=plan.grants.write,
-            trusted=outermost((*layout.protected, *layout.installed)),
-            host=host,
-            layout=layout,
-            git_identity=git.identity(cwd) if plan.grants.write else "",
-        )
-        server = ServerHandle(spec)
-        server.start((stdin, stdout, stderr))
-    except (Unenforceable, OSError) as error:
-        raise LaunchError(str(error)) from None
-    line = CommandLine((program, *command[1:]), cwd, {})
-    try:
-        worker = run_blocking(server.request_worker(Order.of(plan)))
-        server.close()
-        return run_blocking(
-            start_in(worker, line, (), then=server.wait, log_notes=not for_terminal)
-        )
-    except NotStarted as error:
-        server.wait()
-        raise LaunchError(f"{command[0]} could not start in the sandbox: {error.cause}") from None
+    with ExitStack() as on_failure:
+
+        def new_server() -> ServerHandle:
+            server = ServerHandle()
+            on_failure.callback(server.wait)
+            server.start({}, (stdin, stdout, stderr))
+            return server
+
+        try:
+            # The server's interpreter starts while this one loads the planning code, and plans.
+            server = new_server()
+            from .command_plan import plan_command
+            from .host import likely_host, this_host
+
+            def run_in(server: ServerHandle, host: Host) -> Command:
+                spec, plan, line = plan_command(
+                    command, sandbox, protected, host, env, cwd, for_terminal
+                )
+                server.assign(spec)
+                worker = run_blocking(server.request_worker(Order.of(plan)))
+                server.close()
+                return run_blocking(
+                    start_in(worker, line, (), then=server.wait, log_notes=not for_terminal)
+                )
+
+            try:
+                running = run_in(server, likely := likely_host())
+            except NotStarted:
+                # Only the host's own trial may choose a lower tier, never this command's fault.
+                if this_host() == likely:
+                    raise
+                server.wait()
+                running = run_in(new_server(), this_host())
+        except (Unenforceable, OSError) as error:
+            raise LaunchError(str(error)) from None
+        except NotStarted as why:
+            raise LaunchError(f"{command[0]} could not start in the sandbox: {why.cause}") from None
+        on_failure.pop_all()
+    return running

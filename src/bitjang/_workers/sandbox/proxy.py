@@ -70,9 +70,11 @@ class Proxy:
         # A tool may send its last bytes and end before we have seen the connection.
         self._recent: deque[Gateway] = deque(maxlen=64)
         self._thread = threading.Thread(target=self._serve, name="bitjang-proxy", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError as error:  # The interpreter is exiting, or has too many threads.
+            control.close()
+            raise OSError(f"the sandbox's proxy cannot start: {error}") from None
 
     def open(self, grants: Grants) -> Gateway:
         gateway = Gateway(grants)
