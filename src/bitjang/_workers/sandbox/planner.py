@@ -7,10 +7,9 @@ import os
 import sys
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._base.errors import Problem
-from ..._base.policy import Policy, Tool
 from ..._base.rule import Protected
 from ..paths import outermost, within_any
 from ..protocol import Module, Spec
@@ -30,6 +29,9 @@ from .plan import (
     make_plan,
     writable_link_error,
 )
+
+if TYPE_CHECKING:
+    from ..._base.policy import Policy, Tool
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PATH = f"{os.path.dirname(sys.executable)}:{_SYSTEM_PATH}"

@@ -13,11 +13,10 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from types import FunctionType, ModuleType
 
-from .. import protocol, safe_import, worker
+from .. import protocol, safe_import
 from ..process_tree import NewWorker, ProcessTree, WorkerMain
 from . import namespaces
 from .explain_denial import explain_denial
-from .layout import code_roots, loaded_modules, resolve_with_links
 from .plan import INSIDE, Layout, Plan
 
 _CO_COROUTINE = 0x80
@@ -27,6 +26,8 @@ def set_up_server(spec: protocol.Spec, control: socket.socket) -> NewWorker:
     """Returns what makes a confined worker for each job."""
     assert spec.host and spec.layout
     layout = spec.layout
+    if spec.module:  # A server for commands starts sooner without this.
+        from .. import worker
     if spec.host.tier == "namespaces":
         # This needs a single thread, and the tool's import may start more.
         namespaces.enter_user_namespace()
@@ -118,6 +119,8 @@ def _dying_with_application() -> Iterator[None]:
 
 def _with_sources(layout: Layout) -> Layout:
     """Makes the tool's own source readable, with all that it has imported."""
+    from .layout import code_roots, loaded_modules, resolve_with_links
+
     files = [file for _, file in loaded_modules() if file and os.path.isfile(file)]
     roots = code_roots(files, layout.runtime, layout.project)
     _, links = resolve_with_links({os.path.dirname(file) for file in files})
