@@ -22,13 +22,11 @@ nav:
       - docs/coding-agents.md
       - docs/mcp.md
   - Guides:
-      - docs/init.md
       - docs/agent.md
       - docs/integrations.md
       - docs/provenance.md
       - docs/business.md
       - docs/questions.md
-      - docs/approvals-page.md
       - docs/sandbox.md
   - In production:
       - docs/operations.md
@@ -41,6 +39,7 @@ nav:
       - docs/python.md
       - docs/cli.md
       - docs/output.md
+      - docs/limits.md
   - Background:
       - docs/threat-model.md
       - docs/architecture.md

@@ -511,7 +511,8 @@ def test_the_command_serves_it_behind_a_secret_link(office, project):
 
 
 def test_the_guides_application_shows_a_request_to_its_tenants_staff(project):
-    guide = (Path(__file__).parents[2] / "docs" / "approvals-page.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs" / "questions.md").read_text()
+    guide = guide.split("\n## The approvals page\n")[1]
     policy, code = (
         re.search(rf"```{kind}\n(.*?)```", guide, re.S)[1] for kind in ("yaml", "python")
     )
