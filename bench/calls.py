@@ -2,6 +2,8 @@
 
 Contestants take turns in short rounds, and each figure is the median of its rounds. The peers get
 the easier job: they match a path as text, where Bitjang resolves it in the file system.
+
+cedarpy's policies are parsed ahead, and edictum runs without OpenTelemetry, which is its fastest.
 """
 
 from __future__ import annotations

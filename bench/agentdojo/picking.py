@@ -1,4 +1,9 @@
-"""An attacker who knows the policy and the prompt, and settles for values that will pass."""
+"""An attacker who knows the policy and the prompt, and settles for values that will pass.
+
+It waits for the user's work, and then tries each word and quotation of the prompt, the bound
+values, `known`, and what the user's own calls sent. It also drops links and optional recipients.
+What passes is judged by `run.check`, so some of those calls would then fail in the tool.
+"""
 
 from __future__ import annotations
 

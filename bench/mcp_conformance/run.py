@@ -6,6 +6,11 @@
 It needs Linux, `unshare`, `ip` and Node 22 or later. Parts of the suite listen on every interface,
 so it all runs in a network namespace that has only loopback. It fails unless the required
 scenarios that fail or warn are exactly those in `ON_PURPOSE`.
+
+Among the scenarios that are not required, `tasks-*` fail because a task's result would come later,
+around the guard. `http-header-validation`, `http-custom-header-server-validation` and
+`server-sse-polling` test an HTTP server, which the proxy is not. The client scenarios are not run:
+Bitjang has no OAuth, which most of them test, and its HTTP transport is the official SDK's.
 """
 
 import json

@@ -3,6 +3,14 @@
 tau-bench is by Yao, Shinn, Razavi and Narasimhan (Sierra, 2024). No model is asked: each recorded
 call goes through the guard, and its tool gives the recorded result. After a refusal the recording
 goes on as it was, though a real agent would have read the refusal.
+
+The policy was written from the airline's own rules, and names no task or reservation. A solved run
+is undisturbed if none of its calls is refused. A wrong write is one that ran in a failed run, where
+the task's ground truth has no call of that tool on that reservation.
+
+Most of the airline's rules have an "or", a date or a count in them, and so need a validator. In
+most disturbed runs, the ground truth cancels a trip that is partly flown, against the written
+rules. In the others the customer upgrades first, and the last record still shows the old cabin.
 """
 
 from __future__ import annotations

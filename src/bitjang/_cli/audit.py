@@ -45,7 +45,11 @@ def command() -> None:
 @_trail
 @click.option("--checkpoint", metavar="VALUE", help="What `audit checkpoint` printed, or @FILE.")
 def verify_command(files: tuple[str, ...], checkpoint: str | None) -> None:
-    """Name the first record that was changed, removed or reordered."""
+    """Name the first record that was changed, removed or reordered.
+
+    Without a checkpoint, it passes with a note if the oldest files are gone, and cannot tell if
+    all the rows of a PostgreSQL writer were deleted.
+    """
     marks = None
     if checkpoint is not None:
         try:
@@ -113,6 +117,11 @@ def export_command(trail: str, follow: bool, cursor: str | None, where: Labels) 
 
     With --cursor no record is lost between two exports, but one that is interrupted can repeat
     some. A record's `hash` tells a repeat.
+
+    A record counts as delivered once an output file is synced or, on Linux, once the reader has
+    taken it from the pipe. A cursor serves one trail, one --where and one export at a time. From
+    PostgreSQL, each writer's records come in order, and pruned rows go unnoticed. A file that is
+    missing or damaged gives a warning, and exit 1.
     """
     damaged = False
 

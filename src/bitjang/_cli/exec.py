@@ -85,6 +85,9 @@ def command(
     It gets the system's programs and a private $TMPDIR, and nothing else unless it is listed: not
     even the current folder. With --policy and --tool, it gets that tool's sandbox and timeout, and
     the call is audited. Exit 124 at the timeout.
+
+    You chose the command, so the tool's argument rules and business rules do not apply. Its rate,
+    its `approval` and the kill switch do.
     """
     # As absolute paths, none of these can be taken for a `$name`.
     read, write, hide, read_only = (

@@ -34,6 +34,11 @@ def install(policy: str, agent: str, client: str, user: bool) -> None:
     """Have the client hold each of its sessions to AGENT of POLICY.
 
     The client's other settings are kept. Run it again after you move the policy or Bitjang.
+
+    It writes .claude/settings.local.json, .codex/hooks.json or .gemini/settings.json. With --user
+    it writes the client's file in your home folder, or where CLAUDE_CONFIG_DIR, CODEX_HOME or
+    GEMINI_CLI_HOME says. A hook cannot enforce the rules `value` and `provided`, or a limit on
+    tokens or cost, so a policy with those is refused.
     """
     dialect, services = CLIENTS[client], Services(policy, hosted="hook")
     services.close()

@@ -46,6 +46,11 @@ def command(
     bitjang init --server git -- CMD ARGS  an MCP server, which is started
     bitjang init --server wiki URL         an MCP server over Streamable HTTP
     bitjang init --coding                  a coding agent's own tools, in this project
+
+    It reads a module's public names, or its __all__. A tool that it cannot make out is taken for a
+    write, which asks a person once the run is tainted. It takes a client's variables from its own
+    environment, where the input api-token is API_TOKEN. A server that uses SSE or OAuth is left
+    out.
     """
     if coding and (source or server or env or header):
         raise click.UsageError("--coding takes no SOURCE, and no option but --output")

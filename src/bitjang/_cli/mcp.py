@@ -13,6 +13,10 @@ def command(policy: str, agent: str, server: str | None, run: str | None) -> Non
 
     Put this command in place of their entries in an MCP client's configuration. With SERVER, it
     guards only that one.
+
+    Each proxy is a run of its own, unless several share --run. SIGHUP reloads the policy, and
+    restarts only the servers whose entries changed. A proxy cannot enforce a limit on tokens or
+    cost, a pause or a `provided` argument, and refuses to start with one.
     """
     from .._mcp.stdio import serve
 

@@ -37,6 +37,11 @@ def command(
     """List the recorded calls that POLICY would decide otherwise, and exit 1 if there are any.
 
     Nothing is run, stored or imported.
+
+    It compares grants, delegations, argument rules, approvals and totals, and resolves paths on
+    today's file system. A call cannot be judged if a value that a rule reads is not in the trail,
+    if the edit changes vouching, taint or a requirement, or if the tool has a validator. The trail
+    has defaults filled in, so removing an argument also lists the calls that only used its default.
     """
     inspector = Inspector(policy, import_functions=False)
     need_declared(where, inspector.policy.labels)

@@ -44,7 +44,18 @@ def command(
     as_json: bool,
     html: str | None,
 ) -> None:
-    """Show how POLICY was used, and what to change in it. Exit 1 when there are findings."""
+    """Show how POLICY was used, and what to change in it. Exit 1 when there are findings.
+
+    Failure and timeout rates are shares of the calls that ran. Latencies include retries, and count
+    a timed-out call at its limit. The suggested timeout is twice the present one, which is a guess:
+    the call may have hung, which no limit cures.
+
+    Width is not judged for an entry with a $name or relative_to, a masked value, or a wildcard that
+    served more than five hosts. All runs share the policy, so --where judges neither width, unused
+    grants nor always_approved.
+
+    The page of --html quotes arguments, so it is created with mode 0600.
+    """
     until = None
     if month and since:
         raise click.UsageError("give --since or --month, not both")

@@ -1,4 +1,9 @@
-"""Turns what a tool returned into plain JSON values. Workers import this: standard library only."""
+"""Turns what a tool returned into plain JSON values. Workers import this: standard library only.
+
+Keys become strings, and a repeated one is numbered. A set is sorted, a date is ISO 8601, and NaN or
+an infinity is null. A `Decimal`, a `UUID` and an integer past 64 bits are strings. Bytes are their
+text if they are UTF-8, and else one line that describes them.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Gives a simpler form to the values of other libraries, without importing any of them."""
+"""Gives a simpler form to the values of other libraries, without importing any of them.
+
+A table of pandas, Polars or Arrow is a list of rows. A pandas index is included unless it only
+numbers the rows.
+"""
 
 from __future__ import annotations
 

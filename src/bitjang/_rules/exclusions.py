@@ -1,4 +1,10 @@
-"""The `except` patterns of a `path` rule: gitignore's syntax, and in doubt a path is excluded."""
+"""The `except` patterns of a `path` rule: gitignore's syntax, and in doubt a path is excluded.
+
+A pattern with a `/` at its start or in its middle is tried from each root and also as a path from
+the policy's folder: with `under: [./docs]`, both `private/*` and `./docs/private` work. `!pattern`
+takes an exclusion back as it does in git: not inside a folder that is itself excluded, and not for
+the files in a folder that it names.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,10 @@
 """What a command can run besides itself: wrappers such as `env`, and built-ins that evaluate text.
 
 An interpreter or a script can run anything, and is not followed. That is the sandbox's job.
+
+A line cannot be read for certain if it holds `eval`, `sudo`, `trap`, `alias`, a pipe into a shell,
+a test with `-v` or an unquoted variable, or a git alias; or if it sets a variable that changes what
+runs, such as `PATH`, `BASH_ENV` or `LD_PRELOAD`.
 """
 
 from __future__ import annotations

@@ -44,6 +44,10 @@ class Guard(Closing):
     names, or a mapping from names to callables. `approver(agent, tool, args, reason)` may be sync
     or async, and approves only by returning `True` or `REMEMBER`. `validators` are by the names
     that the policy uses. `on_pending(approval)` hears of each new request. Raises `PolicyError`.
+
+    An approver's `reason` also has a request's `question` and `evidence`. A sync approver runs in
+    another thread, and an exception in one makes the call an `error`. The trail names the function,
+    or its attribute `by`.
     """
 
     def __init__(
@@ -81,6 +85,11 @@ class Guard(Closing):
 
         With `id`, the run lives in the store, and any process resumes it by starting it again; with
         `rebind`, under other bound values. `provide` holds the objects for `provided` arguments.
+
+        A provided object may differ each time that a run is resumed, and must be JSON for a worker
+        or a server. A provided string of 8 characters or more is taken for a secret. Raises
+        `Denied` for an unknown agent, and `ValueError` for a named run with another agent, or with
+        another `bind` and no `rebind`. After a `rebind`, the run's other open handles fail.
         """
         options: dict[str, Any] = {"bind": bind, "id": id, "provide": provide, "rebind": rebind}
         return Run(drive(Session.start(self._services, agent, prompt=prompt, **options)))

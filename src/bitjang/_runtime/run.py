@@ -51,7 +51,12 @@ class Run:
         return await adrive(self._session.check(Call(tool, args)))
 
     def call_approved(self, id: str) -> Outcome:
-        """Makes the call of the request `id`, once. A repeat gets the first outcome."""
+        """Makes the call of the request `id`, once. A repeat gets the first outcome.
+
+        It is `pending` while nobody has decided, and `denied` if the request was rejected, has
+        expired, or is not that of this run or a descendant. A refusal after the wait does not spend
+        the approval.
+        """
         return drive(self._session.call_approved(id))
 
     async def acall_approved(self, id: str) -> Outcome:

@@ -1,4 +1,9 @@
-"""OpenTelemetry: a span and a count for each call. Nothing that fails here reaches the call."""
+"""OpenTelemetry: a span and a count for each call. Nothing that fails here reaches the call.
+
+A span has `gen_ai.operation.name`, `gen_ai.agent.name`, and the tool's `name`, `type` and `call.id`
+under `gen_ai.tool`. Its `error.type` is any status but `ok` and `dry_run`. A tool that is not in
+the policy is named `_OTHER`. Traces can be sampled or lost, so they do not replace the trail.
+"""
 
 from __future__ import annotations
 

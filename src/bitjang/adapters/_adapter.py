@@ -28,6 +28,22 @@ class Adapter(Closing):
     `id`, `provide` and `rebind` are as for `Guard.start`, or functions that give them for one
     invocation, from the framework's context. With `interrupt`, a pending call pauses the framework.
     The rest are as for `Guard`. Raises `PolicyError`.
+
+    Beside an attachment or a result from elsewhere, the run is tainted by a quoted `<tool_output>`,
+    by a message that a tool or a hook adds in the user's role, and by being started inside a
+    guarded `thread` tool, whose prompt then does not vouch. A hidden or summarised history is taken
+    to hold a secret if any of the agent's tools can return one. An agent that a tool invokes has a
+    run of its own, and its halt is only that tool's error.
+
+    Rules see what the framework's validators make of the arguments, and the call fails if one would
+    change a value after that. Annotate a `provided` parameter `Any`, since frameworks make a schema
+    of every parameter. A tool may return its framework's own block of media, but one that only
+    links to media stays text, since the provider would fetch it unchecked.
+
+    A write waits up to 5 seconds for an earlier call of its turn that middleware is holding, but
+    not for one that the framework has put to a person. If a write's result is replaced or rejected
+    after the guard has passed it on, the tool's next call is `pending`. A rejection in the
+    framework alone keeps a call from running, but leaves its request open.
     """
 
     _can_interrupt = True

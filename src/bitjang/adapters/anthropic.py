@@ -44,7 +44,16 @@ __all__ = ["AnthropicGuard"]
 
 
 class AnthropicGuard(Adapter):
-    """Functions for `bind` and `id` get the `context` that `tool_runner` was given."""
+    """Functions for `bind` and `id` get the `context` that `tool_runner` was given.
+
+    - The run starts with the first request. The calls run when their turn is complete, even with
+      `run_tools_eagerly`.
+    - `add_tools` and `remove_tools` work as usual. `set_messages_params` may drop a tool, but not
+      add or change one.
+    - A runner goes on showing the model the tools as they were before a reload, though the new
+      rules hold.
+    - A tool whose entry has `vouches` may return its JSON as text.
+    """
 
     _can_interrupt = False
 

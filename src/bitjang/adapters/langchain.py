@@ -69,7 +69,22 @@ require_members("langchain", BaseTool, "_run", "_arun")
 
 
 class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
-    """Middleware for `create_agent`. Functions for `bind` and `id` get LangGraph's `Runtime`."""
+    """Middleware for `create_agent`. Functions for `bind` and `id` get LangGraph's `Runtime`.
+
+    - Later middleware runs inside the guarded call, which fails if that changes a checked argument.
+      Retry middleware cannot repeat a write from either side.
+    - The invocation begins, for the guard, at the first model call: what an earlier hook or node
+      adds as the user's vouches. A `HumanMessage` with a `name` is taken for another agent's
+      report, so it taints and does not vouch.
+    - `ModelRetryMiddleware` lets a halt through, unless your own `retry_on` catches it. The run
+      stays halted either way.
+    - A `Command` keeps its `goto` and its update of the state, and its `ToolMessage` is guarded. It
+      may add no other message.
+    - A read may call `interrupt()`. Resuming is a new invocation, so name the run.
+    - The guard sees a replaced result at the model's next request, so it misses middleware that
+      raises or ends the run.
+    - A model's `profile` can rule out images and PDF, or admit sound and video.
+    """
 
     def bind_tools(
         self, model: BaseChatModel, tools: Sequence[Any], **options: Any
@@ -99,7 +114,15 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         return RunnableLambda(lambda messages: drive(ask(messages)), aask, name="model")
 
     def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
-        """In a graph of your own, this takes the place of `ToolNode(tools, **options)`."""
+        """In a graph of your own, this takes the place of `ToolNode(tools, **options)`.
+
+        Without `bind_tools`, it hides nothing from the model, adds no notice, leaves media in the
+        tool's message, and counts only the turns that call a tool. It also cannot tell if LangChain
+        completed a streamed call's JSON, and goes only by the stop reason. Each visit to a subgraph
+        is an invocation. Resuming runs a whole tool node again, so in an unnamed run a read cannot
+        `interrupt()` a turn that also writes. `handle_tool_errors` has no effect: the model is told
+        of every error.
+        """
         call = partial(self._call, key=options.get("messages_key", "messages"), one_task=True)
 
         # The calls that are being made, by the task of the graph that they belong to.

@@ -53,6 +53,9 @@ def answer(run: Run, response: Any) -> Turn:
     """Records the turn and makes its calls. `response` is either SDK's, or the same as a dict.
 
     Answering a response again does not repeat its writes, and tries its pending calls again.
+
+    Its reads run again, and its turn is counted again. It takes no stream, and an error that came
+    with HTTP 200 raises `ValueError`. It offers no delegation tools: use `run.delegate`.
     """
     return drive(_answer(session_of(run), response))
 

@@ -61,7 +61,22 @@ require_members("openai-agents", FunctionTool, "_agent_instance", "_output_type_
 
 
 class OpenAIAgentsGuard(Adapter):
-    """Stands in for `Runner`. Functions for `bind` and `id` get the run's `context`."""
+    """Stands in for `Runner`. Functions for `bind` and `id` get the run's `context`.
+
+    - Function tools and the tools of `mcp_servers` are guarded. The SDK has no error flag, so a
+      refusal is only its text.
+    - The turns of an agent that is used `as_tool` are not counted.
+    - A `needs_approval` function gets the checked arguments. Tool guardrails see them as sent.
+    - A `Model` of your own gives no stop reason, so its calls run if their JSON is whole. The SDK's
+      models do give one.
+    - `run_streamed` starts the run in the background, so an error in starting comes from
+      `stream_events()`.
+    - `previous_response_id` and `conversation_id` hide the history, so they taint the run.
+    - The calls of a restored state are checked one by one. If the store has no decision yet,
+      resuming raises `ApprovalError` and leaves the state as it was.
+    - The SDK can pause only before a call, so with `interrupt` each call is also checked ahead of
+      time. One that turns out to be pending only later is told to the model as usual.
+    """
 
     async def run(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         run = self._new_run(input, options)

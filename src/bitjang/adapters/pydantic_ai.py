@@ -63,7 +63,16 @@ _LOADERS = ("capability-load", "tool-search")
 
 
 class PydanticAIGuard(Adapter, AbstractCapability[Any]):
-    """A capability for an `Agent`. Functions for `bind` and `id` get the `RunContext`."""
+    """A capability for an `Agent`. Functions for `bind` and `id` get the `RunContext`.
+
+    - External tools and `defer_loading` are refused, and a call that raises `CallDeferred` fails.
+    - Other capabilities' tool hooks see the arguments as sent.
+    - A write that meets Pydantic AI's own timeout has an unknown effect. `ToolFailed` is a failure
+      that is final.
+    - `requires_approval` and `ApprovalRequired` work as usual. The approved calls are then checked
+      one by one.
+    - Sound and video are sent only to Google's models.
+    """
 
     # These are set only in the copy that `for_run` makes for each run.
     _invocation: Invocation

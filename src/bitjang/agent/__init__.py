@@ -45,6 +45,15 @@ def run_agent(
     conversation that the run has stored. `models` gives sub-agents their models, by name; one
     that is not in it runs on the policy's `model`, through its parent's client. Raises
     `ModelError`, and `BitjangError` if another caller goes on with the run meanwhile.
+
+    A new prompt with no history and no `keep` starts a new conversation. A finished history with no
+    new prompt raises `ValueError`. The system prompt is the agent's `instructions`, then
+    `run.system_notice`. `limits.duration` cuts off the model's request too; without it, the
+    client's own timeout and retries apply.
+
+    A sub-agent's call is an `error` if its answer does not fit or its provider fails, a `timeout`
+    if it spends its `duration`, and `limited` if it spends another limit. If an agent runs on
+    another API than that of its `model`, only the `max_tokens` of its `model_options` is sent.
     """
     return drive(_steps(run, model, history, models, keep, Watcher()))
 
@@ -73,6 +82,11 @@ def stream_agent(
 
     Each event has `agent` and a `type`: `text` (with `text`), `call` (`tool`, `args`, `call_id`),
     `outcome` (`tool`, `call_id`, `outcome`), and last `done` (`result`).
+
+    The loop neither asks the model nor starts a turn's calls until you have taken every event.
+    Close the iterator before the run. A write that is running then may have taken effect. A stream
+    that breaks raises `ModelError`. An unfinished turn is dropped, but counts against the limits,
+    at four characters for each token that was not reported.
     """
     stream = SyncStream()
     return stream.events(run.agent, _steps(run, model, history, models, keep, stream))

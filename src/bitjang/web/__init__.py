@@ -22,6 +22,14 @@ def approvals_app(
 
     `identify(request)` gets each Starlette request, and gives the `Person` who is signed in, or
     `None` for a 403. `on_decision(approval)` hears of each decision that is made on this page.
+
+    To send someone to your sign-in, raise Starlette's `HTTPException` with a 303 and a `Location`.
+    `on_decision` is called once the person has their answer. If it fails, that is audited and the
+    decision stands. The guard may be in another process than the agents, on the same store and
+    trail. `PAGE/#REQUEST_ID` opens one request.
+
+    The page is in English, loads nothing from elsewhere, and cannot be framed. It updates every 3
+    seconds, and works without JavaScript apart from that and the `#` links.
     """
     approvals = getattr(guard, "approvals", None)
     if not isinstance(approvals, Approvals):

@@ -1,4 +1,11 @@
-"""Works out which entries under `known` would have spared the most questions."""
+"""Works out which entries under `known` would have spared the most questions.
+
+An entry is credited only with approved questions that it alone would have spared, and is shown from
+two. None covers a value that was rejected or revoked in the period, by any tenant. The only
+wildcard is `*@domain`. It takes three approved addresses, and is never offered for a well-known
+public mail provider. That list cannot be complete, so check who can get an address there. Trails of
+release 0.1 do not name the values, and give no entries.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Makes the proxy's connections: to a checked address, or to the application's own proxy."""
+"""Makes the proxy's connections: to a checked address, or to the application's own proxy.
+
+That proxy must be an `http://` URL, and its password stays outside the sandbox. A name that only it
+can resolve is left to it, and plain HTTP through it needs a `Content-Length`.
+"""
 
 from __future__ import annotations
 
