@@ -45,16 +45,18 @@ def combinations(choices: Sequence[Sequence[Any]], where: str) -> Iterator[tuple
     return product(*choices)
 
 
-def first_unmet(
+def all_unmet(
     fields: Any, conditions: Sequence[Condition], operands: Operands
-) -> Condition | None:
-    if not conditions:
-        return None
-    choices = [_tests(condition, operands) for condition in conditions]
-    for tests in combinations(choices, conditions[0].where):
-        if unmet := _unmet(fields, tests, 0):
-            return unmet.condition
-    return None
+) -> Iterator[Condition]:
+    """The others would hold if these were left out."""
+    left = list(conditions)
+    while left:
+        choices = [_tests(condition, operands) for condition in left]
+        failures = (_unmet(fields, tests, 0) for tests in combinations(choices, left[0].where))
+        if (unmet := next(filter(None, failures), None)) is None:
+            return
+        yield unmet.condition
+        left.remove(unmet.condition)
 
 
 def _tests(condition: Condition, operands: Operands) -> list[_Test]:

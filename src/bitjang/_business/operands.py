@@ -40,13 +40,19 @@ def key_of(value: Any) -> str:
     return digest(value) if number is None else digest("", amount_text(number))
 
 
-def sealed(value: Any, mask: Callable[[Any], Any]) -> Any:
-    """`value`, with a stand-in for each text that holds a secret. The two are still equal."""
+def sealed(value: Any, mask: Callable[[Any], Any] = lambda text: text) -> Any:
+    """`value`, with a stand-in for each text that holds a secret. The two are still equal.
+
+    Text that looks like a stand-in gets one too, or it could pass for any value. So whatever comes
+    from a model or a tool goes through here once, before it is compared.
+    """
     if isinstance(value, list):
         return [sealed(item, mask) for item in value]
     if isinstance(value, dict):
         return {mask(name): sealed(item, mask) for name, item in value.items()}
-    return _SEALED + key_of(value) if isinstance(value, str) and mask(value) != value else value
+    if isinstance(value, str) and (value.startswith(_SEALED) or mask(value) != value):
+        return _SEALED + digest("", value)
+    return value
 
 
 def equal(one: Any, other: Any) -> bool:
@@ -78,7 +84,7 @@ class Operands:
             raise _unusable(operand, "has no value", where, cause)
         if len(found) > 1 and operand.source != "args":
             raise _unusable(operand, "has several values", where, cause)
-        return found
+        return found if operand.source == "record" else list(map(sealed, found))
 
     def one(self, operand: Any, where: str, cause: Cause) -> Any:
         first, *others = self.each(operand, where, cause)

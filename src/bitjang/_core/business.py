@@ -18,10 +18,12 @@ from .validation import ToValidate
 def judge(state: State, candidate: Candidate) -> ToValidate | None:
     """Raises a `Refusal`, or fills in what the candidate must reserve or have answered."""
     tool, checked, bind = candidate.tool, candidate.checked, candidate.effects.run.bind
-    policy, operands = candidate.effects.policy, Operands(checked.values, bind)
+    policy, dry_run = candidate.effects.policy, candidate.dry_run
+    operands = Operands(checked.values, bind)
     asking: list[Doubt] = []
     observed: list[Doubt] = []
     once: list[str] = []
+    failures: list[requirements.Unmet]
     met: dict[str, bool] = {}
     grounds = candidate.grounds
     grounds.requirements = met
@@ -35,18 +37,22 @@ def judge(state: State, candidate: Candidate) -> ToValidate | None:
         (observed if policy.observe else asking).append(finding)
 
     for requirement in tool.requires:
-        met[requirement.digest] = False
+        met[requirement.digest], failures = False, []
         try:
-            found = requirements.judge(state, policy, requirement, operands, candidate.dry_run)
+            for found in requirements.judge(state, policy, requirement, operands, dry_run):
+                if isinstance(found, str):
+                    once += [found] * requirement.once
+                elif requirement.asks:
+                    failures.append(found)
+                else:
+                    raise found.refusal()
         except Refusal as refusal:
             refusal.requirement = requirement.name
             object_to(refusal)
             continue
-        if isinstance(found, requirements.Unmet):
-            object_to(found.doubt() if requirement.asks else found.refusal())
-        else:
-            met[requirement.digest] = True
-            once += found if requirement.once else ()
+        met[requirement.digest] = not failures
+        for doubt in requirements.doubts(failures):
+            object_to(doubt)
     spelt_alike = Operands({**checked.values, **checked.canonical}, bind, operands.records)
     candidate.claims = totals.claims_of(tool, operands, spelt_alike)
     grounds.fields_read = totals.fields_read(tool, operands)

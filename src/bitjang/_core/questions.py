@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 from .._base.approval import Approval
 from .._base.outcome import Cause, Refusal, Status
@@ -37,7 +38,7 @@ def question_for(state: State, candidate: Candidate) -> Question | None:
         why = f"an earlier call of {tool.name} may have taken effect, and this one may repeat it"
         doubts.insert(0, Doubt("unknown_effect", tool.where, why))
     if own_doubt:
-        doubts.append(Doubt("unreadable", tool.where, own_doubt))
+        doubts.append(Doubt("unreadable", tool.where, own_doubt, own_doubt))
     if tool.always_ask:
         where = policy.source.cite("tools", tool.name, "approval")
         doubts.append(Doubt("always", where, f"{tool.name} always needs approval"))
@@ -46,20 +47,33 @@ def question_for(state: State, candidate: Candidate) -> Question | None:
     reason = Doubt.in_words(doubts)
     if provenance.needs_vouchers(tool, checked.values):
         reason += ". Approving also vouches for this call's values for the rest of the run"
-    asked = [
-        f"{each.code}:{digest(each.subject)}" for each in doubts if each.code not in _BACKGROUND
-    ]
+    asked = [_key_of(each) for each in doubts if each.code not in _BACKGROUND]
     if tool.approvers is not None:
         # An answer is no good once other people have to give it.
         asked.append(f"approvers:{digest(tool.approvers.roles, tool.approvers.but_not)}")
     return Question(cause, doubts[0].rule, reason, doubts, unknown, asked)
 
 
+def _key_of(doubt: Doubt) -> str:
+    """The subject of a total ends in the sum reached, which its key keeps after a space."""
+    if doubt.code != "total":
+        return f"{doubt.code}:{digest(doubt.subject)}"
+    total, _, reached = doubt.subject.rpartition(" ")
+    return f"total:{digest(total)} {reached}"
+
+
 def answers(asked: Sequence[str] | None, question: Question) -> bool:
     """Whether a request that put the questions `asked` has put all of this one."""
     if asked is None:  # Release 0.1 did not keep them.
         return all(key.partition(":")[0] in _ASKED_BY_0_1 for key in question.asked)
-    return set(question.asked) <= set(asked)
+    # A yes to a sum holds for a smaller one too.
+    shown = _sums(asked)
+    return all(key in shown and now <= shown[key] for key, now in _sums(question.asked).items())
+
+
+def _sums(asked: Sequence[str]) -> dict[str, Decimal]:
+    parts = (each.partition(" ") for each in asked)
+    return {key: Decimal(reached or 0) for key, _, reached in parts}
 
 
 def in_one_sentence(agent: str, tool: str, question: Question) -> str:

@@ -2,13 +2,14 @@
 
 When a call ends that some tool requires, the tree keeps a record of it: whether it was `ok`, and
 the fields of its result that the policy names. The record is filed under the arguments by which a
-requirement looks it up, so a later call with the same ones takes its place.
+requirement looks it up, so a later call with the same ones takes its place. If the two
+overlapped, either may have read the older state, so they count only if they agree.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._base.business import Reference, Requirement
@@ -27,6 +28,9 @@ from .state import State
 MAX_RECORDS = 10_000
 MAX_RECORD_CHARACTERS = 64_000
 _TOO_LARGE = f"had more than {MAX_RECORD_CHARACTERS:,} characters in the fields that are checked"
+_DISPUTED = "ran at the same time as another that gave a different result"
+# The most failures of one requirement that a question spells out.
+_MOST_LISTED = 10
 
 
 class Unmet(NamedTuple):
@@ -43,52 +47,85 @@ class Unmet(NamedTuple):
             requirement=name, advice=self.advice,
         )  # fmt: skip
 
-    def doubt(self) -> Doubt:
-        return Doubt(
-            "requirement", self.where, self.message, f"{self.requirement.name} {self.message}"
-        )
+
+def doubts(failures: Sequence[Unmet]) -> list[Doubt]:
+    """An approval waives all the failures of a requirement, so its question tells of them all."""
+    found = [
+        Doubt("requirement", each.where, each.message, f"{each.requirement.name} {each.message}")
+        for each in failures
+    ]
+    if rest := found[_MOST_LISTED:]:
+        why = f"{len(rest):,} more such checks fail"
+        subject = digest([each.subject for each in rest])
+        found[_MOST_LISTED:] = [Doubt("requirement", rest[0].rule, why, subject)]
+    return found
 
 
 def judge(
     state: State, policy: Policy, requirement: Requirement, operands: Operands, dry_run: bool
-) -> Unmet | list[str]:
-    """Gives the names of the calls that meet it, and puts their fields in `operands`."""
+) -> Iterator[Unmet | str]:
+    """Gives each failure, and the name of each call that meets it. Fills `operands.records`."""
     where, names = requirement.where, sorted(requirement.args)
     choices = [operands.each(requirement.args[name], where, "requirement") for name in names]
     calls: dict[str, Any] = {}
     for values in conditions.combinations(choices, where):
         args = dict(zip(names, values, strict=True))
         record = _latest(state, requirement, args, dry_run)
+        # Under `mode: observe`, totals read the fields of a record that fails, too.
         if record is not None and record["failure"] is None:
             calls[record["call"]] = record["fields"]
             found = list(calls.values())
             operands.records[requirement.name] = found[0] if len(found) == 1 else found
-        wanted = _call_in_words(policy, requirement, args)
-        if problem := _problem(state, requirement, record):
+        if problem := _problem(state, policy, requirement, record):
+            wanted = _call_in_words(policy, requirement, args)
             advice = f"Call {wanted} first, and then make this call again."
-            return Unmet(requirement, f"it needs a call of {wanted}, {problem}", where, advice)
-        if unmet := conditions.first_unmet(record["fields"], requirement.result, operands):
+            yield Unmet(requirement, f"it needs a call of {wanted}, {problem}", where, advice)
+            continue
+        unmet = None
+        for unmet in conditions.all_unmet(record["fields"], requirement.result, operands):
+            wanted = _call_in_words(policy, requirement, args)
             message = f"in the latest result of {wanted}, {unmet.in_words}"
             advice = "Correct the call if it is mistaken. Otherwise say that it cannot be done."
-            return Unmet(requirement, message, unmet.where, advice)
-    return list(calls)
+            yield Unmet(requirement, message, unmet.where, advice)
+        if unmet is None:
+            yield record["call"]
 
 
 def _latest(state: State, requirement: Requirement, args: Mapping[str, Any], dry_run: bool) -> Any:
     kinds = (False, True) if dry_run else (False,)
     keys = [_key(tool, args, kind) for tool in requirement.calls for kind in kinds]
-    records = filter(None, state.facts.get_many(keys))
-    live = (record for record in records if record["began"] > state.tree.rebound_at)
-    return max(live, key=lambda record: record["tick"], default=None)
+    records = state.facts.get_many(keys)
+    # The missing one may be the latest, which found no room.
+    if None in records and state.tree.records >= MAX_RECORDS:
+        return None
+    live = [each for each in records if each and each["began"] > state.tree.rebound_at]
+    latest = max(live, key=lambda record: record["tick"], default=None)
+    return latest and _unless_disputed(latest, live)
 
 
-def _problem(state: State, requirement: Requirement, record: Any) -> str | None:
+def _unless_disputed(record: Any, earlier: Sequence[Any]) -> Any:
+    def said(each: Any) -> str:
+        return digest(each["failure"], each["fields"])
+
+    overlapping = (
+        each for each in earlier if each is not record and each["tick"] > record["began"]
+    )
+    if record["failure"] is None and any(said(each) != said(record) for each in overlapping):
+        return record | {"failure": _DISPUTED, "fields": None}
+    return record
+
+
+def _problem(state: State, policy: Policy, requirement: Requirement, record: Any) -> str | None:
     if record is None and state.tree.records >= MAX_RECORDS:
         return f"but this run already keeps the most records that it can ({MAX_RECORDS:,})"
     if record is None:
         return "and none has been made"
     if record["failure"] is not None:
         return f"and the latest {record['failure']}"
+    kept = policy.tools[record["tool"]].kept
+    # A field that was not kept could be the very one that `*` or `not` is there to catch.
+    if kept is None or any(list(path) not in record["paths"] for path in kept.fields):
+        return "and the latest was made before the policy named all of its fields"
     if requirement.within is not None and state.now - record["at"] > requirement.within:
         return f"and the latest is older than {duration(requirement.within)}"
     if requirement.once and state.facts.get(f"spent:{record['call']}"):
@@ -127,25 +164,29 @@ def give_back(state: State, permitting: Sequence[str], call: str) -> None:
 def record_keys(tool: Tool, values: Mapping[str, Any], dry_run: bool) -> list[str]:
     """Where the record of this call will be filed."""
     lookups = tool.kept.looked_up_by if tool.kept else ()
-    return [_key(tool.name, {n: values.get(n) for n in names}, dry_run) for names in lookups]
+    return [
+        _key(tool.name, {name: sealed(values.get(name)) for name in names}, dry_run)
+        for names in lookups
+    ]
 
 
 def take_fields(tool: Tool, end: CallEnd, secrets: Secrets) -> None:
-    """Sets `end.kept_fields`, unless the call failed or they are too large."""
+    """Sets `end.kept_fields` to the part of the record that tells of a result, if there is one."""
     if tool.kept and end.output is not None and end.status in (Status.OK, Status.DRY_RUN):
         fields = conditions.only(json_in(end.output.data), tool.kept.fields)
-        fields = sealed(fields, secrets.mask) if secrets else fields
-        end.kept_fields = [fields] if len(json.dumps(fields)) <= MAX_RECORD_CHARACTERS else []
+        fields = sealed(fields, secrets.mask) if secrets else sealed(fields)
+        paths = list(map(list, tool.kept.fields))
+        end.kept_fields = {"failure": None, "fields": fields, "paths": paths}
+        if len(json.dumps(fields)) > MAX_RECORD_CHARACTERS:
+            end.kept_fields = {"failure": _TOO_LARGE}
 
 
 def keep(state: State, ticket: Ticket, end: CallEnd, delivered: bool) -> None:
-    failure = None
-    if end.kept_fields is None or not delivered:
-        failure = "did not succeed"
-    elif not end.kept_fields:
-        failure = _TOO_LARGE
-    record = {"call": ticket.name, "began": ticket.tick, "tick": state.next_tick(), "at": state.now}
-    record |= {"failure": failure, "fields": None if failure else end.kept_fields[0]}
+    record: dict[str, Any] = {"call": ticket.name, "tool": ticket.tool, "at": state.now}
+    record |= {"began": ticket.tick, "tick": state.next_tick()}
+    record |= {"failure": "did not succeed", "fields": None}
+    if delivered and end.kept_fields:
+        record |= end.kept_fields
     for key in ticket.record_keys:
         earlier = state.facts.get(key)
         if earlier is None and state.tree.records < MAX_RECORDS:
@@ -153,7 +194,7 @@ def keep(state: State, ticket: Ticket, end: CallEnd, delivered: bool) -> None:
             state.facts[key] = record
         # A change whose commit was not confirmed is applied again.
         elif earlier is not None and earlier["call"] != ticket.name:
-            state.facts[key] = record
+            state.facts[key] = _unless_disputed(record, [earlier])
 
 
 def _key(tool: str, args: Mapping[str, Any], dry_run: bool) -> str:

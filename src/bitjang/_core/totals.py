@@ -66,7 +66,8 @@ def judge(
         if ask_above is not None and reached > ask_above:
             why = f"it brings {_in_words(tool, total)} to {amount_text(reached)}"
             why += f", which is above {amount_text(ask_above)}"
-            doubts.append(Doubt("total", total.where, why, ledger))
+            subject = f"{ledger} {total.within} {amount_text(reached)}"
+            doubts.append(Doubt("total", total.where, why, subject))
     return doubts
 
 

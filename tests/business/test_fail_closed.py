@@ -1,0 +1,168 @@
+"""A record or an approval counts only for what it really showed."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from business.test_together import edit
+from support.clock import Clock
+from support.project import read, statuses, write
+
+from bitjang._base.values import digest
+from bitjang._core import requirements
+
+OPEN = {"call": "look", "result": {"status": "open"}}
+
+
+def pay(amount=0, order=None):
+    return "paid"
+
+
+def approved(guard, outcome):
+    return guard.approvals.approve(outcome.approval_id, by="kim").id
+
+
+def test_an_approval_above_a_total_holds_only_up_to_the_sum_that_it_showed(project, store):
+    total = {"sum": "amount", "ask_above": 100, "within": "1d"}
+    guard = project.guard({pay: write("amount", totals=[total])}, top=store)
+    first, second = guard.start("main"), guard.start("main")
+    ids = [approved(guard, run.call("pay", {"amount": 110})) for run in (first, second)]
+    assert first.call_approved(ids[0]).status == "ok"
+    again = second.call_approved(ids[1])
+    assert "to 220" in guard.approvals.get(again.approval_id).question
+    assert second.call_approved(approved(guard, again)).status == "ok"
+
+
+def test_an_approval_above_a_total_still_holds_if_the_sum_has_fallen(project, monkeypatch):
+    clock, total = Clock(monkeypatch), {"sum": "amount", "ask_above": 100, "within": "10m"}
+    guard = project.guard({pay: write("amount", totals=[total])})
+    run = guard.start("main")
+    run.call("pay", {"amount": 50})
+    id = approved(guard, run.call("pay", {"amount": 110}))
+    clock.advance(700)
+    assert run.call_approved(id).status == "ok"
+
+
+def test_an_approval_above_one_window_does_not_answer_for_another(project):
+    daily = {"sum": "amount", "ask_above": 100, "within": "1d"}
+    guard = project.guard({pay: write("amount", totals=[daily])})
+    run = guard.start("main")
+    id = approved(guard, run.call("pay", {"amount": 110}))
+    weekly = daily | {"within": "7d"}
+    edit(project, lambda policy: policy["tools"]["pay"]["totals"].append(weekly))
+    guard.reload()
+    assert run.call_approved(id).status == "pending"
+
+
+@pytest.mark.parametrize("second_tool", ["look", "look_again"])
+@pytest.mark.parametrize(
+    ("slow", "quick", "then"),
+    [("open", "shut", "denied"), ("shut", "open", "denied"), ("open", "open", "ok")],
+)
+def test_overlapping_reads_count_only_if_they_agree(project, second_tool, slow, quick, then):
+    has_read, may_end = threading.Event(), threading.Event()
+
+    def look(status, waits=False):
+        if waits:
+            has_read.set()
+            may_end.wait(20)
+        return {"status": status}
+
+    def look_again(status):
+        return look(status)
+
+    requires = {"order": OPEN | {"call": ["look", "look_again"]}}
+    tools = {look: read("status", "waits"), look_again: read("status")}
+    run = project.start(tools | {pay: write("amount", requires=requires)})
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run.call, "look", {"status": slow, "waits": True})
+        assert has_read.wait(20)
+        run.call(second_tool, {"status": quick})
+        may_end.set()
+    assert run.call("pay", {"amount": 1}).status == then
+    run.call(second_tool, {"status": "open"})
+    assert run.call("pay", {"amount": 2}).status == "ok"
+
+
+def test_no_text_passes_for_the_stand_in_of_another(project):
+    def look(order):
+        return {"status": "shut" if order == "A1" else "open"}
+
+    requires = {"order": OPEN | {"args": {"order": "$args.order"}}}
+    run = project.start({look: read("order"), pay: write("order", requires=requires)})
+    for order in ("A1", f"\0secret {digest('', 'A1')}", "B2"):
+        assert run.call("look", {"order": order}).status == "ok"
+    orders = "A1", f"\0secret {digest('', 'B2')}", "B2"
+    assert statuses(run.call("pay", {"order": each}) for each in orders) == ["denied"] * 2 + ["ok"]
+
+
+def test_no_result_passes_for_the_stand_in_of_another(project):
+    def look():
+        return {"status": f"\0secret {digest('', 'open')}"}
+
+    run = project.start({look: read(), pay: write(requires={"order": OPEN})})
+    run.call("look", {})
+    assert run.call("pay", {}).status == "denied"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("home.state", "*.state"), ("work.state.x", "work.state")]
+)
+def test_a_record_does_not_answer_for_fields_that_it_did_not_keep(project, before, after):
+    def look():
+        return {"home": {"state": "fine"}, "work": {"state": "frozen"}}
+
+    def requires(field):
+        return {"account": {"call": "look", "result": {field: {"not": "frozen"}}}}
+
+    guard = project.guard({look: read(), pay: write(requires=requires(before))})
+    run = guard.start("main")
+    run.call("look", {})
+    edit(project, lambda policy: policy["tools"]["pay"].update(requires=requires(after)))
+    guard.reload()
+    assert run.call("pay", {}).status == "denied"
+
+
+def test_a_record_that_found_no_room_still_outdates_an_older_one(project, monkeypatch):
+    def look():
+        return {"status": "open"}
+
+    def shut():
+        return {"status": "shut"}
+
+    monkeypatch.setattr(requirements, "MAX_RECORDS", 1)
+    requires = {"order": OPEN | {"call": ["look", "shut"]}}
+    run = project.start({look: read(), shut: write(), pay: write(requires=requires)})
+    assert statuses(run.call(tool, {}) for tool in ("look", "shut")) == ["ok", "ok"]
+    assert "most records" in run.call("pay", {}).text
+
+
+@pytest.fixture
+def orders(project):
+    def look(order):
+        return {
+            "status": "shut" if order == "A" else "open",
+            "owner": "lee" if order == "A" else "kim",
+        }
+
+    asks = {"args": {"order": "$args.order"}, "otherwise": "ask", "once": True}
+    requires = {"order": OPEN | asks | {"result": {"status": "open", "owner": "kim"}}}
+    guard = project.guard({look: read("order"), pay: write("order", requires=requires)})
+    run = guard.start("main")
+    run.call_batch([("look", {"order": each}) for each in "AB"])
+    return guard, run
+
+
+def test_a_person_is_shown_all_that_they_would_waive(orders):
+    guard, run = orders
+    question = guard.approvals.get(run.call("pay", {"order": ["A", "B", "C"]}).approval_id).question
+    assert all(each in question for each in ("status must", "owner must", '"C"')), question
+    many = guard.approvals.get(run.call("pay", {"order": list(range(500))}).approval_id).question
+    assert "490 more" in many and len(many) < 2_000
+
+
+def test_waiving_one_item_still_spends_the_record_of_another(orders):
+    guard, run = orders
+    id = approved(guard, run.call("pay", {"order": ["B", "C"]}))
+    assert run.call_approved(id).status == "ok"
+    assert run.call("pay", {"order": "B"}).status == "pending"
