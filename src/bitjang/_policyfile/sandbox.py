@@ -28,7 +28,7 @@ class Sandbox(Shape):
     hide: list[v.NonEmpty] = key("Paths inside the grants that cannot be read.", [])
     read_only: list[v.NonEmpty] = key("Paths inside the grants that cannot be changed.", [])
     lifetime: Annotated[Literal["call", "run"], v.one_of("call", "run")] = key(
-        "run: one sandbox serves all of a run's calls of the tool.", "call"
+        "With `run`, one sandbox serves all of a run's calls of the tool.", "call"
     )
 
 
