@@ -14,7 +14,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from .. import linux
@@ -30,12 +30,15 @@ from .syscall_handler import SyscallHandler
 from .temp_folder import TempFolder
 from .view import Views
 
+_PIPE_SIZE, _MAX_REFUSALS = 65536, 3
+
 
 class _ServerSettings(NamedTuple):
     """What a fork server works out once for all its workers."""
 
     spec: Spec
-    filter: Filter
+    # The argument says whether the server makes the worker's new entries.
+    filter: Callable[[bool], Filter]
     views: Views
     # The descriptors that a worker keeps, besides its channel.
     kept_fds: list[int]
@@ -43,10 +46,10 @@ class _ServerSettings(NamedTuple):
 
 def set_up_tier(
     spec: Spec, control: socket.socket, kept_fds: list[int]
-) -> Callable[[Job, bytes], ProcessTree]:
+) -> Callable[[Job, bytes], ConfinedProcess]:
     """Sets this server up for its tier. Returns what makes a worker from a job and a token."""
     assert spec.host
-    seccomp = Filter(spec.host)
+    seccomp = cache(partial(Filter, spec.host))
     if spec.host.tier == "landlock":
         linux.adopt_orphans()
         # The server changes a file's mode, owner or time on the tool's behalf (syscall_handler.py),
@@ -65,7 +68,7 @@ def set_up_tier(
     )
 
 
-class _ConfinedProcess(ProcessTree):
+class ConfinedProcess(ProcessTree):
     """What both tiers share."""
 
     # The worker's private writable folders.
@@ -76,6 +79,9 @@ class _ConfinedProcess(ProcessTree):
         # The modules that exist before the call, so that `release` can tell which the tool added.
         self._modules_before = module_shadowing.importable(job.plan)
         self._handler: SyscallHandler | None = None
+        self._filter = settings.filter(bool(job.plan.grants.no_new_repositories))
+        # A pipe of the reasons for refused names. A function's own exception gives them instead.
+        self._refusals: tuple[int, ...] = ()
         # What `release` undoes, in reverse.
         self._undo: list[Callable[[], object]] = []
 
@@ -86,6 +92,9 @@ class _ConfinedProcess(ProcessTree):
             # Over this pair, the worker sends the server its seccomp filter's listener.
             self._server_end, self._worker_end = socket.socketpair()
             self._undo += (self._server_end.close, self._worker_end.close)
+            if self._plan.grants.no_new_repositories and self._settings.spec.module is None:
+                self._refusals = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+                self._undo += (partial(os.close, fd) for fd in self._refusals)
             self.pid = self._fork()
         except OSError:
             self.release()
@@ -110,9 +119,23 @@ class _ConfinedProcess(ProcessTree):
         if self._job.lasts is None:  # A keeper's workers drop them instead.
             linux.drop_capabilities()
         landlock.enforce(self._view.rules.build(private))
-        socket.send_fds(self._worker_end, [b"+"], [settings.filter.load()])
+        socket.send_fds(self._worker_end, [b"+"], [self._filter.load()])
         # An open descriptor would bypass Landlock.
-        linux.close_all_but((*settings.kept_fds, channel))
+        keepers_own = () if self._job.lasts is None else self._refusals[:1]
+        linux.close_all_but((*settings.kept_fds, channel, *keepers_own))
+
+    def take_refusals(self) -> list[str]:
+        """Why names were refused, since this was last asked. A keeper may ask too."""
+        with suppress(BlockingIOError):
+            for fd in self._refusals[:1]:
+                notes = os.fsdecode(os.read(fd, _PIPE_SIZE)).split("\0")[:-1]
+                return [*dict.fromkeys(notes)][:_MAX_REFUSALS]
+        return []
+
+    def _tell(self, refusal: str) -> None:
+        with suppress(BlockingIOError):
+            for fd in self._refusals[1:]:
+                os.write(fd, os.fsencode(refusal) + b"\0")
 
     def watched(self) -> Mapping[int, Callable[[], None]]:
         if self._handler:
@@ -126,7 +149,9 @@ class _ConfinedProcess(ProcessTree):
     def _receive_listener(self) -> None:
         with self._server_end:
             for listener in socket.recv_fds(self._server_end, 1, 1)[1]:
-                self._handler = SyscallHandler(listener, self.pid, self._plan, self._temporary)
+                self._handler = SyscallHandler(
+                    listener, self.pid, self._plan, self._temporary, self._tell
+                )
 
     def _answer_syscall(self) -> None:
         """Checks for a waiting call first: a hang-up also wakes poll, and a read would block."""
@@ -135,15 +160,16 @@ class _ConfinedProcess(ProcessTree):
             self._handler.answer()
 
     def release(self) -> list[str]:
-        """Cleans up. Returns a note on each module that the tool wrote to shadow another."""
+        """Cleans up. Returns a note on each refused name, and each module that shadows another."""
+        refusals = self.take_refusals()
         while self._undo:
             self._undo.pop()()
         if self._handler:
             os.close(self._handler.listener)
-        return module_shadowing.rename_new_shadowing(self._plan, self._modules_before)
+        return refusals + module_shadowing.rename_new_shadowing(self._plan, self._modules_before)
 
 
-class _InNamespaces(_ConfinedProcess):
+class _InNamespaces(ConfinedProcess):
     """A worker in the namespace tier. No descendant can leave its PID namespace."""
 
     # Process 1 of that namespace. Killing it kills every process there.
@@ -178,7 +204,10 @@ class _InNamespaces(_ConfinedProcess):
         self._view.enter()
         # A keeper's /proc hides nothing, so that no job can hide from the keeper.
         mounts.mount("proc", "/proc", "hidepid=ptraceable" if self._job.lasts is None else "")
-        private = [(os.open(folder, os.O_PATH), landlock.WRITE) for folder in self._temporary]
+        private = [
+            (os.open(folder, os.O_PATH), landlock.write_access(plan, folder))
+            for folder in self._temporary
+        ]
         if self._view.private.has_terminals:
             private.append((os.open(TERMINALS, os.O_PATH), landlock.TERMINAL))
         namespaces.limit_processes(plan)
@@ -212,7 +241,7 @@ class _Keeper(_InNamespaces):
         return self._init_pid
 
 
-class _InProcessGroup(_ConfinedProcess):
+class _InProcessGroup(ConfinedProcess):
     """A worker in the Landlock tier. Seccomp keeps its descendants in its process group."""
 
     def _fork(self) -> int:

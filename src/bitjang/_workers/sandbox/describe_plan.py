@@ -48,6 +48,7 @@ def explain_plan(
         "also read": f"system programs, Python, its packages, and the tool's source{source}",
         "write": ", ".join((*plan.grants.write, "a private $TMPDIR")),
         "kept read-only": ", ".join(plan.read_only),
+        "no new git repository in": ", ".join(plan.grants.no_new_repositories),
         "hidden": ", ".join((*plan.hidden, *state)),
         "hosts": ", ".join(plan.grants.hosts) or "none",
         "plain TCP": ", ".join(f"{host}:{port}" for host, port in plan.grants.ports),

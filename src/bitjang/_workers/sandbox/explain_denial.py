@@ -114,4 +114,7 @@ def _path_reason(plan: Plan, name: str, error: OSError) -> str:
         return f"{path} is read-only to the tool"
     if within_any(path, (*plan.read_only, *plan.state_folders)) or path in plan.unrenamable:
         return f"{path} is protected"
+    is_mark = os.path.basename(path) in (".git", "HEAD")
+    if is_mark and within_any(path, plan.grants.no_new_repositories):
+        return f"no git repository can be made in {os.path.dirname(path)}; make it under /tmp"
     return ""

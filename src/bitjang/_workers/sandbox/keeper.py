@@ -13,7 +13,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from .. import linux, protocol
@@ -30,7 +30,13 @@ _ptrace.argtypes = (ctypes.c_long,) * 4
 
 
 def keep(
-    plan: Plan, idle: float, kept_fds: list[int], worker_main: WorkerMain, channel: int, _: int
+    plan: Plan,
+    idle: float,
+    kept_fds: list[int],
+    worker_main: WorkerMain,
+    take_refusals: Callable[[], list[str]],
+    channel: int,
+    _: int,
 ) -> None:
     """Serves the requests that arrive on `channel`."""
     modules = module_shadowing.importable(plan)
@@ -51,7 +57,7 @@ def keep(
             return 0
 
         def release(self) -> list[str]:
-            return [*super().release(), *rename_shadowing()]
+            return [*super().release(), *take_refusals(), *rename_shadowing()]
 
     def new_worker(job: bytes) -> tuple[ProcessTree, WorkerMain]:
         return (_MarkedTree(), _freeze) if job == protocol.FREEZE else (Call(), worker_main)

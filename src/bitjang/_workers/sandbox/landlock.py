@@ -17,11 +17,12 @@ from landlockpy import AccessFS, fs_for_abi, net_for_abi, scope_for_abi
 from ..linux import check_errno, libc
 from ..paths import within_any
 from .granted_files import DEVICES, OWN_TERMINAL, SHARED_MEMORY, entries_without_state, open_exact
-from .plan import Plan, listed_folders
+from .plan import Plan, listed_folders, server_creates_in
 
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
 # Without RESOLVE_UNIX, only a Unix socket that was made in the same sandbox can be connected to.
 WRITE = ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK | AccessFS.IOCTL_DEV | AccessFS.RESOLVE_UNIX)
+_CREATE = AccessFS.MAKE_REG | AccessFS.MAKE_DIR | AccessFS.MAKE_SYM | AccessFS.MAKE_FIFO
 READ_FILE = AccessFS.READ_FILE
 _READ_WRITE_FILE = AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
 TERMINAL = _READ_WRITE_FILE | AccessFS.IOCTL_DEV
@@ -78,9 +79,14 @@ def namespace_tier_rules(plan: Plan) -> Ruleset:
         *_lasting_rights_to((OWN_TERMINAL,), TERMINAL),
         *_stream_rights(),
     ]
-    return Ruleset(
-        plan, lasting, [*_rights_to(["/"], _READ), *_rights_to(plan.grants.write, WRITE)]
-    )
+    own = _rights_to(["/"], _READ)
+    for folder in plan.grants.write:
+        own += _rights_to([folder], write_access(plan, folder))
+    return Ruleset(plan, lasting, own)
+
+
+def write_access(plan: Plan, folder: str) -> AccessFS:
+    return WRITE & ~_CREATE if server_creates_in(plan, folder) else WRITE
 
 
 def landlock_tier_rules(plan: Plan) -> Ruleset:

@@ -63,6 +63,10 @@ class Grants(NamedTuple):
     read_only: tuple[str, ...] = ()
     # The symbolic links on the way to those, which must not be redirected.
     fixed_links: tuple[str, ...] = ()
+    # The writable folders in which no git repository may be made, and the git folders of those that
+    # are there. In a git folder, `HEAD` is an ordinary name.
+    no_new_repositories: tuple[str, ...] = ()
+    git_folders: tuple[str, ...] = ()
 
 
 class Layout(NamedTuple):
@@ -142,10 +146,8 @@ def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
         for folder in layout.import_folders
         if within_any(folder, write) and not within_any(folder, sealed)
     )
-    above = {
-        *writable_imports,
-        *(parent for path in (*needs_mount, *writable_imports) for parent in _parents(path)),
-    }
+    watched = (*writable_imports, *grants.no_new_repositories, *grants.git_folders)
+    above = {*watched, *(parent for path in (*needs_mount, *watched) for parent in _parents(path))}
     unrenamable = (
         path
         for path in above
@@ -166,6 +168,15 @@ def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
         hidden,
         tuple(path for path in sealed if path in taken_back),
     )
+
+
+def server_creates_in(plan: Plan, folder: str) -> bool:
+    """Whether new entries in a writable `folder` are made by the fork server, and not the tool.
+
+    A Landlock right holds for all that is below its folder, so a folder above must lack it too.
+    """
+    guarded = (*plan.grants.no_new_repositories, *plan.grants.git_folders)
+    return any(within(folder, each) or within(each, folder) for each in guarded)
 
 
 def writable_link_error(link: str) -> Unenforceable:

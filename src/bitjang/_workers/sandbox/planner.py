@@ -165,8 +165,9 @@ def visible_path(plan: Plan, env: Mapping[str, str]) -> str:
 
 def make_folders(plan: Plan) -> None:
     """Creates the folders that are missing, since a mount or a Landlock rule needs a real one."""
+    grants = plan.grants
     caches = (path for path in plan.read_only if path.endswith("/__pycache__"))
-    for folder in (*plan.grants.write, *caches, *plan.state_folders):
+    for folder in (*grants.write, *grants.no_new_repositories, *caches, *plan.state_folders):
         if not os.path.lexists(folder) and os.path.realpath(folder) == folder:
             os.makedirs(folder, 0o700 if folder in plan.state_folders else 0o777, exist_ok=True)
 

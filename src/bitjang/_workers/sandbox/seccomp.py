@@ -26,23 +26,24 @@ _HARMLESS = """
     getdents64 getegid geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid getppid
     getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt
     gettid gettimeofday getuid getxattr landlock_add_rule landlock_create_ruleset
-    landlock_restrict_self lgetxattr link linkat listen listxattr llistxattr lseek lstat madvise
-    mbind membarrier memfd_create mincore mkdir mkdirat mlock mprotect mremap msync munlock
-    munmap nanosleep newfstatat pause pipe pipe2 pkey_alloc pkey_free pkey_mprotect poll ppoll prctl
-    pread64 preadv preadv2 pselect6 pwrite64 pwritev pwritev2 read readahead readlink readlinkat
-    readv recvfrom recvmmsg recvmsg rename renameat renameat2 restart_syscall rmdir rseq
-    rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn rt_sigsuspend rt_sigtimedwait
-    sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam
-    sched_getscheduler sched_yield select sendfile sendmmsg sendmsg sendto set_mempolicy
-    set_robust_list set_tid_address setgid setitimer setregid setresgid setresuid setreuid setrlimit
-    setsockopt setuid shutdown sigaltstack signalfd signalfd4 splice stat statfs statx symlink
-    symlinkat sync sync_file_range syncfs sysinfo tee time timer_create timer_delete
-    timer_getoverrun
-    timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime times truncate umask
-    uname unlink unlinkat vfork wait4 waitid write writev
+    landlock_restrict_self lgetxattr listen listxattr llistxattr lseek lstat madvise mbind
+    membarrier memfd_create mincore mlock mprotect mremap msync munlock munmap nanosleep newfstatat
+    pause pipe pipe2 pkey_alloc pkey_free pkey_mprotect poll ppoll prctl pread64 preadv preadv2
+    pselect6 pwrite64 pwritev pwritev2 read readahead readlink readlinkat readv recvfrom recvmmsg
+    recvmsg restart_syscall rmdir rseq rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn
+    rt_sigsuspend rt_sigtimedwait sched_get_priority_max sched_get_priority_min sched_getaffinity
+    sched_getattr sched_getparam sched_getscheduler sched_yield select sendfile sendmmsg sendmsg
+    sendto set_mempolicy set_robust_list set_tid_address setgid setitimer setregid setresgid
+    setresuid setreuid setrlimit setsockopt setuid shutdown sigaltstack signalfd signalfd4 splice
+    stat statfs statx sync sync_file_range syncfs sysinfo tee time timer_create timer_delete
+    timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime
+    times truncate umask uname unlink unlinkat vfork wait4 waitid write writev
 """
 # Landlock does not cover these, so the fork server makes them on the tool's behalf.
 METADATA = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat"
+# Where no repository may be made, the fork server makes these too, and an `open` that may create.
+_NEW_NAMES = "link linkat mkdir mkdirat rename renameat renameat2 symlink symlinkat"
+CREATING = f"{_NEW_NAMES} creat mknod mknodat open openat"
 SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 # These fail as "not supported", since that is the only error that file copying ignores.
 _ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
@@ -89,9 +90,9 @@ def syscall_number(name: str) -> int:
 class Filter:
     """The seccomp filter, compiled once in the fork server and loaded by each worker."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, server_creates: bool) -> None:
         with open(os.memfd_create("filter"), "r+b") as file:
-            _rules(host).export_bpf(file)
+            _rules(host, NOTIFY if server_creates else ALLOW).export_bpf(file)
             file.seek(0)
             code = _PREAMBLE + file.read()
         self._code = ctypes.create_string_buffer(code, len(code))
@@ -106,7 +107,7 @@ class Filter:
         )
 
 
-def _rules(host: Host) -> pyseccomp.SyscallFilter:
+def _rules(host: Host, on_creating: int) -> pyseccomp.SyscallFilter:
     # A call made as another architecture ends the process.
     rules = pyseccomp.SyscallFilter(ERRNO(errno.EPERM))
     rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
@@ -124,11 +125,16 @@ def _rules(host: Host) -> pyseccomp.SyscallFilter:
     add(ALLOW, "setpriority", Arg(0, EQ, os.PRIO_PROCESS), Arg(1, EQ, 0))
     add(ALLOW, "clone", Arg(0, MASKED_EQ, _NEW_NAMESPACES, 0))
     add(ERRNO(errno.ENOSYS), "clone3 openat2")  # A filter cannot read their flags.
+    add(on_creating, _NEW_NAMES)
     # No file may be created set-user-id or set-group-id, as anyone outside could then run it.
-    for names, mode in (("creat mknod", 1), ("open mknodat", 2), ("openat", 3)):
-        add(ALLOW, names, Arg(mode, MASKED_EQ, stat.S_ISUID | stat.S_ISGID, 0))
+    special, unnamed = stat.S_ISUID | stat.S_ISGID, os.O_TMPFILE & ~os.O_DIRECTORY
+    for names, mode in (("creat mknod", 1), ("mknodat", 2)):
+        add(on_creating, names, Arg(mode, MASKED_EQ, special, 0))
     for names, flags in (("open", 1), ("openat", 2)):
-        add(ALLOW, names, Arg(flags, MASKED_EQ, os.O_CREAT | os.O_TMPFILE & ~os.O_DIRECTORY, 0))
+        plain, creating = Arg(flags + 1, MASKED_EQ, special, 0), os.O_CREAT | unnamed
+        add(ALLOW, names, Arg(flags, MASKED_EQ, creating, 0))
+        add(ALLOW, names, Arg(flags, MASKED_EQ, creating, unnamed), plain)
+        add(on_creating, names, Arg(flags, MASKED_EQ, creating, os.O_CREAT), plain)
     for request in (*(getattr(termios, name) for name in _IOCTLS.split()), *_TERMIOS2):
         add(ALLOW, "ioctl", Arg(1, MASKED_EQ, _INT, request & _INT))
     for command in (*range(_F_SETLKW + 1), *_FCNTLS):

@@ -69,9 +69,10 @@ def set_up_server(spec: protocol.Spec, control: socket.socket) -> NewWorker:
         job: protocol.Job = pickle.loads(request[protocol.TOKEN :])
         plan = job.plan._replace(layout=layout)
         main: WorkerMain = partial(serve_once, plan, job.lasts is None)
+        process = new_process(job._replace(plan=plan), request[: protocol.TOKEN])
         if job.lasts is not None:
-            main = partial(keeper.keep, plan, job.lasts, kept, main)
-        return new_process(job._replace(plan=plan), request[: protocol.TOKEN]), main
+            main = partial(keeper.keep, plan, job.lasts, kept, main, process.take_refusals)
+        return process, main
 
     return new_worker
 
