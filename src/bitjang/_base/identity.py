@@ -37,7 +37,7 @@ class RunIdentity:
     provided: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # What its tree was when this handle of it was attached.
     attached: Attached = field(default_factory=Attached)
-    # False on a root whose client also acts unseen, so that a repeated call may be no loop at all.
+    # False in a tree whose client also acts unseen, so that a repeated call may be no loop at all.
     sees_all_calls: bool = True
 
     def chain(self) -> Iterator[RunIdentity]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Final, Literal, NamedTuple, NoReturn
+from typing import Any, Final, Literal, NoReturn
 
 from .errors import CallFailed, Denied
 from .media import Media
@@ -50,7 +50,8 @@ class Verdict(StrEnum):
     DENY = "deny"
 
 
-class TextParts(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class TextParts:
     """What an outcome's `text` is made of, for a protocol that sends the parts separately."""
 
     # Bitjang's own words.

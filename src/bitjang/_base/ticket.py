@@ -133,7 +133,7 @@ class OpenWrite:
     lease: Lease | None = None
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Ticket:
     """Leave to run a tool once. It can be stored, and the call finished in another process."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import nullcontext
 
 from .._base.binding import Steps
 from .._base.business import Rate
@@ -84,21 +83,26 @@ def _admit(state: State, candidate: Candidate, may_wait: bool) -> Ticket | write
             raise rejected(None, request)
         if request.state == "used":
             raise writes.started_already(tool)
-    with state.shared.together() if tool.has_shared_totals else nullcontext():
-        if (wait := _judge_and_reserve(state, candidate)) is not None:
-            return wait
+    if tool.has_shared_totals:
+        with state.shared.together():
+            wait = _judge_and_reserve(state, candidate)
+    else:
+        wait = _judge_and_reserve(state, candidate)
+    if wait is not None:
+        return wait
+    args, tick = effects.shown_args(tool, checked.values), state.next_tick()
     ticket = Ticket(
-        name=candidate.name,
-        tool=tool.name,
-        effect=tool.effect,
-        call_id=candidate.call.id,
-        args=effects.shown_args(tool, checked.values),
-        digest=checked.digest,
-        tick=state.next_tick(),
-        timeout=_timeout(state, run, tool),
-        dry_run=dry_run,
-        started=effects.clock(),
-        grounds=grounds,
+        candidate.name,
+        tool.name,
+        tool.effect,
+        candidate.call.id,
+        args,
+        checked.digest,
+        tick,
+        _timeout(state, run, tool),
+        dry_run,
+        effects.clock(),
+        grounds,
     )
     if not dry_run and (state.tree.has_requests or grounds.consent is not None):
         ticket.requests = requests.answered_by(state, candidate)

@@ -21,7 +21,7 @@ _FAR_APART = 30.0
 def repeated(state: State, run: RunIdentity, digest: str) -> RecentCall | None:
     """The call that this one would repeat, if it would be part of a fourth round."""
     recent, now = state.of(run).recent, state.now
-    if _is_far_apart(state, run, digest):
+    if not run.sees_all_calls and _is_far_apart(state, run, digest):
         return None
     for period in range(1, len(recent) // _ROUNDS + 1):
         if recent[-period].digest == digest and _cycles(
@@ -32,8 +32,6 @@ def repeated(state: State, run: RunIdentity, digest: str) -> RecentCall | None:
 
 
 def _is_far_apart(state: State, run: RunIdentity, digest: str) -> bool:
-    if run.root.sees_all_calls:
-        return False
     same = [call.at for call in state.of(run).recent if call.digest == digest]
     return bool(same) and state.now - same[-1] > _FAR_APART
 
@@ -46,17 +44,17 @@ def refusal(tool: Tool) -> Refusal:
 
 def refuse_repeat(state: State, run: RunIdentity, tool: Tool, digest: str, as_of: float) -> None:
     """Raises if the call would be part of a fourth round."""
-    own = state.of(run)
     if (earlier := repeated(state, run, digest)) is None:
-        if _is_far_apart(state, run, digest):
-            own.recent = []
+        if not run.sees_all_calls and _is_far_apart(state, run, digest):
+            state.of(run).recent = []
         return
+    own = state.of(run)
     # It stays in the cycle, or the cycle's next call would look like a fresh start.
     _add(own, replace(earlier, tick=state.next_tick()))
     # Refusals in one turn count once, since the model has not yet seen the first.
     was_told = own.loop_refused is not None and own.loop_refused <= as_of
     own.loop_refused = own.loop_refused or state.tree.tick
-    halts = run.id if was_told and run.root.sees_all_calls else None
+    halts = run.id if was_told and run.sees_all_calls else None
     raise replace(refusal(tool), halts=halts, pauses=run.agent.on_limit == "pause")
 
 

@@ -137,7 +137,11 @@ def child(
     quarantined = not admits_free_text(agent.returns)
     place = id, agent, tools, parent.bind, parent, ceiling, quarantined
     return RunIdentity(
-        *place, labels=parent.labels, provided=parent.provided, attached=parent.attached
+        *place,
+        labels=parent.labels,
+        provided=parent.provided,
+        attached=parent.attached,
+        sees_all_calls=parent.sees_all_calls,
     )
 
 

@@ -82,9 +82,8 @@ class CallEnd:
         text, self.truncated = wrap(self.output or _NOTHING, source, limit, note)
         reason = f"{self.reason}: {printable(self.error[:1000])}" if self.error else self.reason
         approval_id = self.refusal.approval_id if self.refusal else None
-        parts = TextParts(
-            note, self.output is not None, self.secrets.mask if self.secrets else None
-        )
+        mask = self.secrets.mask if self.secrets else None
+        parts = TextParts(note, self.output is not None, mask)
         return Outcome(
             self.status, self.ran, text, reason, approval_id, self.value, parts, self.media
         )

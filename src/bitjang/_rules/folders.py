@@ -26,7 +26,10 @@ def below(path: str, folder: str) -> str | None:
 
 def folder_covered(folders: Collection[str], folder: str) -> bool:
     """Whether `folder` is one of `folders`, or lies in one."""
-    return "/" in folders or f"{folder}/".startswith(tuple([f"{each}/" for each in folders]))
+    for each in folders:
+        if folder.startswith(each) and (each == "/" or folder[len(each) :][:1] in ("", "/")):
+            return True
+    return "/" in folders
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,9 +50,8 @@ class CallLog:
 
     def intent(self, ticket: Ticket) -> Steps[None]:
         assert self.tool is not None
-        subject = yield from self._effects.compute(self.args, self.subject)
-        fields = _decision(ticket.grounds, self.tool.where)
-        yield from self._effects.write(subject, "intent", fields, durable=ticket.effect != "read")
+        fields, durable = _decision(ticket.grounds, self.tool.where), ticket.effect != "read"
+        return self._effects.write(self.subject(), "intent", fields, durable)
 
     def invoke(self, binding: Binding, typed: dict[str, Any], timeout: float) -> Steps[Attempt]:
         request = self._effects.invocation(binding, typed, timeout)
@@ -68,7 +67,8 @@ class CallLog:
     def result(
         self, grounds: Grounds, ticket: Ticket | None, end: CallEnd, outcome: Outcome
     ) -> Steps[Outcome]:
-        fields = _decision(grounds, self.tool.where if self.tool and ticket else None) | self.extra
+        fields = _decision(grounds, self.tool.where if self.tool and ticket else None)
+        fields |= self.extra
         if (refusal := end.refusal) is not None:
             fields["cause"], fields["rule"] = refusal.cause, refusal.rule or fields["rule"]
             if refusal.approval_id is not None:
@@ -101,7 +101,7 @@ class CallLog:
         return self._close(fields, outcome, end.output.size if end.output is not None else 0)
 
     def subject(self) -> Subject:
-        """What the call's records share. Masking it takes long if the arguments are large."""
+        """What the call's records share. It takes long only for large, unchecked arguments."""
         if self._subject is None:
             call, tool, bind = self.call, self.tool, self.run.bind
             head = self._effects.head(self.run)

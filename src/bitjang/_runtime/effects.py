@@ -80,7 +80,7 @@ class LiveEffects:
         fresh: bool = False,
     ) -> Steps[T]:
         """With `fresh`, the kill switches are read now, however recently they were."""
-        own, applied = Change(self.run, change, self.values), None
+        own, applied = (change, self.run, self.values), None
         switches = self.services.resources.recent_kill_switches() if kill_switch else None
         stale = fresh or (kill_switch and switches is None)
         if not (stale or shared) and (reads is None or is_small(reads)):
@@ -93,18 +93,19 @@ class LiveEffects:
                     self.save_later(change)
                 raise
         assert applied is not None
-        for run, reason, cause, is_pause in applied.halts:
+        result: T
+        result, halts = applied
+        for run, reason, cause, is_pause in halts:
             yield from self.end_sandboxes(run)
             # A reason can quote an argument, and only the call's own record knows how to mask that.
             reason = reason if cause in ("limit", "stop") else "see the call that was refused"
             yield from self.note(
                 run, "pause" if is_pause else "halt", {"cause": cause, "reason": reason}
             )
-        if isinstance(applied.result, Refusal):
-            if applied.result.cause == "halted":  # Another process may have halted it.
+        if isinstance(result, Refusal):
+            if result.cause == "halted":  # Another process may have halted it.
                 yield from self.end_sandboxes(self.run)
-            raise applied.result
-        result: T = applied.result
+            raise result
         return result
 
     def _apply(
@@ -118,7 +119,7 @@ class LiveEffects:
         return applied
 
     def save_later(self, change: Callable[[State], Any]) -> None:
-        self.keeper.keep(Change(self.run, change, self.values))
+        self.keeper.keep((change, self.run, self.values))
         self.services.resources.upkeep.watch(self.keeper, self._keep_up)
 
     def _keep_up(self) -> None:
@@ -146,7 +147,7 @@ class LiveEffects:
         return head
 
     def write(
-        self, subject: Subject, event: str, fields: dict[str, Any], *, durable: bool = False
+        self, subject: Subject, event: str, fields: dict[str, Any], durable: bool = False
     ) -> Steps[None]:
         """Adds a record. One that tells of what has happened is held if it cannot be written."""
         trail, keep = self.services.resources.control.trail, event != "intent"

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 from .._base.errors import Unavailable
@@ -31,20 +31,11 @@ clock = time.monotonic
 _RENEWAL_SECONDS = 0.4
 
 
-class Change(NamedTuple):
-    """A function of the state, and the run on whose behalf it is applied."""
-
-    run: RunIdentity
-    function: Callable[[State], Any]
-    # Those of the handle that made the change.
-    values: KeptValues
-
-
-class Applied(NamedTuple):
-    # What the function returned, or the `Refusal` that it raised.
-    result: Any
-    # The runs that it halted, or that an earlier, unsaved change did.
-    halts: Sequence[Halt]
+# A function of the state, with the run and the kept values of the handle that made the change.
+Change = tuple[Callable[[State], Any], RunIdentity, KeptValues]
+# What the function returned, or the `Refusal` that it raised; and the runs that it halted, or that
+# an earlier, unsaved change did.
+Applied = tuple[Any, Sequence[Halt]]
 
 
 class StateKeeper:
@@ -124,7 +115,7 @@ class StateKeeper:
             del self.unsaved[0]
         result = _apply(state, change)
         halts, state.new_halts = state.new_halts, []
-        return Applied(result, halts)
+        return result, halts
 
     def _apply_in_store(
         self, store: Store, change: Change, switches: Mapping[str, KillSwitch] | None, durable: bool
@@ -137,7 +128,7 @@ class StateKeeper:
                 run_state.load_tree(facts, self.name),
                 partial(run_state.load_run, facts),
             )
-            own = self._lease_holder, change.values
+            own = self._lease_holder, KeptValues()
             state = State(tree, {}, load_run, facts, transaction, *own, facts.now, switches)
             for earlier in unsaved:
                 _apply(state, earlier)
@@ -146,7 +137,7 @@ class StateKeeper:
             run_state.save(state)
         self._renew_at = time.monotonic() + _RENEWAL_SECONDS if holds_leases else None
         del self.unsaved[: len(unsaved)]
-        return Applied(result, state.new_halts)
+        return result, state.new_halts
 
 
 _named: WeakValueDictionary[tuple[str, str], StateKeeper] = WeakValueDictionary()
@@ -170,12 +161,12 @@ def new_state(shared: Any = None, lease_holder: str = "") -> State:
 
 
 def _apply(state: State, change: Change) -> Any:
-    state.values = change.values
+    function, own_run, state.values = change
     try:
-        state.need_alive(change.run)
-        return change.function(state)
+        state.need_alive(own_run)
+        return function(state)
     except Refusal as refusal:
-        for run in change.run.chain():
+        for run in own_run.chain():
             if run.id == refusal.halts:
                 (state.pause if refusal.pauses else state.halt)(run, refusal.reason, refusal.cause)
         return refusal
