@@ -185,9 +185,17 @@ class GuardedCall:
 
     def _candidate(self, consent: Consent | None) -> Candidate:
         binding, checked = self._passed()
-        sent = self._effects, self.call, self._log.name
-        answers = consent, self._validated
-        return Candidate(*sent, binding.tool, checked, self.as_of, self.grounds, *answers)
+        return Candidate(
+            self._effects,
+            self.call,
+            self._log.name,
+            binding.tool,
+            checked,
+            self.as_of,
+            self.grounds,
+            consent,
+            self._validated,
+        )
 
     def _check(self) -> Checked:
         effects, binding = self._effects, self._granted()
@@ -274,22 +282,26 @@ class GuardedCall:
             yield from effects.sleep(_LEASE_POLL)
 
     def _run_tool(self, ticket: Ticket) -> Steps[CallEnd]:
-        """Tries again for as long as the failure may pass and the tool has retries left."""
-        effects, (binding, checked) = self._effects, self._passed()
-        tool, timeout = binding.tool, ticket.timeout
+        binding, checked = self._passed()
         try:
             if binding.steps is not None:
-                return ending.returned(tool, (yield from binding.steps(checked.values)))
-            attempt = yield from self._invoke(binding, checked, timeout)
+                return ending.returned(binding.tool, (yield from binding.steps(checked.values)))
+            attempt = yield from self._invoke(binding, checked, ticket.timeout)
         except (Refusal, Unavailable) as refusal:
             return ending.refused(refusal, self._ran)
         except Cancelled:
             self._ran = "no"
             raise
-        attempts, timeouts = 1, int(attempt.kind == "timeout")
-        had_no_effect = attempt.had_no_effect
-        while attempt.may_pass and attempts <= tool.retries:
-            yield from effects.back_off(attempts)
+        if binding.tool.retries and attempt.may_pass:
+            return (yield from self._retry(attempt, ticket.timeout))
+        return (yield from _ended(self._effects, binding.tool, attempt, ticket.timeout))
+
+    def _retry(self, attempt: Attempt, timeout: float) -> Steps[CallEnd]:
+        """Tries again for as long as the failure may pass and the tool has retries left."""
+        effects, (binding, checked) = self._effects, self._passed()
+        tool, made = binding.tool, [attempt]
+        while attempt.may_pass and len(made) <= tool.retries:
+            yield from effects.back_off(len(made))
             try:
                 # Checked afresh, since the last attempt may have changed its arguments, or a link.
                 again = yield from effects.compute(self.call.args, self._check)
@@ -302,13 +314,13 @@ class GuardedCall:
             retry = yield from self._invoke(binding, again, time_left)
             if retry.kind in ("unstarted", "expired"):
                 break
-            attempts, timeouts = attempts + 1, timeouts + (retry.kind == "timeout")
-            had_no_effect = had_no_effect and retry.had_no_effect
+            made.append(retry)
             # A try that was turned away does not undo what an earlier one may have done.
             if retry.kind != "busy":
                 attempt, timeout = retry, time_left
-        end = yield from effects.compute(attempt.value, ending.attempted, tool, attempt, timeout)
-        end.attempts, end.timeouts, end.had_no_effect = attempts, timeouts, had_no_effect
+        end = yield from _ended(effects, tool, attempt, timeout)
+        end.attempts, end.timeouts = len(made), sum(each.kind == "timeout" for each in made)
+        end.had_no_effect = all(each.had_no_effect for each in made)
         return end
 
     def _invoke(self, binding: Binding, checked: Checked, timeout: float) -> Steps[Attempt]:
@@ -341,10 +353,12 @@ def finish(effects: Effects, ticket: Ticket, attempt: Attempt) -> Steps[Outcome]
         refusal = Refusal(Status.ERROR, "unreported", "its result never came", ran="maybe")
         end = replace(ending.refused(refusal), output=encode(None), effect_untold=False)
     else:
-        ended = ending.attempted, tool, attempt, ticket.timeout
-        end = yield from effects.compute(attempt.value, *ended)
-        end.had_no_effect = attempt.had_no_effect
+        end = yield from _ended(effects, tool, attempt, ticket.timeout)
     return (yield from settlement.close(effects, log, ticket.grounds, ticket, end))
+
+
+def _ended(effects: Effects, tool: Tool, attempt: Attempt, timeout: float) -> Steps[CallEnd]:
+    return effects.compute(attempt.value, ending.attempted, tool, attempt, timeout)
 
 
 def _entry_for(policy: Policy, call: Call) -> Tool | None:

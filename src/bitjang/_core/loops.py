@@ -23,11 +23,9 @@ def repeated(state: State, run: RunIdentity, digest: str) -> RecentCall | None:
     recent, now = state.of(run).recent, state.now
     if not run.sees_all_calls and _is_far_apart(state, run, digest):
         return None
-    for period in range(1, len(recent) // _ROUNDS + 1):
-        if recent[-period].digest == digest and _cycles(
-            recent, period, (_ROUNDS - 1) * period, now
-        ):
-            return recent[-period]
+    for period, earlier in enumerate(recent[: -_LONGEST_CYCLE - 1 : -1], 1):
+        if earlier.digest == digest and _cycles(recent, period, (_ROUNDS - 1) * period, now):
+            return earlier
     return None
 
 
@@ -77,9 +75,9 @@ def end(run: RunState, tick: int, result: str, poll: float | None, now: float) -
     if poll is not None:
         same = (call.polls_until for call in reversed(calls[:-1]) if _same(call, last))
         last.polls_until = next(same, None) or now + poll
-    for period in range(1, min((len(calls) - 1) // (_ROUNDS - 1), _LONGEST_CYCLE) + 1):
-        count = (_ROUNDS - 2) * period + 1
-        if calls[-1 - period].digest == last.digest and _cycles(calls, period, count, now):
+    digest = last.digest
+    for period, earlier in enumerate(calls[-2 : -_LONGEST_CYCLE - 2 : -1], 1):
+        if earlier.digest == digest and _cycles(calls, period, (_ROUNDS - 2) * period + 1, now):
             return True
     return False
 
@@ -95,5 +93,7 @@ def _same(one: RecentCall, other: RecentCall) -> bool:
 
 def _cycles(calls: list[RecentCall], period: int, count: int, now: float) -> bool:
     """Whether each of the last `count` calls repeats the one `period` before it, and none polls."""
+    if len(calls) < count + period:
+        return False
     repeats = all(_same(calls[-back], calls[-back - period]) for back in range(1, count + 1))
     return repeats and not any((call.polls_until or 0) > now for call in calls[-period:])

@@ -17,12 +17,10 @@ from .state import State
 def close(
     effects: Effects, log: CallLog, grounds: Grounds, ticket: Ticket | None, end: CallEnd
 ) -> Steps[Outcome]:
-    tool = log.tool
+    tool, secrets = log.tool, effects.secrets()
     if tool is not None and tool.kept is not None:
-        yield from effects.compute(
-            end.output, requirements.take_fields, tool, end, effects.secrets()
-        )
-    if secrets := effects.secrets():
+        yield from effects.compute(end.output, requirements.take_fields, tool, end, secrets)
+    if secrets:
         yield from effects.compute(end.output, end.mask, tool, secrets)
     if ticket is None and end.output is None:
         return (yield from log.result(grounds, None, end, end.outcome(tool)))
@@ -31,7 +29,7 @@ def close(
         outcome = yield from effects.transact(
             lambda state: _settle(state, effects, tool, ticket, end, delivered=True),
             shared=bool(grounds.charges) and (end.ran == "no" or end.had_no_effect),
-            durable=(_taints(tool, end) and not grounds.tainted)
+            durable=(not grounds.tainted and _taints(tool, end))
             or (tool.result.secret and not grounds.secret),
             reads=end.output,
         )
@@ -93,8 +91,10 @@ def _settle(
         provenance.note_result(state, run, tool, ticket, end)
     if effects.policy.takes_vouched_values and delivered and end.output is not None:
         provenance.note_read(state, tool.name, outcome.text, tool.result.secret)
-    requests.note_made(state, run, ticket, outcome)
-    # The model was not told that the write worked, though it did or may have.
-    untold = end.effect_untold or (end.status is Status.OK and not delivered)
-    writes.end(state, run, ticket, outcome, untold)
+    if ticket.requests:
+        requests.note_made(state, run, ticket, outcome)
+    if ticket.effect != "read":
+        # The model was not told that the write worked, though it did or may have.
+        untold = end.effect_untold or (end.status is Status.OK and not delivered)
+        writes.end(state, run, ticket, outcome, untold)
     return outcome

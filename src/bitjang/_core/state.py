@@ -131,13 +131,16 @@ class State:
         return self.runs.get(run.id)
 
     def of(self, run: RunIdentity) -> RunState:
-        if (own := self.runs.get(run.id) or self.find(run)) is None:
-            raise StaleHandle(Status.HALTED, "halted", _FORGOTTEN)
-        return own
+        try:
+            return self.runs[run.id]
+        except KeyError:
+            if (own := self.find(run)) is None:
+                raise StaleHandle(Status.HALTED, "halted", _FORGOTTEN) from None
+            return own
 
     def need_alive(self, run: RunIdentity) -> None:
         """Raises for a handle of a forgotten tree, which may change nothing at all."""
-        if run.attached.life is not None and run.attached.life != self.tree.life:
+        if run.attached.life != self.tree.life and run.attached.life is not None:
             raise StaleHandle(Status.HALTED, "halted", _FORGOTTEN)
 
     def need_current(self, run: RunIdentity) -> None:

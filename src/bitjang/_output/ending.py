@@ -134,7 +134,13 @@ def attempted(tool: Tool, attempt: Attempt, timeout: float) -> CallEnd:
             # The tool chose the host's name, so that stays out of Bitjang's own words to the model.
             end.note = "The sandbox blocked a connection to a host that the policy does not list."
             end.reason = attempt.detail
-        return end
+    else:
+        end = _failed(tool, attempt, timeout)
+        end.timeouts, end.had_no_effect = int(attempt.kind == "timeout"), attempt.had_no_effect
+    return end
+
+
+def _failed(tool: Tool, attempt: Attempt, timeout: float) -> CallEnd:
     if attempt.kind == "unusable":
         end = _unusable(tool, None, "cannot be used", attempt.detail)
         return replace(end, output=encode(attempt.detail))

@@ -42,6 +42,7 @@ class CallLog:
         self.extra: Fields = {}
         self.span: Any = None
         self._subject: Subject | None = None
+        self._intent: Fields | None = None
         # Until the call is done with, a reload must not close the workers of its snapshot.
         self._in_use = effects.snapshot.in_use()
 
@@ -50,8 +51,8 @@ class CallLog:
 
     def intent(self, ticket: Ticket) -> Steps[None]:
         assert self.tool is not None
-        fields, durable = _decision(ticket.grounds, self.tool.where), ticket.effect != "read"
-        return self._effects.write(self.subject(), "intent", fields, durable)
+        self._intent = _decision(ticket.grounds, self.tool.where)
+        return self._effects.write(self.subject(), "intent", self._intent, ticket.effect != "read")
 
     def invoke(self, binding: Binding, typed: dict[str, Any], timeout: float) -> Steps[Attempt]:
         request = self._effects.invocation(binding, typed, timeout)
@@ -67,8 +68,10 @@ class CallLog:
     def result(
         self, grounds: Grounds, ticket: Ticket | None, end: CallEnd, outcome: Outcome
     ) -> Steps[Outcome]:
-        fields = _decision(grounds, self.tool.where if self.tool and ticket else None)
-        fields |= self.extra
+        fields = self._intent or _decision(
+            grounds, self.tool.where if self.tool and ticket else None
+        )
+        fields = fields | self.extra
         if (refusal := end.refusal) is not None:
             fields["cause"], fields["rule"] = refusal.cause, refusal.rule or fields["rule"]
             if refusal.approval_id is not None:

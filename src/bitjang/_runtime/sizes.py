@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .._base.binding import Shaped
 from .._output.render import Encoded
 
@@ -13,21 +15,24 @@ _SCALARS = (int, float, bool, type(None))
 
 def is_small(value: object) -> bool:
     """False for any object but JSON's, since turning it into JSON can run any code."""
+    if value is None:
+        return True
     if type(value) is str:
         return len(value) <= _BUDGET
     if type(value) is Encoded:
         return value.size <= _BUDGET
-    left, unread = _BUDGET, [value]
+    left = _BUDGET
+    unread: list[Any] = [value]
     for each in unread:
-        if type(each) is str:
+        kind = type(each)
+        if kind is str:
             left -= len(each)
-        elif type(each) is dict or type(each) is list or type(each) is tuple:
-            if (left := left - _AN_ITEM * len(each)) >= 0:
-                unread += each.values() if type(each) is dict else each
-        elif type(each) is Shaped:
+        elif kind is dict or kind is list or kind is tuple:
+            if (left := left - _AN_ITEM * len(each)) < 0:
+                return False
+            unread += each.values() if kind is dict else each
+        elif kind is Shaped:
             unread.append(each.data)
-        elif type(each) not in _SCALARS:
+        elif kind not in _SCALARS:
             return False
-        if left < 0:
-            return False
-    return True
+    return left >= 0
