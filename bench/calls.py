@@ -24,6 +24,10 @@ from time import perf_counter
 import yaml
 
 from bitjang import Guard
+from bitjang._audit import Subject
+from bitjang._audit.file import FileTrail
+from bitjang._output.render import encode, wrap
+from bitjang._runtime.deadline import Deadlines, Job
 
 # edictum is faster when it cannot find this.
 sys.modules["opentelemetry"] = None
@@ -127,6 +131,26 @@ def cedar_check(project: Project) -> Round:
 def our_acall(project: Project, runner: asyncio.Runner) -> Round:
     call = partial(project.guard(read_async).start("a").acall, project.tool)
     return lambda: runner.run(atimed(call, lambda o: o.status == "ok", project.turns()))
+
+
+def floor_of_acall(project: Project, runner: asyncio.Runner) -> Round:
+    """Only the check, the two records, the tool in a task with a deadline, and its wrapped result.
+
+    It counts nothing, detects no loop, keeps no taint and survives no failure.
+    """
+    run, deadlines = project.guard(read_async).start("a"), Deadlines()
+    trail = FileTrail(str(project.docs.with_name("floor.jsonl")), None)
+
+    async def call(args: dict) -> str:
+        decision = run.check(project.tool, args)
+        subject = Subject({"run": run.id, "tool": project.tool, "effect": "read"}, decision.args)
+        trail.write(subject, "intent", {"verdict": "allow", "rule": decision.rule})
+        attempt = await deadlines.acall(project.tool, Job(read_async, True, (), decision.args), 3)
+        text, _ = wrap(encode(attempt.value), project.tool, 50_000)
+        trail.write(subject, "result", {"verdict": "allow", "rule": decision.rule, "status": "ok"})
+        return text
+
+    return lambda: runner.run(atimed(call, lambda text: "hello" in text, project.turns()))
 
 
 def our_call(project: Project) -> Round:
@@ -234,8 +258,10 @@ def main() -> None:
         ours, theirs = race(our_check(many), cedar_check(many), times=7)
         report("check, 1,000 tools", ours, "cedarpy", theirs, None)
 
-        acall, call, peer = race(our_acall(few, runner), our_call(few), edictum_run(few, runner))
-        report("acall, 10 tools", acall, "edictum", peer, 1.0)
+        rounds = our_acall(few, runner), floor_of_acall(few, runner), our_call(few)
+        acall, floor, call, peer = race(*rounds, edictum_run(few, runner))
+        report("acall, 10 tools", acall, "edictum", peer, 0.8)
+        report("  its floor", floor, "edictum", peer, None)
         report("call in a thread, 10 tools", call, "edictum", peer, 1.5)
         ours, theirs = race(our_acall(many, runner), edictum_run(many, runner), times=7)
         report("acall, 1,000 tools", ours, "edictum", theirs, None)
