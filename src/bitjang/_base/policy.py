@@ -200,6 +200,12 @@ class Tool:
         return bool(self.requires or self.totals or self.validator or (self.rate and self.rate.per))
 
     @cached_property
+    def is_judged_by_values(self) -> bool:
+        """Whether the state of a run can matter to what a call of it may send."""
+        outward = any(each.sends_outward for _, each in self.arguments())
+        return outward or self.takes_vouched_values or self.has_business_rules or bool(self.kept)
+
+    @cached_property
     def has_shared_totals(self) -> bool:
         return any(total.within is not None for total in self.totals)
 
@@ -226,9 +232,9 @@ class Tool:
 
     def sends_outward(self, values: Mapping[str, Any]) -> bool:
         """Whether a call with these values could carry a secret to an outsider."""
+        chosen = self.argument_values(values) if self.is_judged_by_values else ()
         return self.external or any(
-            argument.sends_outward and value is not None
-            for _, argument, value in self.argument_values(values)
+            argument.sends_outward and value is not None for _, argument, value in chosen
         )
 
 

@@ -35,7 +35,6 @@ def admit(candidate: Candidate, may_wait: bool) -> Steps[Ticket | writes.Replay 
             tickets.append(admission)
         return admission
 
-    judges_values = tool.takes_vouched_values or tool.has_business_rules or tool.kept is not None
     shared = spends or candidate.call.approval_id is not None or tool.rate is not None
     try:
         return (
@@ -44,7 +43,7 @@ def admit(candidate: Candidate, may_wait: bool) -> Steps[Ticket | writes.Replay 
                 kill_switch=True,
                 shared=shared or uses_store(candidate.effects.policy, tool),
                 durable=tool.effect != "read" or tool.has_business_rules,
-                reads=candidate.checked.values if judges_values else None,
+                reads=candidate.checked.values if tool.is_judged_by_values else None,
             )
         )
     except Unavailable:
