@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from .attempt import Attempt
 from .outcome import Outcome, Refusal
 from .policy import Tool
 
@@ -46,6 +47,9 @@ class Binding:
     is_async: bool = False
     # Instead of a function: work done in the caller's own steps, which may raise a `Refusal`.
     steps: Callable[[dict[str, Any]], Steps[Any]] | None = None
+    # Or one attempt of our own on the caller's event loop, given the arguments and the timeout.
+    # It is trusted to keep to that, so it needs no task apart from the caller's.
+    attempt: Callable[[dict[str, Any], float], Awaitable[Attempt]] | None = None
     # The tool is granted by a key other than the agent's `tools`, such as `delegates`.
     implied: bool = False
     # It is a read, but must not overlap with other calls of its turn.

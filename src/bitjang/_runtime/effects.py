@@ -41,6 +41,10 @@ _FIRST_BACKOFF = 0.1
 _LONGEST_BACKOFF = 5.0
 
 
+def _no_function(*_: object) -> Attempt:
+    return Attempt("unstarted", None, "no function was given for it")
+
+
 class LiveEffects:
     """Implements the kernel's `Effects`."""
 
@@ -181,8 +185,10 @@ class LiveEffects:
     def invocation(self, binding: Binding, typed: dict[str, Any], timeout: float) -> driver.Request:
         """The request that runs a tool, and gives an `Attempt`."""
         tool, function = binding.tool, binding.function
+        if binding.attempt is not None:
+            return waiting(_no_function, binding.attempt, typed, timeout)
         if function is None:
-            return blocking(Attempt, "unstarted", None, "no function was given for it")
+            return blocking(_no_function)
         try:
             args, kwargs = binding.signature.split(typed)
         except Exception as error:  # The factory of a hidden parameter's default has failed.

@@ -21,7 +21,7 @@ _open_unless_linked: Callable[..., int] | None = None
 _KERNEL = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
 if sys.platform == "linux" and _KERNEL >= [5, 6] and os.uname().machine in ("x86_64", "aarch64"):
     _open_unless_linked = partial(
-        ctypes.CDLL(None).syscall, ctypes.c_long(_OPENAT2), ctypes.c_long(_AT_FDCWD)
+        ctypes.CDLL(None, use_errno=True).syscall, ctypes.c_long(_OPENAT2), ctypes.c_long(_AT_FDCWD)
     )
     # O_PATH opens nothing: a FIFO does not block, and closing it drops no lock on the file.
     _HOW = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
@@ -40,6 +40,9 @@ def resolve(path: str) -> str:
         descriptor = _open_unless_linked(path.encode(*_CODEC), _HOW, _HOW_SIZE)
         if descriptor >= 0:
             os.close(descriptor)
+            return normpath(path)
+        # It met no link before the part that is missing, and only `..` could lead out of that.
+        if ctypes.get_errno() == errno.ENOENT and ".." not in path:
             return normpath(path)
     return _walk(path)
 
