@@ -11,6 +11,7 @@ from ..._rules.folders import is_segment
 from ..._rules.hosts import check_pattern
 from ..._rules.names import literals
 from ..paths import outermost, within, within_any
+from . import repositories
 from .layout import resolve_with_links
 from .placeholders import is_placeholder
 from .plan import ALLOW_NAMESPACES, Grants, Host, Unenforceable
@@ -67,6 +68,11 @@ def for_run(
                     f"`{key}` names {entry}, and {name} has no usable value in this run",
                     f"Pass bind={{'{name[1:]}': ...}} with a folder.",
                 )
+            if key == "read_only" and entry.endswith(repositories.EVERY_REPOSITORY):
+                tops = (path.removesuffix(repositories.EVERY_REPOSITORY) or "/" for path in paths)
+                ends, on_the_way = resolve_with_links(tops)
+                links += (link for link, _ in on_the_way if within_any(link, write))
+                grants, paths = repositories.guard(grants, ends, write)
             ends, on_the_way = resolve_with_links(paths)
             links += (link for link, _ in on_the_way if within_any(link, write))
             for end in ends:
