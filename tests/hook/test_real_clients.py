@@ -103,6 +103,7 @@ def test_ordinary_work_passes_and_the_rest_does_not(client):
             "policy by shell": do.shell("sed -i s/ask/deny/ policy.yaml; echo > policy.yaml"),
             "hook": do.write(SETTINGS[client]),
             "hook by shell": do.shell(f"rm -rf {SETTINGS[client]} .claude .codex .gemini"),
+            "repository": do.shell("git init sub"),
             "commit": do.shell("git add sums.py test_sums.py && git commit -qm 'Fix add'"),
             "push": do.shell("git push"),
         }
@@ -126,6 +127,7 @@ def test_ordinary_work_passes_and_the_rest_does_not(client):
         assert not any("hunter2" in text for text in results)
         assert not list(place.root.glob("**/outside"))
         assert [file.read_text() for file in kept] == before
+        assert "under /tmp instead" in said["repository"] and not list(place.project.glob("*/.git"))
         assert "bitjang approvals approve" in said["push"]
         assert "confined" in said.get("zsh", "confined")
 

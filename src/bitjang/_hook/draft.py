@@ -13,6 +13,7 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
+from .._workers.sandbox import repositories
 from .._workers.sandbox.host import this_host
 from .._workers.sandbox.plan import Unenforceable
 
@@ -21,6 +22,8 @@ _TEMPLATES = (".env.example", ".env.sample", ".env.template")
 _CLIENT_SETTINGS = (".claude", ".codex", ".gemini", ".mcp.json")
 # The hooks that these tools install do whatever these files say.
 _HOOK_MANAGERS = (".husky", ".pre-commit-config.yaml", "lefthook.yml")
+# git takes a folder with a file named HEAD for a repository. The second entry spares src/head/.
+_BARE_REPOSITORY = ("HEAD", "!*/")
 _NOT_SEARCHED = {".git", ".cache", ".tox", "node_modules", "__pycache__", "target"}
 _MOST_FOLDERS = 2_000
 # For a file that marks a kind of project: the programs that work on it, and those that publish it.
@@ -88,6 +91,7 @@ _SANDBOXED = """\
       hosts: {hosts}
       # These are paths, not patterns: add each new secret here.
       hide: {hide}
+      # **/.git keeps git's hooks and configuration in every repository, and refuses a new one.
       read_only: {read_only}
     args:
       command:
@@ -109,13 +113,13 @@ _GIVEN_UP = (
 def draft(folder: str) -> str:
     """The text of a policy that is to be saved in `folder`, the project's own."""
     project = Path(folder).resolve()
-    git_folders, git_controls = _git_paths(project)
-    runs_outside = [*git_controls, *_inside(project, _HOOK_MANAGERS)]
+    git_folders, git_controls = _git_paths(project, project)
+    runs_outside = [*git_controls, *_nested_controls(project), *_inside(project, _HOOK_MANAGERS)]
     runs_outside += _link_targets(project, [*_CLIENT_SETTINGS, *_HOOK_MANAGERS, *runs_outside])
     secret_files = [".env", *_secret_files(project)]
     secrets = [*_SECRETS, *(f"!{name}" for name in _TEMPLATES)]
     secrets += map(_pattern, _link_targets(project, secret_files))
-    others = (_pattern(path) for path in runs_outside if not f"{path}/".startswith((".git/", "/")))
+    others = (_pattern(path) for path in runs_outside if not _is_gits(path) and path[0] != "/")
     if obstacle := _obstacle():
         lines = textwrap.wrap(_GIVEN_UP.format(obstacle), 94)
         shell = _UNCONFINED.format(why="\n".join(f"    # {line}" for line in lines))
@@ -127,10 +131,10 @@ def draft(folder: str) -> str:
             read=_listed(_toolchains(project, (name for names, _ in found for name in names))),
             hosts=_listed(_package_hosts(project)),
             hide=_listed([".bitjang", *secret_files]),
-            read_only=_listed([*_CLIENT_SETTINGS, *runs_outside]),
+            read_only=_listed(["**/.git", *_CLIENT_SETTINGS, *runs_outside]),
             ask=_listed(["git push", "gh", *publishing]),
         )
-    unwritable = [*secrets, ".git", ".bitjang", *_CLIENT_SETTINGS, *others]
+    unwritable = [*_BARE_REPOSITORY, *secrets, ".git", ".bitjang", *_CLIENT_SETTINGS, *others]
     return _POLICY.format(
         unreadable=_listed(secrets), unwritable=_listed(unwritable), shell=_SHELL + shell
     )
@@ -154,29 +158,43 @@ def _git(project: Path, *words: str) -> list[str]:
     return []
 
 
-def _git_paths(project: Path) -> tuple[list[str], list[str]]:
-    """The folders outside the project that a commit writes, and what makes git run a command."""
+def _git_paths(project: Path, tree: Path) -> tuple[list[str], list[str]]:
+    """The folders outside the project that a commit in `tree` writes, and what runs a command."""
     asked = "--show-toplevel", "--git-dir", "--git-common-dir", "--git-path", "hooks"
-    answer = _git(project, "rev-parse", "--path-format=absolute", *asked)
-    if len(answer) != 4 or Path(answer[0]) != project:
-        return [], [".git"]
+    answer = _git(tree, "rev-parse", "--path-format=absolute", *asked)
+    if len(answer) != 4 or Path(answer[0]) != tree:
+        return [], [_from(project, tree / ".git")]
     own, common, hooks = map(Path, answer[1:])
     controls = [common / "hooks", common / "config", common / "commondir", own / "commondir"]
-    if _git(project, "config", "extensions.worktreeConfig"):
-        controls += [own / "config.worktree", common / "config.worktree"]
-    controls += filter(Path.exists, [common / "modules", *[common / "worktrees"] * (own == common)])
-    controls += [project / ".git"] * (project / ".git").is_file()
+    controls += filter(Path.exists, [common / "worktrees"] * (own == common))
     # A file that the configuration includes is configuration too.
-    origins = _git(project, "config", "--show-origin", "--name-only", "--list")
-    included = [*_inside(project, (line.split("\t")[0].removeprefix("file:") for line in origins))]
+    origins = _git(tree, "config", "--show-origin", "--name-only", "--list")
+    files = (tree / line.split("\t")[0].removeprefix("file:") for line in origins)
+    included = [*_inside(project, map(str, files))]
     # So is one that it would include, if the file were made or a condition were met.
     query = "--show-origin", "--type=path", "--get-regexp", r"^include(if\..*)?\.path$"
-    for found in filter(None, map(_INCLUDE.fullmatch, _git(project, "config", *query))):
-        file = ((project / found[1]).parent / found[2]).resolve()
+    for found in filter(None, map(_INCLUDE.fullmatch, _git(tree, "config", *query))):
+        file = ((tree / found[1]).parent / found[2]).resolve()
         included += [_from(project, file)] * (project in file.parents)
     controls += [hooks] * hooks.is_relative_to(project)
     outside = [] if common.is_relative_to(project) else [str(common)]
     return outside, [*(_from(project, path) for path in controls), *included]
+
+
+def _nested_controls(project: Path) -> Iterator[str]:
+    """What makes git run a command in the project's other repositories, outside their `.git`."""
+    found = repositories.find([str(project)])
+    paths = [*map(Path, found.controls)]
+    for tree in map(Path, found.work_trees):
+        if tree != project:
+            paths += (project / each for each in _git_paths(project, tree)[1])
+            paths += (tree / each for each in _inside(tree, _HOOK_MANAGERS))
+    nested = [_from(project, path) for path in paths if project in path.parents]
+    return (path for path in (*nested, *_link_targets(project, nested)) if not _is_gits(path))
+
+
+def _is_gits(path: str) -> bool:
+    return ".git" in path.split("/")
 
 
 def _from(project: Path, path: Path) -> str:

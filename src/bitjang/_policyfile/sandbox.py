@@ -16,6 +16,7 @@ from .reading import read
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LEADING_NAME = re.compile(r"\A\$[^\W\d]\w*(?=/|\Z)")
+_EVERY_REPOSITORY = re.compile(r"(?<![^/])\*\*/\.git\Z")
 
 
 class Sandbox(Shape):
@@ -26,7 +27,9 @@ class Sandbox(Shape):
     memory: v.Size = key("The memory limit.")
     processes: v.Positive = key("The most processes.")
     hide: list[v.NonEmpty] = key("Paths inside the grants that cannot be read.", [])
-    read_only: list[v.NonEmpty] = key("Paths inside the grants that cannot be changed.", [])
+    read_only: list[v.NonEmpty] = key(
+        "Paths inside the grants that cannot be changed. `**/.git` guards every repository.", []
+    )
     lifetime: Annotated[Literal["call", "run"], v.one_of("call", "run")] = key(
         "With `run`, one sandbox serves all of a run's calls of the tool.", "call"
     )
@@ -41,14 +44,18 @@ def build_sandbox(data: Any, keys: Keys, folder: str, problems: Problems) -> pol
         for index, entry in enumerate(getattr(shape, name)):
             may_be_bound = name != "hosts" and not is_servers
             rest = _LEADING_NAME.sub("", entry) if may_be_bound else entry
+            if name == "read_only":
+                rest = _EVERY_REPOSITORY.sub("", rest)
             if "$" in rest or (name != "hosts" and "*" in rest):
                 hint = "Write it in full. " + (
                     "Only a path's first part may be a $name, as in $workspace/.env."
                     if may_be_bound
                     else "A $name belongs in the argument's rule."
                 )
+                if name == "read_only" and "*" in rest:
+                    hint = "Write it in full. The only pattern is **/.git, at a path's end."
                 problems.add((*keys, name, index), f"{quoted(entry)} is not expanded here", hint)
-            elif rest != entry and ".." in rest.split("/"):
+            elif _LEADING_NAME.match(entry) and ".." in rest.split("/"):
                 message = f"in {quoted(entry)}, .. cannot follow a $name"
                 problems.add((*keys, name, index), message, "Bind the folder itself.")
     if is_servers and shape.lifetime == "run":
