@@ -50,6 +50,16 @@ def test_processes_that_start_together_migrate_once(location):
     assert together(8, lambda _: notes(location, FIRST, SECOND)) == [["first", "second"]] * 8
 
 
+def test_a_deferred_change_is_seen_by_later_reads_and_fails_its_whole_transaction(location):
+    with closing(open_database(location, Schema("notes", (FIRST,)))) as database:
+        with pytest.raises(Unavailable, match="absent"), database.transaction() as session:
+            session.defer(*SECOND)
+            assert session.query("SELECT count(*) FROM notes") == [(2,)]
+            session.defer(*SECOND)
+            session.defer("INSERT INTO absent VALUES (1)")
+        assert database.query("SELECT text FROM notes") == [("first",)]
+
+
 def test_a_transaction_whose_failure_was_swallowed_does_not_commit(location):
     with (
         closing(open_database(location, Schema("notes", (FIRST,)))) as database,

@@ -91,6 +91,15 @@ def test_an_untouched_run_reads_as_empty_before_any_sweep(store, location):
     assert (get(store, "a", "old"), get(store, "a", "new")) == (None, 2)
 
 
+def test_facts_that_are_read_ahead_are_those_of_the_run_while_it_lasts(store, location):
+    put(store, "a", "n", 1)
+    put(store, "b", "m", 2)
+    for wanted in [1, None], [None, None]:
+        with store.transaction("a", ahead=["n", "m"]) as transaction:
+            assert transaction.facts.get_many(["n", "m"]) == wanted
+        let_time_pass(location, 3601)
+
+
 def test_using_a_run_keeps_it(store, location):
     put(store, "a", "n", 1)
     for _ in range(3):

@@ -1,3 +1,5 @@
+import os
+import signal
 import sys
 import threading
 import traceback
@@ -64,6 +66,16 @@ def test_only_the_same_run_waits_and_not_for_ever(connect, any_postgres_url):
         with pytest.raises(Unavailable, match="stayed locked"):
             get(other, "a", "n")
     assert get(other, "a", "n") is None
+
+
+def test_ctrl_c_in_the_wait_for_a_lock_leaves_no_answer_for_a_later_call(connect, postgres_url):
+    store = connect(postgres_url)
+    put(store, "b", "n", 2)
+    with store.transaction("a"), pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        put(store, "a", "n", 1)
+    with store.transaction("a") as one, store.transaction("b") as other:
+        assert (one.facts.get("n"), other.facts.get("n")) == (None, 2)
 
 
 def test_timeouts_and_durability_hold_whatever_the_database_is_set_to(

@@ -31,11 +31,14 @@ class SqlTransaction(Protocol):
     def change(self, sql: str, params: Sequence[Any] = (), /) -> int:
         """Returns the number of rows changed."""
 
-    def lock(self, name: str, /) -> None:
-        """Hold `name` against every other transaction, until this one ends."""
+    def defer(self, sql: str, params: Sequence[Any] = (), /) -> None:
+        """A change that may wait for the next statement or the commit, and fail there."""
 
-    def try_lock(self, name: str, /) -> bool:
-        """`lock`, unless that would mean waiting."""
+    def lock(self, name: str, /) -> None:
+        """Holds `name` against every other transaction, from the next statement to the end."""
+
+    def try_locks(self, names: Sequence[str], /) -> list[bool]:
+        """Locks each that is free, and says which were."""
 
 
 class Database(Protocol):
@@ -47,8 +50,8 @@ class Database(Protocol):
     def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:
         """One statement that is safe to repeat. Never call it on an event loop: it can wait.
 
-        On PostgreSQL it commits durably, and its parameters are part of the statement's text,
-        which the server may log. A SQLite file that does not exist has no rows, and is not created.
+        On PostgreSQL it commits durably. A SQLite file that does not exist has no rows, and is not
+        created.
         """
 
     def close(self) -> None: ...

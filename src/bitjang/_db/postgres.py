@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 import psycopg
@@ -16,12 +17,14 @@ from .._base.errors import Unavailable
 from . import migrations
 from .base import WAIT_LIMIT, Row, Schema, SqlTransaction
 from .gate import Gate
+from .postgres_batch import Answer, Statement
 from .postgres_connection import ANSWER_WAIT, Connection
 from .postgres_pool import Pool
-
-T = TypeVar("T")
+from .postgres_transaction import Transaction, query_and_commit
 
 _MOST_QUERIES = 2
+# A migration may have to read a whole table. It waits no longer for a lock than anything else.
+_MIGRATION_WAIT = 1800
 _TABLE_EXISTS = "SELECT 1 WHERE to_regclass(?) IS NOT NULL"
 # The URL may set any of these itself.
 _DEFAULTS: dict[str, Any] = {
@@ -53,23 +56,18 @@ class Postgres:
                 pool.give_back(pool.take(self._label))
         with (
             pool.through(pool.transactions, self._label),
-            self._connection(pool, lambda new: new.begin(durable=durable)) as (connection, _),
+            closing(_Borrower(pool, self._schema, self._label)) as borrower,
+            Transaction(borrower.send, durable=durable).atomically() as transaction,
         ):
-            try:
-                yield connection
-                connection.change("COMMIT")
-            except Exception:
-                with suppress(Unavailable):
-                    connection.change("ROLLBACK")
-                raise
+            yield transaction
 
     def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:
         pool, queries = self._pool_and_query_gate()
         with (
             pool.through(queries, self._label),
-            self._connection(pool, lambda new: new.query_and_commit(sql, params)) as (_, rows),
+            closing(_Borrower(pool, self._schema, self._label)) as borrower,
         ):
-            return rows
+            return query_and_commit(borrower.send, sql, params)
 
     def close(self) -> None:
         if entry := self._by_process.pop(os.getpid(), None):
@@ -83,35 +81,47 @@ class Postgres:
         pool.users.add(self)
         return self._by_process.setdefault(pid, (pool, Gate(_MOST_QUERIES)))
 
-    @contextmanager
-    def _connection(
-        self, pool: Pool, first_step: Callable[[Connection], T]
-    ) -> Iterator[tuple[Connection, T]]:
-        """A connection on which `first_step` has just worked, and that step's result."""
-        while True:
-            connection = pool.take(self._label)
-            try:
-                try:
-                    self._migrate(connection)
-                    result = first_step(connection)
-                except Unavailable:
-                    # The server may have closed it while it was idle.
-                    if connection.hung_up and connection.was_idle:
-                        continue
-                    raise
-                yield connection, result
-                return
-            finally:
-                pool.give_back(connection)
 
-    def _migrate(self, connection: Connection) -> None:
-        version = self._schema.component, len(self._schema.steps)
-        if version in connection.checked:
-            return
-        if not migrations.is_current(connection.query_and_commit, self._schema, _TABLE_EXISTS):
-            with connection.migration():
-                migrations.migrate(connection, self._schema)
-        connection.checked.add(version)
+class _Borrower:
+    """Takes a connection from the pool when it first sends, and keeps it until `close`."""
+
+    def __init__(self, pool: Pool, schema: Schema, label: str) -> None:
+        self._pool, self._schema, self._label = pool, schema, label
+        self._connection: Connection | None = None
+
+    def send(self, statements: Sequence[Statement], wanted: int) -> Answer:
+        """What is sent first must be safe to repeat."""
+        while self._connection is None:
+            self._connection = connection = self._pool.take(self._label)
+            try:
+                _migrate(connection, self._schema)
+                return connection.send(statements, wanted)
+            except Unavailable:
+                # The server may have closed it while it was idle.
+                if not (connection.hung_up and connection.was_idle):
+                    raise
+            self.close()
+        return self._connection.send(statements, wanted)
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            self._pool.give_back(connection)
+
+
+def _migrate(connection: Connection, schema: Schema) -> None:
+    version = schema.component, len(schema.steps)
+    if version in connection.checked:
+        return
+    if not migrations.is_current(partial(query_and_commit, connection.send), schema, _TABLE_EXISTS):
+        try:
+            with Transaction(connection.send, durable=True).atomically() as transaction:
+                transaction.change(f"SET LOCAL statement_timeout = '{_MIGRATION_WAIT}s'")
+                connection.answer_wait = _MIGRATION_WAIT + 1
+                migrations.migrate(transaction, schema)
+        finally:
+            connection.answer_wait = ANSWER_WAIT
+    connection.checked.add(version)
 
 
 def _parse(url: str, component: str) -> dict[str, Any]:

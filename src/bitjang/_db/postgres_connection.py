@@ -1,36 +1,20 @@
-"""One connection to PostgreSQL, with a deadline on every wait.
-
-A pooler in transaction mode may run each transaction on a different server connection. So nothing
-here outlives a transaction: no session setting and no session lock. Statements are prepared only
-once the connection is known to reach the server directly.
-"""
+"""One connection to PostgreSQL, with a deadline on every wait."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import psycopg
 
 from .._base.errors import Unavailable
-from .base import WAIT_LIMIT, Row
+from .base import WAIT_LIMIT
+from .postgres_batch import Answer, Batches, Statement
 
-# Longer than the server's own timeouts, whose errors say more. This one is for a frozen server.
+# Longer than the server's own timeouts, whose errors say more. This one is for a frozen server,
+# whose kernel still acknowledges packets, so that no TCP timeout would fire.
 ANSWER_WAIT = WAIT_LIMIT + 1
-# A migration may have to read a whole table.
-_MIGRATION_WAIT = 1800
-_USES_BEFORE_PREPARING = 5
 
-_BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL lock_timeout = '{WAIT_LIMIT}s';
-    SET LOCAL statement_timeout = '{WAIT_LIMIT + 0.5}s';
-    SET LOCAL idle_in_transaction_session_timeout = '15s';"""
-_NOT_DURABLE = "SET LOCAL synchronous_commit = off"
-# A server may be set to something stronger than `on`, which is then kept.
-_DURABLE = """SELECT set_config('synchronous_commit', 'on', true)
-    WHERE current_setting('synchronous_commit') = 'off'"""
 # For the role, the database and the server: the limit on connections, and how many are open.
 _LIMITS = """SELECT pg_backend_pid(), most, taken FROM (
     SELECT rolconnlimit, (SELECT count(*) FROM pg_stat_activity WHERE usename = rolname)
@@ -52,29 +36,20 @@ class NoAnswer(Unavailable):
         super().__init__(f"{label} cannot be used: the server did not answer in time")
 
 
-class _Driver(psycopg.Connection[Row]):
-    answer_wait = ANSWER_WAIT
-
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        """A frozen server's kernel still acknowledges packets, so no TCP timeout would fire."""
-        return super().wait(gen, interval, self.answer_wait if timeout is None else timeout)
-
-
 class Connection:
-    """After `begin`, it is a `SqlTransaction`."""
-
     def __init__(self, params: dict[str, Any], label: str) -> None:
         # Names the connection's present user in errors.
         self.label = label
         self.failure: Unavailable | None = None
         self.was_idle = False
+        self.answer_wait = ANSWER_WAIT
         # The components, with their versions, that this connection has found to be up to date.
         self.checked: set[tuple[str, int]] = set()
         try:
-            self._driver = _Driver.connect(autocommit=True, prepare_threshold=None, **params)
+            self._driver = psycopg.connect(autocommit=True, **params)
         except psycopg.Error as error:
             raise self._explain(error) from None
-        self._cursor = self._driver.cursor()
+        self._batches = Batches(self._driver)
 
     @property
     def reusable(self) -> bool:
@@ -92,10 +67,11 @@ class Connection:
     def server_limits(self) -> list[tuple[int, int]]:
         """Each limit on connections that applies to this one, with how many are open under it.
 
-        The answer also shows whether there is a pooler. If there is none, preparing is turned on.
+        The answer also shows whether there is a pooler. Only without one are statements prepared,
+        since it may run each transaction on a different server connection.
         """
         try:
-            rows = self._cursor.execute(_LIMITS).fetchall()
+            rows = self._exchange([(_LIMITS, ())], 0).rows
         except psycopg.errors.InsufficientPrivilege:
             return []
         except psycopg.Error as error:
@@ -103,54 +79,26 @@ class Connection:
         # A pooler gives its clients made-up process ids, and they use none of the server's places.
         if rows[0][0] != self._driver.info.backend_pid:
             return []
-        self._driver.prepare_threshold = _USES_BEFORE_PREPARING
+        self._batches.may_prepare = True
         return [(most, taken) for _, most, taken in rows]
 
-    def begin(self, *, durable: bool) -> None:
-        self.change(_BEGIN + (_DURABLE if durable else _NOT_DURABLE))
-
-    @contextmanager
-    def migration(self) -> Iterator[None]:
-        """A transaction whose statements may take long. It waits no longer for a lock."""
-        self.begin(durable=True)
-        self.change(f"SET LOCAL statement_timeout = '{_MIGRATION_WAIT}s'")
-        self._driver.answer_wait = _MIGRATION_WAIT + 1
-        try:
-            yield
-            self.change("COMMIT")
-        finally:
-            self._driver.answer_wait = ANSWER_WAIT
-
-    def query_and_commit(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:
-        """Runs one statement as a durable transaction of its own, in one round trip."""
-        # One message can hold several statements only if the client fills in the parameters.
-        cursor = psycopg.ClientCursor(self._driver)
-        self._execute(cursor, f"{_BEGIN}{_DURABLE}; {sql}; COMMIT", params)
-        return _rows(cursor.set_result(-2))
-
-    def query(self, sql: str, params: Sequence[Any] = (), /) -> list[Row]:
-        return _rows(self._execute(self._cursor, sql, params))
-
-    def change(self, sql: str, params: Sequence[Any] = (), /) -> int:
-        return self._execute(self._cursor, sql, params).rowcount
-
-    def lock(self, name: str, /) -> None:
-        self.change("SELECT pg_advisory_xact_lock(?)", (_lock_number(name),))
-
-    def try_lock(self, name: str, /) -> bool:
-        return bool(self.query("SELECT pg_try_advisory_xact_lock(?)", (_lock_number(name),))[0][0])
-
-    def _execute(
-        self, cursor: psycopg.Cursor[Row], sql: str, params: Sequence[Any]
-    ) -> psycopg.Cursor[Row]:
-        # After a failure, COMMIT would roll back and report no error.
+    def send(self, statements: Sequence[Statement], wanted: int) -> Answer:
+        """Makes one round trip, and gives the answer to `statements[wanted]`."""
         if self.failure:
             raise self.failure
         try:
-            return cursor.execute(_translate(sql), params or None)
+            return self._exchange(statements, wanted)
         except psycopg.Error as error:
             self.failure = self._explain(error)
             raise self.failure from None
+        except BaseException:
+            # Some of the statements may be unsent, or their answers unread.
+            self.failure = Unavailable(f"{self.label} cannot be used: a statement was interrupted")
+            raise
+
+    def _exchange(self, statements: Sequence[Statement], wanted: int) -> Answer:
+        steps = self._batches.exchange(statements, wanted)
+        return self._driver.wait(steps, timeout=self.answer_wait)
 
     def _explain(self, error: psycopg.Error) -> Unavailable:
         if isinstance(error, psycopg.errors._WaitTimeout | psycopg.errors.ConnectionTimeout):
@@ -161,17 +109,3 @@ class Connection:
             # Later lines hold hints, and may quote a row.
             cause = str(error).partition("\n")[0]
         return Unavailable(f"{self.label} cannot be used: {cause}")
-
-
-def _rows(cursor: psycopg.Cursor[Row]) -> list[Row]:
-    return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
-
-
-def _translate(sql: str) -> str:
-    sql = sql.replace("instr(value, ?)", "position(? in value)")
-    return sql.replace("?", "%s").replace("clock()", "date_part('epoch', clock_timestamp())")
-
-
-def _lock_number(name: str) -> int:
-    digest = hashlib.sha256(b"bitjang:" + name.encode("utf-8", "surrogatepass")).digest()
-    return int.from_bytes(digest[:8], signed=True)

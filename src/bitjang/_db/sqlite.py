@@ -226,11 +226,14 @@ class _Transaction:
     def change(self, sql: str, params: Sequence[Any] = (), /) -> int:
         return self._execute(sql, params)[1]
 
+    def defer(self, sql: str, params: Sequence[Any] = (), /) -> None:
+        self._execute(sql, params)
+
     def lock(self, name: str, /) -> None:
         """A transaction already holds the whole file."""
 
-    def try_lock(self, name: str, /) -> bool:
-        return True
+    def try_locks(self, names: Sequence[str], /) -> list[bool]:
+        return [True] * len(names)
 
     def _execute(self, sql: str, params: Sequence[Any]) -> tuple[list[Row], int]:
         # SQLite may have rolled back by itself, and would now commit each statement alone.

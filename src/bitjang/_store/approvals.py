@@ -13,7 +13,7 @@ from .._base.errors import ApprovalError
 from .._base.labels import Labels, selects
 from .._base.printable import printable
 from .._db import Database, Row, SqlTransaction
-from .schema import decode, encode, key
+from .schema import decode, encode, key, marks
 
 _MOST_PENDING = 100
 
@@ -53,7 +53,7 @@ def request(
     approval = _approval(row)
     root = next((key(each[0]) for each in terms_of(approval).runs), run)
     labels = encode(approval.labels) if approval.labels else None
-    sql.change(
+    sql.defer(
         f"INSERT INTO bitjang_approvals ({_COLUMNS}, fingerprint, run, root, labels)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*row, key(fingerprint), run, root, labels),
@@ -124,8 +124,7 @@ def get_each(sql: SqlTransaction | Database, ids: Sequence[str]) -> list[Approva
     keys, found = list(dict.fromkeys(map(key, ids))), {}
     if not keys:
         return []
-    marks = ", ".join("?" * len(keys))
-    query = f"SELECT clock(), {_COLUMNS} FROM bitjang_approvals WHERE id IN ({marks})"
+    query = f"SELECT clock(), {_COLUMNS} FROM bitjang_approvals WHERE id IN ({marks(keys)})"
     for now, *row in sql.query(query, keys):
         approval = _approval(tuple(row))
         lapsed = row[5] <= now and approval.state in ("pending", "approved")
@@ -143,7 +142,7 @@ def use(sql: SqlTransaction, id: str, call: str) -> bool:
 
 
 def restore(sql: SqlTransaction, id: str, call: str) -> None:
-    sql.change(
+    sql.defer(
         "UPDATE bitjang_approvals SET state = 'approved'"
         " WHERE id = ? AND state = 'used' AND used_by = ?",
         (key(id), call),
@@ -151,7 +150,7 @@ def restore(sql: SqlTransaction, id: str, call: str) -> None:
 
 
 def withdraw(sql: SqlTransaction, id: str) -> None:
-    sql.change(
+    sql.defer(
         f"UPDATE bitjang_approvals SET state = 'used' WHERE id = ? AND {_UNSPENT}", (key(id),)
     )
 
@@ -166,7 +165,7 @@ def expire_all(sql: SqlTransaction, root: str) -> None:
 
 def _expire(sql: SqlTransaction, condition: str, *params: str) -> None:
     # A second early, so that it has lapsed by any later reading of the clock.
-    sql.change(
+    sql.defer(
         f"UPDATE bitjang_approvals SET expires = clock() - 1 WHERE {condition} AND {_UNEXPIRED}",
         params,
     )

@@ -54,7 +54,7 @@ def add(
 ) -> int:
     sums = amount_text(ledger.sum), amount_text(EXACT.add(ledger.sum, amount))
     times = ledger.now, ledger.now + min(lasts, _LONGEST)
-    sql.change(
+    sql.defer(
         "INSERT INTO bitjang_slots"
         " (ledger, number, taken, expires, sum_before, sum_after, added_by)"
         " VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -77,7 +77,7 @@ def take_back(sql: SqlTransaction, name: str, entry: int, call: str) -> None:
     amount = EXACT.subtract(Decimal(rows[0][2]), Decimal(rows[0][1]))
     for number, before, after, _ in rows if amount else ():
         less = [amount_text(EXACT.subtract(Decimal(each), amount)) for each in (before, after)]
-        sql.change(
+        sql.defer(
             "UPDATE bitjang_slots SET sum_before = ?, sum_after = ?"
             " WHERE ledger = ? AND number = ?",
             (before if number == entry else less[0], less[1], name, number),

@@ -11,7 +11,7 @@ from .._base.errors import ApprovalError
 from .._base.labels import Labels
 from .._base.printable import printable
 from .._db import Database, Row, SqlTransaction
-from .schema import decode, encode, key
+from .schema import decode, encode, key, marks
 
 _SELECT = "SELECT id, entry, created, expires FROM bitjang_remembered"
 
@@ -30,7 +30,7 @@ def add(
 
 def find(sql: SqlTransaction, scopes: Sequence[str], within: float) -> list[Remembered]:
     rows = sql.query(
-        f"{_SELECT} WHERE scope IN ({', '.join('?' * len(scopes))})"
+        f"{_SELECT} WHERE scope IN ({marks(scopes)})"
         " AND expires > clock() AND created > clock() - ?",
         (*scopes, within),
     )

@@ -17,9 +17,13 @@ T = TypeVar("T")
 _FORMAT = 2
 
 
+def always_read(root: str) -> list[str]:
+    """The facts that nearly every transaction needs."""
+    return ["tree", f"run:{root}"]
+
+
 def load_tree(facts: Facts, root: str) -> TreeState:
-    # Nearly every transaction needs the root too, so both are read in one statement.
-    stored, _ = facts.get_many(["tree", f"run:{root}"])
+    stored, _ = facts.get_many(always_read(root))
     if stored is None:
         return TreeState()
     if (format := stored.pop("format", 1)) == 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Sized
 from typing import Any
 
 from .._db import Schema
@@ -90,6 +91,11 @@ def key(name: str) -> str:
     if len(name) <= _LONGEST_KEY and name.isprintable() and not name.startswith("#"):
         return name
     return "#" + hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def marks(values: Sized) -> str:
+    """The parameters for these values, as a list in SQL."""
+    return ", ".join("?" * len(values))
 
 
 def encode(value: Any) -> bytes:

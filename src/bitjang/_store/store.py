@@ -11,7 +11,7 @@ from .._base.errors import Unavailable
 from .._base.labels import Labels
 from .._base.store import KillSwitch
 from .._db import Database, open_database
-from . import approvals, ledgers, remembered, runs
+from . import approvals, ledgers, remembered, run_state, runs
 from .forgetting import Forgotten, forget
 from .schema import SCHEMA, decode, encode
 from .transaction import Transaction
@@ -45,10 +45,18 @@ class Store:
         )
 
     @contextmanager
-    def transaction(self, run: str | None, *, durable: bool = False) -> Iterator[Transaction]:
-        """Holds the named `run` against every other process, and rolls back on any exception."""
+    def transaction(
+        self, run: str | None, *, durable: bool = False, ahead: Sequence[str] = ()
+    ) -> Iterator[Transaction]:
+        """Holds the named `run` against every other process, and rolls back on any exception.
+
+        `ahead` names a few facts that it will read, which then cost no statement of their own.
+        """
         with self._database.transaction(durable=durable) as sql:
-            facts = None if run is None else runs.RunFacts(sql, run, self.retention)
+            facts = None
+            if run is not None:
+                ahead = [*run_state.always_read(run), *ahead]
+                facts = runs.RunFacts(sql, run, self.retention, ahead)
             yield Transaction(sql, facts)
             if facts:
                 facts.save()
@@ -117,7 +125,7 @@ class Store:
 
     def stop(self, agent: str, where: Labels | None = None) -> None:
         with self._database.transaction(durable=True) as sql:
-            sql.change(
+            sql.defer(
                 "INSERT INTO bitjang_stops VALUES (?, 1, 1) ON CONFLICT (target)"
                 " DO UPDATE SET generation = bitjang_stops.generation + 1, active = 1",
                 (_target(agent, where),),
@@ -126,7 +134,7 @@ class Store:
     def resume(self, agent: str, where: Labels | None = None) -> None:
         with self._database.transaction(durable=True) as sql:
             target = _target(agent, where)
-            sql.change("UPDATE bitjang_stops SET active = 0 WHERE target = ?", (target,))
+            sql.defer("UPDATE bitjang_stops SET active = 0 WHERE target = ?", (target,))
 
     def close(self) -> None:
         for database in self._opened.values():
@@ -135,7 +143,7 @@ class Store:
     def _sweep(self) -> bool:
         """Returns whether more may be left."""
         with self._database.transaction() as sql:
-            if not sql.try_lock("sweep"):
+            if sql.try_locks(["sweep"]) != [True]:
                 return False
             [(now,)] = sql.query("SELECT clock()")
             forgotten = runs.sweep(sql, now, _RUNS_A_SWEEP)
