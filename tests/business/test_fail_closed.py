@@ -166,3 +166,14 @@ def test_waiving_one_item_still_spends_the_record_of_another(orders):
     id = approved(guard, run.call("pay", {"order": ["B", "C"]}))
     assert run.call_approved(id).status == "ok"
     assert run.call("pay", {"order": "B"}).status == "pending"
+
+
+def test_an_approval_does_not_outlast_its_run(project, monkeypatch):
+    clock, top = Clock(monkeypatch), {"retention": "1h", "approval_expires": "1d"}
+    guard = project.guard({pay: write("amount", approval="always")}, top=top)
+    asked = guard.start("main", id="chat", bind={"tenant": "acme"}).call("pay", {"amount": 5})
+    id = approved(guard, asked)
+    clock.advance(7_200)
+    other = guard.start("main", id="chat", bind={"tenant": "zenith"})
+    assert other.call_approved(id).status == "denied"
+    assert other.call("pay", {"amount": 5}).status == "pending"

@@ -100,6 +100,20 @@ def test_facts_that_are_read_ahead_are_those_of_the_run_while_it_lasts(store, lo
         let_time_pass(location, 3601)
 
 
+@pytest.mark.parametrize("swept", [True, False])
+def test_requests_end_with_their_run(store, connect, location, swept):
+    ids = {}
+    for run in "old", "live":
+        let_time_pass(location, 2000)
+        with store.transaction(run) as transaction:
+            transaction.facts["n"] = 1
+            asked = {"run": run, "agent": "a", "tool": "t", "args": {}, "reason": ""}
+            ids[run] = transaction.request_approval(run, lasts=9999, **asked).id
+    let_time_pass(location, 2000)
+    get(connect(location), "live", "n") if swept else get(store, "old", "n")
+    assert [store.approval(id).state for id in ids.values()] == ["expired", "pending"]
+
+
 def test_using_a_run_keeps_it(store, location):
     put(store, "a", "n", 1)
     for _ in range(3):

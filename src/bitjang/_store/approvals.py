@@ -159,8 +159,9 @@ def expire(sql: SqlTransaction, id: str) -> None:
     _expire(sql, f"id = ? AND {_UNSPENT}", key(id))
 
 
-def expire_all(sql: SqlTransaction, root: str) -> None:
-    _expire(sql, "(root = ? OR run = ?)", key(root), key(root))
+def expire_all(sql: SqlTransaction, roots: Sequence[str]) -> None:
+    """`roots` are the runs' keys in the table. A request from release 0.1 names only its run."""
+    _expire(sql, f"(root IN ({marks(roots)}) OR run IN ({marks(roots)}))", *roots, *roots)
 
 
 def _expire(sql: SqlTransaction, condition: str, *params: str) -> None:

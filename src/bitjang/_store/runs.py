@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any, TypeVar
 
 from .._db import SqlTransaction
+from . import approvals
 from .schema import decode, encode, key, marks
 
 T = TypeVar("T")
@@ -130,5 +131,7 @@ def _lock_name(run: str) -> str:
 
 
 def _delete(sql: SqlTransaction, runs: Sequence[str]) -> None:
+    # The next run with one of these names may be somebody else's.
+    approvals.expire_all(sql, runs)
     for table in "bitjang_facts", "bitjang_runs":
         sql.defer(f"DELETE FROM {table} WHERE run IN ({marks(runs)})", runs)

@@ -16,6 +16,7 @@ from .._base.labels import Labels
 from .._db import SqlTransaction
 from . import approvals, ledgers, remembered
 from .runs import RunFacts
+from .schema import key
 
 
 class Transaction:
@@ -76,7 +77,7 @@ class Transaction:
         approvals.expire(self._sql, id)
 
     def expire_approvals_of(self, root: str, /) -> None:
-        approvals.expire_all(self._sql, root)
+        approvals.expire_all(self._sql, [key(root)])
 
     def remember(self, memo: Memo, by: str, labels: Labels, /) -> None:
         remembered.add(self._sql, memo, by, None, labels)
