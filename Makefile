@@ -35,7 +35,7 @@ soak: $(VENV)/.has-test $(VENV)/.has-fuzz
 	BITJANG_SOAK=1 $(BIN)/pytest --timeout 3600 tests/faults
 	$(BIN)/python fuzz/parsers.py --seconds 300
 
-BENCHMARKS ?= calls growth totals streams sandbox hook proxy review fleet
+BENCHMARKS ?= calls growth totals streams sandbox hook proxy review fleet round_trips
 bench: $(VENV)/.has-test $(VENV)/.has-bench
 	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python bench/$$name.py || exit; done
 
