@@ -13,7 +13,7 @@ from support.project import read, write
 from bitjang import PolicyError
 from bitjang._base.policy import Sandbox
 from bitjang._base.rule import Protected
-from bitjang._workers import launch, server_handle
+from bitjang._workers import launch
 from bitjang._workers.sandbox import host
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -100,13 +100,9 @@ def test_a_tool_is_told_of_a_hidden_file_wherever_it_is_visible(project):
 
 @pytest.mark.parametrize("flaw", ["refuses", "ignores"])
 def test_a_kernel_that_overstates_its_landlock_is_taken_for_version_5(monkeypatch, flaw):
-    """The fork server's Landlock is given the flaw, as that server starts."""
-    scope = "1 << 40" if flaw == "refuses" else "0"
-    flawed = (
-        "import site; site.main(); import landlockpy; "
-        f"landlockpy.scope_for_abi = lambda abi: ({scope}) * (abi >= 6); "
-    )
-    monkeypatch.setattr(server_handle, "_BOOT", flawed + server_handle._BOOT)
+    """The kernel is asked for a scope that it does not know, or for none."""
+    scope = 1 << 40 if flaw == "refuses" else 0
+    monkeypatch.setattr("landlockpy.scope_for_abi", lambda abi: scope * (abi >= 6))
     monkeypatch.setattr("landlockpy.abi_version", lambda: 6)
     assert host._probe.__wrapped__("landlock").abi == 5
     if flaw == "refuses":

@@ -23,6 +23,8 @@ from ._bind import bind_option
 # These exit codes are the ones that timeout(1) and the shells use.
 _TIMED_OUT, _SIGNALLED = 124, 128
 _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+# A start is nearly all imports, which leave no garbage to look for.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PATH = click.Path(exists=True)
 
 
@@ -89,6 +91,7 @@ def command(
     You chose the command, so the tool's argument rules and business rules do not apply. Its rate,
     its `approval` and the kill switch do.
     """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # As absolute paths, none of these can be taken for a `$name`.
     read, write, hide, read_only = (
         tuple(map(os.path.abspath, paths)) for paths in (read, write, hide, read_only)

@@ -1,4 +1,4 @@
-"""The system calls that the standard library lacks. Only a fork server imports this."""
+"""The system calls that the standard library lacks."""
 
 from __future__ import annotations
 

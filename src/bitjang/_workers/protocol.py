@@ -60,6 +60,7 @@ class Job(NamedTuple):
     """Comes with a request for a sandboxed worker. The plan's `layout` is left empty."""
 
     plan: Plan
+    seccomp_filter: bytes
     # Workers whose jobs are equal share their mounts, so this differs once a file is replaced.
     edition: bytes
     # If set, the worker is the keeper of a lasting sandbox, which ends when idle for this long.

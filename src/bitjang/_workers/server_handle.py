@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .._base.attempt import failed
 from . import sockets
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .sandbox.proxy import Proxy
 
 Stream = int | IO[Any] | None
+Isolation = Literal["process", "sandbox"]
 
 # A worker has this many seconds to become ready. The tool's own timeout starts only then.
 START_ALLOWANCE = 30.0
@@ -33,7 +34,7 @@ _PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(
 # imports leave no garbage, so it starts sooner if it looks for none.
 _BOOT = (
     "import gc, sys; gc.disable(); sys.path.append(sys.argv[1]); import bitjang; sys.path.pop(); "
-    "from bitjang._workers.server_start import main; main(int(sys.argv[2]))"
+    "from bitjang._workers.server_start import main; main(int(sys.argv[2]), sys.argv[3])"
 )
 # The fork server's interpreter needs these variables in order to start as this one did.
 _STARTUP = ("PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
@@ -52,8 +53,10 @@ class Requests:
         self._lock = threading.Lock()
 
     def begin_with(self, message: bytes) -> None:
-        """Has `message` sent ahead of the first request."""
+        """Sends `message`. What does not fit now goes ahead of the first request."""
         self._unsent = memoryview(message)
+        with suppress(OSError):
+            self._unsent = self._unsent[self._control.send(message) :]
 
     def try_send(self, job: bytes = b"") -> WorkerHandle | None:
         """Asks for a worker. Returns None if the socket is full for now."""
@@ -106,7 +109,10 @@ class Order(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan, lasts: float | None = None) -> Order:
-        job = Job(plan._replace(layout=Layout()), os.urandom(8), lasts)
+        from .sandbox.seccomp import compile_filter
+
+        seccomp_filter = compile_filter(plan.host, bool(plan.grants.no_new_repositories))
+        job = Job(plan._replace(layout=Layout()), seccomp_filter, os.urandom(8), lasts)
         return cls(pickle.dumps(job), plan.grants)
 
 
@@ -137,7 +143,9 @@ class ServerHandle:
 
             self._proxy = Proxy(sockets.close_on_fork(self._control.dup()))
 
-    def start(self, env: Mapping[str, str], streams: Sequence[Stream]) -> None:
+    def start(
+        self, isolation: Isolation, env: Mapping[str, str], streams: Sequence[Stream]
+    ) -> None:
         """Starts the server's process. Its commands inherit its stdin, stdout and stderr."""
         control = self._far_control.fileno()
         flags = ["-S", "-P", *["-B"] * sys.dont_write_bytecode, *["-O"] * sys.flags.optimize]
@@ -146,7 +154,7 @@ class ServerHandle:
         with self._far_control, self._far_liveness:
             try:
                 self._process = subprocess.Popen(
-                    [sys.executable, *flags, "-c", _BOOT, _PACKAGE_ROOT, str(control)],
+                    [sys.executable, *flags, "-c", _BOOT, _PACKAGE_ROOT, str(control), isolation],
                     stdin=streams[0],
                     stdout=streams[1],
                     stderr=streams[2],
@@ -164,8 +172,10 @@ class ServerHandle:
     def start_for_tools(self, spec: Spec) -> None:
         """A tool never gets the application's stdout, which may carry a protocol such as MCP."""
         null = subprocess.DEVNULL
-        confined = (self._far_liveness.fileno(), null, null)
-        self.start(spec.env, confined if spec.host else (null, null, None))
+        if spec.host:
+            self.start("sandbox", spec.env, (self._far_liveness.fileno(), null, null))
+        else:
+            self.start("process", spec.env, (null, null, None))
 
     def start_in_thread(self, spec: Spec) -> None:
         """Calls `start_for_tools` without blocking a loop. An error is left in `failure`."""

@@ -17,11 +17,14 @@ from .fork_server import ForkServer
 from .process_tree import NewWorker, ProcessTree
 
 
-def main(fd: int) -> NoReturn:
+def main(fd: int, isolation: str) -> NoReturn:
     control = socket.socket(fileno=fd)
     control.set_inheritable(False)
     # Unblock the signals that the application had blocked.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    # Loaded before the first message is read, since the application may still be working on that.
+    if isolation == "sandbox":
+        from .sandbox.server_setup import set_up_server
     try:
         spec: protocol.Spec = pickle.loads(protocol.read(fd))
     except (EOFError, OSError):
@@ -31,12 +34,7 @@ def main(fd: int) -> NoReturn:
     if spec.module:  # The collector has been off since the start, and a tool's import may need it.
         gc.enable()
     try:
-        if spec.host is None:
-            new_worker = _set_up_unconfined(spec)
-        else:
-            from .sandbox.server_setup import set_up_server
-
-            new_worker = set_up_server(spec, control)
+        new_worker = set_up_server(spec, control) if spec.host else _set_up_unconfined(spec)
     except BaseException as error:
         _refuse_requests(control, failed(error).detail)
     if not spec.module:

@@ -14,18 +14,17 @@ import socket
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from .. import linux
 from ..process_tree import ProcessTree, exists
 from ..protocol import Job, Spec
 from ..waiting import poller
-from . import git, landlock, module_shadowing, mounts, namespaces
+from . import git, landlock, module_shadowing, mounts, namespaces, seccomp_loader
 from .granted_files import TERMINALS
 from .loopback import Loopbacks
 from .plan import MAX_FILE
-from .seccomp import Filter
 from .syscall_handler import SyscallHandler
 from .temp_folder import TempFolder
 from .view import Views
@@ -37,8 +36,6 @@ class _ServerSettings(NamedTuple):
     """What a fork server works out once for all its workers."""
 
     spec: Spec
-    # The argument says whether the server makes the worker's new entries.
-    filter: Callable[[bool], Filter]
     views: Views
     # The descriptors that a worker keeps, besides its channel.
     kept_fds: list[int]
@@ -49,20 +46,19 @@ def set_up_tier(
 ) -> Callable[[Job, bytes], ConfinedProcess]:
     """Sets this server up for its tier. Returns what makes a worker from a job and a token."""
     assert spec.host
-    seccomp = cache(partial(Filter, spec.host))
     if spec.host.tier == "landlock":
         linux.adopt_orphans()
         # The server changes a file's mode, owner or time on the tool's behalf (syscall_handler.py),
         # so it must not have more rights than an ordinary process of its user.
         linux.drop_capabilities()
-        settings = _ServerSettings(spec, seccomp, Views(spec, None), kept_fds)
+        settings = _ServerSettings(spec, Views(spec, None), kept_fds)
         return lambda job, _: _InProcessGroup(settings, job)
     namespaces.isolate_server(control)
     mounts.follow_the_machine()
     _set_temp_folder(mounts.TEMP_FOLDER)
     loopbacks = Loopbacks(control)
     views = Views(spec, namespaces.open_own("mnt"))
-    settings = _ServerSettings(spec, seccomp, views, kept_fds)
+    settings = _ServerSettings(spec, views, kept_fds)
     return lambda job, token: (_InNamespaces if job.lasts is None else _Keeper)(
         settings, job, loopbacks, token
     )
@@ -79,7 +75,6 @@ class ConfinedProcess(ProcessTree):
         # The modules that exist before the call, so that `release` can tell which the tool added.
         self._modules_before = module_shadowing.importable(job.plan)
         self._handler: SyscallHandler | None = None
-        self._filter = settings.filter(bool(job.plan.grants.no_new_repositories))
         # A pipe of the reasons for refused names. A function's own exception gives them instead.
         self._refusals: tuple[int, ...] = ()
         # What `release` undoes, in reverse.
@@ -119,7 +114,8 @@ class ConfinedProcess(ProcessTree):
         if self._job.lasts is None:  # A keeper's workers drop them instead.
             linux.drop_capabilities()
         landlock.enforce(self._view.rules.build(private))
-        socket.send_fds(self._worker_end, [b"+"], [self._filter.load()])
+        listener = seccomp_loader.load(self._job.seccomp_filter, plan.host)
+        socket.send_fds(self._worker_end, [b"+"], [listener])
         # An open descriptor would bypass Landlock.
         keepers_own = () if self._job.lasts is None else self._refusals[:1]
         linux.close_all_but((*settings.kept_fds, channel, *keepers_own))

@@ -22,12 +22,10 @@ from ..paths import within_any
 from . import namespaces
 from .paused_call import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, PausedCall, signed
 from .plan import Plan, server_creates_in
-from .seccomp import syscall_number
 
 _MARKS = {b".GIT": ".git", b"HEAD": "HEAD"}
 _MAX_LINKS = 40
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
-_RENAMEAT2 = syscall_number("renameat2")
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 # These let the server look into a worker and enter its mounts. None overrides a file's mode.
 _SYS_CHROOT, _SYS_PTRACE, _SYS_ADMIN = 1 << 18, 1 << 19, 1 << 21
@@ -64,6 +62,7 @@ class Creator:
         tell: Callable[[str], None],
     ) -> None:
         self._grants, self._may_change, self._tell = plan.grants, may_change, tell
+        self._renameat2 = plan.host.number_of("renameat2")
         writable = (*plan.grants.write, *temporary)
         self._folders = [folder for folder in writable if server_creates_in(plan, folder)]
         # Effective, permitted and inheritable, and then the same for the higher capabilities.
@@ -86,7 +85,8 @@ class Creator:
         if name == "openat":
             return self._open(call, signed(args[0]), _path(call, args[1]), signed(args[2]), args[3])
         if name == "renameat2":
-            _rename(call, self._entry(call, *args[:2]), self._entry(call, *args[2:4]), args[4])
+            old, new = self._entry(call, *args[:2]), self._entry(call, *args[2:4])
+            _rename(call, self._renameat2, old, new, args[4])
         elif name == "linkat":
             _link(call, args[0], args[1], self._entry(call, *args[2:4]), signed(args[4]))
         elif name == "symlinkat":
@@ -198,7 +198,7 @@ def _link(call: PausedCall, start: int, address: int, new: _Entry, flags: int) -
     os.link(f"/proc/self/fd/{old}", new.name, dst_dir_fd=new.fd, follow_symlinks=True)
 
 
-def _rename(call: PausedCall, old: _Entry, new: _Entry, flags: int) -> None:
+def _rename(call: PausedCall, number: int, old: _Entry, new: _Entry, flags: int) -> None:
     """A folder cannot bring a repository in, since mounts bound the places that refuse one."""
     if (flags := signed(flags)) & ~(_RENAME_NOREPLACE | _RENAME_EXCHANGE):
         raise _LeftToKernel
@@ -206,7 +206,7 @@ def _rename(call: PausedCall, old: _Entry, new: _Entry, flags: int) -> None:
     home = call.keep(namespaces.open_own("mnt"))
     namespaces.join(call.keep(os.open(f"/proc/{call.pid}/ns/mnt", os.O_RDONLY)), namespaces.NEWNS)
     try:
-        check_errno(libc.syscall(_RENAMEAT2, old.fd, old.name, new.fd, new.name, flags), "rename")
+        check_errno(libc.syscall(number, old.fd, old.name, new.fd, new.name, flags), "rename")
     finally:
         namespaces.join(home, namespaces.NEWNS)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 
 from ..paths import within
 from .placeholders import is_placeholder
@@ -18,6 +17,8 @@ _SPECIAL_IN_PATTERN = re.compile(r"[\\*?\[ ]")
 
 def identity(folder: str) -> str:
     """The user's name and address for a repository in `folder`, as lines of git's configuration."""
+    # Imported late, since fork servers use this module and do not call this function.
+    import shutil
     import subprocess
 
     if (git := shutil.which("git", path=_SYSTEM_PATH)) is None:

@@ -37,7 +37,7 @@ def likely_host() -> Host:
     # The lower tier's trial tests more than a start does.
     if _wanted() == "landlock" or _probe.cache_info().currsize:
         return this_host()
-    return _claimed(_wanted())
+    return _completed(_claimed(_wanted()))
 
 
 def _wanted() -> str:
@@ -80,27 +80,44 @@ def _probe(wanted: str) -> Host:
         warn(f"{obstacle}, so the sandbox uses its lower tier; `bitjang doctor` lists the gaps")
     host, failure = _try(Host("landlock", claimed.abi, obstacle=obstacle))
     if failure:
-        remedy = (
-            "Install libseccomp 2.5 or newer"
-            if "libseccomp" in failure
-            else "If this process is itself in a sandbox or container, start it outside, or have "
-            "that one allow Landlock and seccomp filters"
-        )
         raise Unenforceable(
-            f"the sandbox does not start on this host ({failure})", f"{remedy}, {_OTHERWISE}"
+            f"the sandbox does not start on this host ({failure})",
+            "If this process is itself in a sandbox or container, start it outside, or have "
+            f"that one allow Landlock and seccomp filters, {_OTHERWISE}",
         )
     return host
 
 
 def _try(host: Host) -> tuple[Host, str]:
     """Returns what `host` can really do, and why it does not work, if it does not."""
-    failure = _failure(host)
+    failure = _failure(host := _completed(host))
     if "Landlock" in failure and host.abi >= _SCOPES_ABI:
         # RHEL 9.7 reports version 6, and lacks that version's scope for signals.
-        older = host._replace(abi=_SCOPES_ABI - 1)
+        older = _completed(host._replace(abi=_SCOPES_ABI - 1))
         if not _failure(older):
             return older, ""
     return host, failure
+
+
+def _completed(host: Host) -> Host:
+    """Adds what the libraries know of `host`. Raises Unenforceable."""
+    from landlockpy import fs_for_abi, net_for_abi, scope_for_abi
+
+    # The namespace tier has a network of its own, which it may use freely.
+    network = net_for_abi(host.abi) if host.tier == "landlock" else 0
+    handled = int(fs_for_abi(host.abi)), int(network), int(scope_for_abi(host.abi))
+    try:
+        from .seccomp import compile_filter, syscall_numbers
+
+        host = host._replace(syscalls=syscall_numbers(), handled=handled)
+        compile_filter(host, False)
+    # That is how pyseccomp fails if the library is missing or too old, or cannot compile a rule.
+    except (RuntimeError, AttributeError, OSError) as error:
+        raise Unenforceable(
+            f"the sandbox's seccomp filter cannot be compiled ({error})",
+            f"Install libseccomp 2.5 or newer, {_OTHERWISE}",
+        ) from None
+    return host
 
 
 def _landlock_version() -> int:

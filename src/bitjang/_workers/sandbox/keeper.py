@@ -15,14 +15,14 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from .. import linux, protocol
 from ..fork_server import ForkServer
 from ..linux import NEWUTS
 from ..process_tree import ProcessTree, WorkerMain
 from . import module_shadowing, namespaces
-from .plan import Plan
-from .seccomp import syscall_number
+from .plan import Host, Plan
 
 _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
 _ptrace = linux.libc.ptrace
@@ -60,7 +60,9 @@ def keep(
             return [*super().release(), *take_refusals(), *rename_shadowing()]
 
     def new_worker(job: bytes) -> tuple[ProcessTree, WorkerMain]:
-        return (_MarkedTree(), _freeze) if job == protocol.FREEZE else (Call(), worker_main)
+        if job == protocol.FREEZE:
+            return _MarkedTree(), partial(_freeze, plan.host)
+        return Call(), worker_main
 
     ForkServer(socket.socket(fileno=channel), new_worker, idle).run()
 
@@ -100,7 +102,7 @@ class _MarkedTree(ProcessTree):
         return []
 
 
-def _freeze(channel: int, _: int) -> None:
+def _freeze(host: Host, channel: int, _: int) -> None:
     """Holds every other process still until this one is killed.
 
     It traces them, since a process can undo SIGSTOP with a timer that sends it SIGCONT.
@@ -108,7 +110,7 @@ def _freeze(channel: int, _: int) -> None:
     traced: set[int] = set()
     while True:
         newest, before = _newest_id(), set(_threads())
-        is_still = [_hold(pid, thread, traced) for pid, thread in before]
+        is_still = [_hold(host, pid, thread, traced) for pid, thread in before]
         if all(is_still) and set(_threads()) == before and _newest_id() == newest:
             break
         time.sleep(0.0005)
@@ -117,7 +119,7 @@ def _freeze(channel: int, _: int) -> None:
         signal.pause()
 
 
-def _hold(pid: int, thread: int, traced: set[int]) -> bool:
+def _hold(host: Host, pid: int, thread: int, traced: set[int]) -> bool:
     """Stops one thread. Returns whether it is certain to do nothing more."""
     state = _state(thread)
     if state == "Z":
@@ -130,13 +132,13 @@ def _hold(pid: int, thread: int, traced: set[int]) -> bool:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         return False
-    return state == "t" or (state == "D" and _waits_for_its_child(thread))
+    return state == "t" or (state == "D" and _waits_for_its_child(host, thread))
 
 
-def _waits_for_its_child(thread: int) -> bool:
+def _waits_for_its_child(host: Host, thread: int) -> bool:
     """After vfork, a parent cannot be stopped until its frozen child has run a program."""
     with suppress(OSError), open(f"/proc/{thread}/syscall") as file:
-        return file.read().split()[0] in (str(syscall_number(n)) for n in ("vfork", "clone"))
+        return file.read().split()[0] in (str(host.number_of(n)) for n in ("vfork", "clone"))
     return False
 
 

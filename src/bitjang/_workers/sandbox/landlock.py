@@ -11,13 +11,35 @@ import os
 import stat
 import struct
 from collections.abc import Iterable
-
-from landlockpy import AccessFS, fs_for_abi, net_for_abi, scope_for_abi
+from enum import IntEnum
 
 from ..linux import check_errno, libc
 from ..paths import within_any
 from .granted_files import DEVICES, OWN_TERMINAL, SHARED_MEMORY, entries_without_state, open_exact
 from .plan import Plan, listed_folders, server_creates_in
+
+
+class AccessFS(IntEnum):
+    """As in landlockpy, which is too slow to import for each fork server."""
+
+    EXECUTE = 1 << 0
+    WRITE_FILE = 1 << 1
+    READ_FILE = 1 << 2
+    READ_DIR = 1 << 3
+    REMOVE_DIR = 1 << 4
+    REMOVE_FILE = 1 << 5
+    MAKE_CHAR = 1 << 6
+    MAKE_DIR = 1 << 7
+    MAKE_REG = 1 << 8
+    MAKE_SOCK = 1 << 9
+    MAKE_FIFO = 1 << 10
+    MAKE_BLOCK = 1 << 11
+    MAKE_SYM = 1 << 12
+    REFER = 1 << 13
+    TRUNCATE = 1 << 14
+    IOCTL_DEV = 1 << 15
+    RESOLVE_UNIX = 1 << 16
+
 
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
 # Without RESOLVE_UNIX, only a Unix socket that was made in the same sandbox can be connected to.
@@ -44,11 +66,8 @@ class Ruleset:
 
     def __init__(self, plan: Plan, lasting: list[_FileRights], own: list[_FileRights]) -> None:
         """The descriptors in `own` are closed with the ruleset."""
-        abi = plan.host.abi
-        self._known = int(fs_for_abi(abi))
-        # The namespace tier has a network of its own, which it may use freely.
-        network = net_for_abi(abi) if plan.host.tier == "landlock" else 0
-        self._handled = struct.pack("3Q", self._known, network, scope_for_abi(abi))
+        self._known = plan.host.handled[0]
+        self._handled = struct.pack("3Q", *plan.host.handled)
         self._packed = [self._pack(*rule) for rule in (*lasting, *own)]
         self._fds = [fd for fd, _ in own]
 
@@ -85,7 +104,7 @@ def namespace_tier_rules(plan: Plan) -> Ruleset:
     return Ruleset(plan, lasting, own)
 
 
-def write_access(plan: Plan, folder: str) -> AccessFS:
+def write_access(plan: Plan, folder: str) -> int:
     return WRITE & ~_CREATE if server_creates_in(plan, folder) else WRITE
 
 
@@ -112,7 +131,7 @@ def landlock_tier_rules(plan: Plan) -> Ruleset:
     return Ruleset(plan, lasting, own)
 
 
-def _rights_to(paths: Iterable[str], access: AccessFS) -> list[_FileRights]:
+def _rights_to(paths: Iterable[str], access: int) -> list[_FileRights]:
     fds = (fd for fd in map(open_exact, paths) if fd is not None)
     return [(fd, access if os.path.isdir(fd) else access & _FILE_RIGHTS) for fd in fds]
 

@@ -39,7 +39,7 @@ def launch(
         def new_server() -> ServerHandle:
             server = ServerHandle()
             on_failure.callback(server.wait)
-            server.start({}, (stdin, stdout, stderr))
+            server.start("sandbox", {}, (stdin, stdout, stderr))
             return server
 
         try:

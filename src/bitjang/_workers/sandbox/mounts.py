@@ -104,7 +104,7 @@ def enter(plan: Plan, cwd: str, more_hosts: str, files: Mapping[str, str], held:
     _call_mount(None, _NEW_ROOT, None, _MS_PRIVATE)
 
     os.chdir(_NEW_ROOT)
-    check_errno(libc.syscall(_pivot_root(), b".", b"."), "pivot_root")
+    check_errno(libc.syscall(plan.host.number_of("pivot_root"), b".", b"."), "pivot_root")
     check_errno(libc.umount2(b".", _MNT_DETACH), "umount")
     os.chdir("/")
 
@@ -267,10 +267,3 @@ def _call_mount(
         None if text is None else os.fsencode(text) for text in (source, target, kind, options)
     ]
     check_errno(_mount(*texts[:3], flags, texts[3]), f"mount {kind or target}")
-
-
-def _pivot_root() -> int:
-    # This is imported late, since a fork server loads this module before it has site-packages.
-    from .seccomp import syscall_number
-
-    return syscall_number("pivot_root")

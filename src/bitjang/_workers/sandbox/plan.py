@@ -42,6 +42,14 @@ class Host(NamedTuple):
     counter: Literal["rlimit", "pid_max"] | None = None
     # Why the tier is not `namespaces`.
     obstacle: str = ""
+    # The rest is from libseccomp and landlockpy, so that a fork server need load neither.
+    # The numbers of the system calls that a server names. One that does not exist is negative.
+    syscalls: tuple[tuple[str, int], ...] = ()
+    # The file rights, network rights and scopes that Landlock denies unless a rule grants them.
+    handled: tuple[int, int, int] = (0, 0, 0)
+
+    def number_of(self, syscall: str) -> int:
+        return dict(self.syscalls)[syscall]
 
 
 class Grants(NamedTuple):

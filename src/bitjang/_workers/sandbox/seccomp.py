@@ -1,9 +1,12 @@
-"""The system calls that a sandbox may make. Whatever is not listed here fails."""
+"""The system calls that a sandbox may make. Whatever is not listed here fails.
+
+The application compiles the filter, and sends it with each request for a worker.
+"""
 
 from __future__ import annotations
 
-import ctypes
 import errno
+import functools
 import os
 import socket
 import stat
@@ -13,8 +16,9 @@ import termios
 import pyseccomp
 from pyseccomp import ALLOW, EQ, ERRNO, GE, LT, MASKED_EQ, NE, NOTIFY, Arg
 
-from ..linux import NEWUTS, check_errno, libc
+from ..linux import NEWUTS
 from .plan import Host
+from .seccomp_loader import CREATING, METADATA, NEW_NAMES, SIGNALS
 
 # These act on the caller alone, or on files, where Landlock decides.
 _HARMLESS = """
@@ -39,12 +43,6 @@ _HARMLESS = """
     timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime
     times truncate umask uname unlink unlinkat vfork wait4 waitid write writev
 """
-# Landlock does not cover these, so the fork server makes them on the tool's behalf.
-METADATA = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat"
-# Where no repository may be made, the fork server makes these too, and an `open` that may create.
-_NEW_NAMES = "link linkat mkdir mkdirat rename renameat renameat2 symlink symlinkat"
-CREATING = f"{_NEW_NAMES} creat mknod mknodat open openat"
-SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 # These fail as "not supported", since that is the only error that file copying ignores.
 _ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
 _WATCHES = "inotify_init inotify_init1 inotify_add_watch inotify_rm_watch"
@@ -78,33 +76,26 @@ _PREAMBLE = struct.pack(
     *(0x06, 0, 0, ERRNO(errno.ENOSYS)),  # return.
 )
 
-_SET_MODE_FILTER = 1
-_NEW_LISTENER, _WAIT_KILLABLE_RECV = 1 << 3, 1 << 5
+# The other calls whose numbers a fork server needs.
+_NAMED = "clone mmap pivot_root seccomp vfork"
 
 
-def syscall_number(name: str) -> int:
+@functools.cache
+def compile_filter(host: Host, server_creates: bool) -> bytes:
+    with open(os.memfd_create("filter"), "r+b") as file:
+        _rules(host, NOTIFY if server_creates else ALLOW).export_bpf(file)
+        file.seek(0)
+        return _PREAMBLE + file.read()
+
+
+def syscall_numbers() -> tuple[tuple[str, int], ...]:
+    names = f"{METADATA} {SIGNALS} {CREATING} {_NAMED}".split()
+    return tuple((name, _number_of(name)) for name in names)
+
+
+def _number_of(name: str) -> int:
     """The number of a system call. It is negative if this architecture has no such call."""
     return int(pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name))
-
-
-class Filter:
-    """The seccomp filter, compiled once in the fork server and loaded by each worker."""
-
-    def __init__(self, host: Host, server_creates: bool) -> None:
-        with open(os.memfd_create("filter"), "r+b") as file:
-            _rules(host, NOTIFY if server_creates else ALLOW).export_bpf(file)
-            file.seek(0)
-            code = _PREAMBLE + file.read()
-        self._code = ctypes.create_string_buffer(code, len(code))
-        self._program = struct.pack("HP", len(code) // 8, ctypes.addressof(self._code))
-        self._call = syscall_number("seccomp")
-
-    def load(self) -> int:
-        """Applies the filter. Returns the descriptor from which `SyscallHandler` reads calls."""
-        flags = _NEW_LISTENER | _WAIT_KILLABLE_RECV
-        return check_errno(
-            libc.syscall(self._call, _SET_MODE_FILTER, flags, self._program), "seccomp"
-        )
 
 
 def _rules(host: Host, on_creating: int) -> pyseccomp.SyscallFilter:
@@ -114,7 +105,7 @@ def _rules(host: Host, on_creating: int) -> pyseccomp.SyscallFilter:
     rules.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)
 
     def add(action: int, names: str, *conditions: Arg) -> None:
-        for call in map(syscall_number, names.split()):
+        for call in map(_number_of, names.split()):
             if call >= 0:
                 rules.add_rule(action, call, *conditions)
 
@@ -125,7 +116,7 @@ def _rules(host: Host, on_creating: int) -> pyseccomp.SyscallFilter:
     add(ALLOW, "setpriority", Arg(0, EQ, os.PRIO_PROCESS), Arg(1, EQ, 0))
     add(ALLOW, "clone", Arg(0, MASKED_EQ, _NEW_NAMESPACES, 0))
     add(ERRNO(errno.ENOSYS), "clone3 openat2")  # A filter cannot read their flags.
-    add(on_creating, _NEW_NAMES)
+    add(on_creating, NEW_NAMES)
     # No file may be created set-user-id or set-group-id, as anyone outside could then run it.
     special, unnamed = stat.S_ISUID | stat.S_ISGID, os.O_TMPFILE & ~os.O_DIRECTORY
     for names, mode in (("creat mknod", 1), ("mknodat", 2)):

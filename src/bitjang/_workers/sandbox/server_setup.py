@@ -15,7 +15,8 @@ from types import FunctionType, ModuleType
 
 from .. import protocol, safe_import
 from ..process_tree import NewWorker, ProcessTree, WorkerMain
-from . import namespaces
+from . import keeper, namespaces
+from .confined_process import set_up_tier
 from .explain_denial import explain_denial
 from .plan import INSIDE, Layout, Plan
 
@@ -32,10 +33,6 @@ def set_up_server(spec: protocol.Spec, control: socket.socket) -> NewWorker:
         # This needs a single thread, and the tool's import may start more.
         namespaces.enter_user_namespace()
     safe_import.set_up(spec)
-    # This needs installed packages, which are on the path only now.
-    from . import keeper
-    from .confined_process import set_up_tier
-
     module = None
     if spec.module:
         with _dying_with_application():

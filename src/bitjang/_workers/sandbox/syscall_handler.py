@@ -20,12 +20,11 @@ from ..linux import check_errno, libc
 from ..paths import within, within_any
 from .paused_call import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, PausedCall, signed
 from .plan import Plan
-from .seccomp import CREATING, METADATA, SIGNALS, syscall_number
+from .seccomp_loader import CREATING, SIGNALS
 
 _MAP_NORESERVE = 0x4000
 _SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
 
-_NAMES = {syscall_number(name): name for name in f"{METADATA} {SIGNALS} {CREATING} mmap".split()}
 _SIGNALS, _CREATING = frozenset(SIGNALS.split()), frozenset(CREATING.split())
 
 
@@ -43,6 +42,7 @@ class SyscallHandler:
         self.listener = listener
         self._process_group = group
         self._plan, self._temporary = plan, temporary
+        self._names = {number: name for name, number in plan.host.syscalls}
         if plan.grants.no_new_repositories:
             from .creation import Creator
 
@@ -60,7 +60,7 @@ class SyscallHandler:
         # All is closed before the reply, since a file that is open for writing cannot be run.
         try:
             with call:
-                result = self._result(call, _NAMES[call.number])
+                result = self._result(call, self._names[call.number])
         except OSError as refusal:
             result = -(refusal.errno or errno.EPERM)
         except (OverflowError, ValueError):
