@@ -1,6 +1,8 @@
 """A trivial function in a fresh sandbox, through the whole guarded call, beside its peers.
 
-The peers start Python for the same function, under bubblewrap and under nono-py.
+The peers start Python for the same function, under bubblewrap and under nono-py. The floor
+for a fresh sandbox is the same guarded call in a warm `process` worker, which is neither new nor
+confined. The floor for `bitjang exec` is a Python that imports the command's libraries and exits.
 """
 
 import itertools
@@ -35,6 +37,8 @@ DEADLINE = 0.2
 GAP = 0.02
 ROUNDS = 5
 TENANTS = 200
+STARTS = 30
+LIBRARIES = "click, json, landlockpy, pickle, pyseccomp, socket, subprocess"
 
 
 def entry(function, isolation, *names, timeout="10s"):
@@ -139,8 +143,32 @@ def compare(run, folder):
         print(f"{name:12}{median[name] * 1000:11.2f} ms{rate[name]:14.0f}/s")
     quickest, highest = min(map(median.get, others)), max(map(rate.get, others))
     print(f"sandbox, 20 ms apart:  {quickest / median['sandbox']:6.1f} times as fast (aim: 20)")
+    print(f"  at the floor:        {quickest / median['process']:6.1f} times as fast")
     print(f"sandbox, back to back: {rate['sandbox'] / highest:6.1f} times the calls (aim: 5)")
     print(f"process, back to back: {rate['process'] / highest:6.1f} times the calls (aim: 100)")
+
+
+def command_start():
+    """Whole processes, from their start to their exit, with cached bytecode as once installed."""
+    env = {name: text for name, text in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    lines = {
+        "python": [sys.executable, "-c", "pass"],
+        "floor": [sys.executable, "-c", f"import {LIBRARIES}"],
+        "exec": [Path(sys.executable).with_name("bitjang"), "exec", "--", "true"],
+    }
+    times = {name: [] for name in lines}
+    for _ in range(1 + STARTS):  # In turns. The first round writes the bytecode.
+        for name, line in lines.items():
+            began = time.perf_counter()
+            subprocess.run(line, env=env, check=True)
+            times[name].append(time.perf_counter() - began)
+            time.sleep(GAP)
+    python, floor, ours = (statistics.median(times[name][1:]) for name in lines)
+    print(
+        f"bitjang exec -- true: {ours * 1000:.0f} ms, {ours / python:.1f} times "
+        f"python -c pass ({python * 1000:.1f} ms) (aim: 10)"
+    )
+    print(f"  at the floor: {floor * 1000:.0f} ms, {floor / python:.1f} times")
 
 
 def descendants(pid="self"):
@@ -225,6 +253,7 @@ def leaks(run, calls):
 
 
 def main(calls=10_000):
+    command_start()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "code").mkdir()
