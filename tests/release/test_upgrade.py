@@ -1,4 +1,4 @@
-"""Version 0.1.0 itself writes a store, and this version goes on from all that is in it."""
+"""Version 0.1.0 itself writes a store and a trail, and this version goes on from all of them."""
 
 import json
 import os
@@ -8,26 +8,23 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from support import old_application
 from support.old_application import POLICY, Application, refund
 from support.postgres import running_server
+from support.released import RELEASE, unpack_release
 from support.trail import assert_verifies
 
+from bitjang._cli import main
 from bitjang.agent import run_agent
 from bitjang.testing import ScriptedModel
-
-RELEASE = "98da534583c5f19ad01c371a3a23a1636662a70e"
 
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     """The folder that holds the released package."""
-    folder, root = tmp_path_factory.mktemp("released"), Path(__file__).parents[2]
-    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=root, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout's history lacks {RELEASE}, the commit of 0.1.0")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return folder.resolve() / "src"
+    folder = unpack_release(tmp_path_factory.mktemp("released"))
+    return folder or pytest.skip(f"this checkout's history lacks {RELEASE}, the commit of 0.1.0")
 
 
 def run_released(released, folder, *arguments):
@@ -41,7 +38,20 @@ def run_released(released, folder, *arguments):
 
 
 def write_policy(folder, store):
-    (folder / "policy.json").write_text(json.dumps(POLICY | {"store": store}))
+    """On PostgreSQL, the trail is in the store's database."""
+    trail = "audit.jsonl" if store == "state.db" else store
+    (folder / "policy.json").write_text(json.dumps(POLICY | {"store": store, "audit": trail}))
+
+
+def trail_of(folder):
+    trail = json.loads((folder / "policy.json").read_text())["audit"]
+    return trail if "://" in trail else str(folder / trail)
+
+
+def bitjang(*words):
+    result = CliRunner().invoke(main, words, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
@@ -75,7 +85,7 @@ def app(written, tmp_path):
     app = Application(tmp_path / "policy.json")
     with app.guard:
         yield app
-    assert_verifies(tmp_path / ".bitjang" / "audit.jsonl")
+    assert_verifies(trail_of(tmp_path))
 
 
 @pytest.mark.parametrize("new_prompt", ["", "Go on."])
@@ -89,6 +99,25 @@ def test_taint_and_vouchers_stand(app, new_prompt):
     assert verdict() == verdict(to="lee@corp.example") == "allow"
     assert verdict(to="eve@corp.example") == verdict(ticket="TK-20418") == "ask"
     assert verdict(body="https://wiki.example/a?b=2") == run.check("erase", {}).verdict == "ask"
+
+
+def test_the_trail_goes_on_and_both_versions_verify_it(app, released, tmp_path):
+    def by_the_old_version(*words):
+        done = run_released(released, tmp_path, "-m", "bitjang", "audit", *words)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    trail = trail_of(tmp_path)
+    (tmp_path / "checkpoint").write_text(by_the_old_version("checkpoint", trail))
+    old = bitjang("audit", "export", trail).splitlines()
+    app.guard.start("main", id="writes").call(*refund("new", "1.00"))
+    whole = bitjang("audit", "export", trail).splitlines()
+    assert len(whole) == len(old) + 2 and set(old) < set(whole)
+    verify = "verify", trail, "--checkpoint", f"@{tmp_path / 'checkpoint'}"
+    for report in (bitjang("audit", *verify), by_the_old_version(*verify)):
+        assert f"{len(whole)} records intact" in report
+    shown = bitjang("audit", "show", trail, "--run", "writes")
+    assert shown.index('refund(order="paid"') < shown.index('refund(order="new"')
 
 
 def test_a_halt_stands(app):
