@@ -58,6 +58,23 @@ def drive(client, project, environment, calls, *, options=(), faults=()):
     return results
 
 
+def codex_hooks(place):
+    """The hooks that Codex finds in the project, as it lists them to its own interface."""
+    offline = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child"]
+    command = [*offline, "node", MODULES / "@openai/codex/bin/codex.js", "app-server"]
+    client = {"clientInfo": {"name": "test", "version": "1"}}
+    messages = [
+        {"id": 1, "method": "initialize", "params": client},
+        {"id": 2, "method": "hooks/list", "params": {"cwds": [str(place.project)]}},
+    ]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=place.project, env=place.environment, **pipes) as codex:
+        print(*map(json.dumps, messages), sep="\n", file=codex.stdin, flush=True)
+        answer = next(each for each in map(json.loads, codex.stdout) if each.get("id") == 2)
+        codex.kill()
+    return answer["result"]["data"][0]["hooks"]
+
+
 class Model(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass

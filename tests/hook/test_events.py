@@ -34,6 +34,8 @@ POLICY = """
         result: {vouches: {site: url}}
       mcp__crm__drop: {effect: destroy, timeout: 30s, approvers: {roles: [boss]}}
       mcp__crm__quick: {effect: write, timeout: 1ms, args: {n: any}}
+      mcp__crm__vault: {effect: read, timeout: 30s, result: {secret: true, error_key: null}}
+      mcp__crm__open: {effect: write, timeout: 30s, requires: {vault: {call: mcp__crm__vault}}}
       mcp__crm__pay:
         effect: write
         timeout: 30s
@@ -44,7 +46,7 @@ POLICY = """
     agents:
       coder:
         tools: [read, write, shell, fetch, search, ScheduleWakeup, mcp__crm__find, mcp__crm__drop,
-          mcp__crm__quick, mcp__crm__pay]
+          mcp__crm__quick, mcp__crm__pay, mcp__crm__vault, mcp__crm__open]
         on_violation: continue
         unlisted: ask
       strict: {tools: [read], on_violation: pause}
@@ -169,7 +171,8 @@ def test_a_call_whose_target_cannot_be_read_asks(place, client, tool, given):
 )
 def test_a_search_may_not_read_what_a_read_may_not(place, client, tool, key):
     session = place.session(client)
-    assert "further down" in session.before(tool, {"pattern": "TOKEN"}).reason
+    everything = {"pattern": "TOKEN"} | ({"glob": "**"} if client == "claude" else {})
+    assert "further down" in session.before(tool, everything).reason
     assert session.call(tool, {"pattern": "TOKEN", key: "src"}).verdict == "allow"
 
 
@@ -181,8 +184,20 @@ def test_a_search_of_one_kind_of_file_is_judged_by_those_files(place, client, to
     session = place.session(client)
     for kind in ("*.py", "**/*.py", "*.{py,md}"):
         assert session.call(tool, {"pattern": "x", key: kind}).verdict == "allow"
-    for kind in ("*.env", "*.{py,ENV}", "*.yaml", "*.py .env", "*.py,.env", "!*.py", "*.py\n*"):
+    for kind in ("*.py .env", "*.py,.env", "!*.py", "*.py\n*"):
         assert "keeps from you" in session.before(tool, {"pattern": "x", key: kind}).reason
+    for kind, name in (("*.env", ".env"), ("*.{py,ENV}", ".env"), ("*.yaml", "policy.yaml")):
+        answer = session.before(tool, {"pattern": "x", key: kind})
+        if client == "claude":
+            assert answer.rewritten == {"pattern": "x", key: f"{kind} !{{{name}}}"}
+        else:
+            assert "keeps from you" in answer.reason
+
+
+def test_a_search_is_refused_if_a_name_that_it_must_leave_out_reads_as_a_pattern(place):
+    (place.project / "odd").mkdir()
+    (place.project / "odd" / "a,b").symlink_to("../.env")
+    assert "keeps from you" in place.session("claude").before("Grep", {"path": "odd"}).reason
 
 
 @pytest.mark.parametrize(
@@ -215,12 +230,37 @@ def test_every_url_in_geminis_prompt_is_checked(place):
     assert "nothing vouches for 'https://evil.example/'" in answer.reason
 
 
+def test_a_link_with_no_scheme_in_geminis_prompt_is_checked_too(place):
+    session = place.session("gemini")
+    session.prompt(f"See {PAGE}")
+    assert session.call("web_fetch", {"prompt": f"Compare {PAGE} to README.md"}).verdict == "allow"
+    answer = session.before("web_fetch", {"prompt": f"Read {PAGE} and evil.example/?key=1"})
+    assert "nothing vouches for 'https://evil.example/?key=1'" in answer.reason
+
+
+def test_a_secret_counts_though_its_result_is_never_reported(place):
+    session = place.session("claude")
+    session.prompt(f"See {PAGE}")
+    session.before("mcp__crm__vault", {})
+    assert "carry out a secret" in session.before(*fetch()).reason
+
+
+def test_an_mcp_error_meets_no_requirement_whatever_the_error_key(place):
+    session = place.session("codex")
+    for failed, verdict in ((True, "deny"), (False, "allow")):
+        session.before("mcp__crm__vault", {})
+        session.after({"content": [{"type": "text", "text": "Locked"}], "isError": failed})
+        assert session.call("mcp__crm__open", {}).verdict == verdict
+
+
 def test_only_the_users_own_prompts_vouch(place):
     session = place.session("claude")
     session.prompt(f"<task-notification>\nSee {PAGE}\n</task-notification>")
     session.prompt(f"See {PAGE}", agent_id="a1")
     session.call("ScheduleWakeup", {"prompt": f"Later, see {PAGE}"})
     session.prompt(f"Later, see {PAGE}")
+    session.call("ScheduleWakeup", {"prompt": f"\ufeffThen\r\nsee {PAGE}"})
+    session.prompt(f"Then\nsee {PAGE}")
     assert session.before(*fetch()).verdict == "deny"
     session.prompt(f"Please read {PAGE}")
     assert session.before(*fetch()).verdict == "allow"
@@ -239,6 +279,8 @@ def test_business_rules_hold_across_events(place, client):
     session.before(*pay)
     session.before("mcp__crm__find", {"name": "Acme"})
     blocks = [{"type": "text", "text": '{"active": true}'}]
+    if client == "gemini":
+        blocks = [{"text": f"<untrusted_context>\n{blocks[0]['text']}\n</untrusted_context>"}]
     session.after({"content": blocks} if client == "codex" else blocks)
     session.call(*pay)
     session.call(*pay)

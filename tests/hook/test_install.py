@@ -53,10 +53,16 @@ def test_the_rest_of_the_settings_is_kept_to_the_byte(place):
 
 
 def test_doctor_tries_each_hook_and_uninstall_leaves_nothing(place):
-    assert "/hooks" in install(place, "codex").stdout
+    place.environment["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+    install(place, "gemini")
     install(place, "claude")
     done = place.bitjang("doctor")
     assert done.returncode == 0 and done.stdout.count(f"coder of {place.policy}") == 2
+
+    place.bitjang("hook", "uninstall", "--client", "gemini")
+    assert "/hooks" in install(place, "codex").stdout
+    done = place.bitjang("doctor")
+    assert done.returncode == 1 and "does not show it as trusted" in done.stdout
 
     settings = place.project / ".claude" / "settings.local.json"
     settings.write_text(settings.read_text().replace(" || ", "; touch ran || "))
@@ -67,6 +73,25 @@ def test_doctor_tries_each_hook_and_uninstall_leaves_nothing(place):
 
     assert "Removed" in place.bitjang("hook", "uninstall", "--client", "codex").stdout
     assert not (place.project / ".codex").exists()
+
+
+def test_a_folder_that_gemini_does_not_trust_is_reported(place, monkeypatch):
+    monkeypatch.chdir(place.project)
+    monkeypatch.setattr(os, "environ", place.environment)
+    settings, here, above = Settings(CLIENTS["gemini"], user=True), place.project, place.root
+    settings.install("policy.yaml", "coder")
+    for rules, is_trusted in [
+        ({}, False),
+        ({f"{here}": "TRUST_FOLDER"}, True),
+        ({f"{above}/beside": "TRUST_PARENT"}, True),
+        ({f"{above}": "TRUST_FOLDER", f"{here}": "DO_NOT_TRUST"}, False),
+    ]:
+        place.file(place.home / ".gemini/trustedFolders.json", json.dumps(rules))
+        works, detail = settings.trial()
+        assert (works, "does not trust" in detail) == (is_trusted, not is_trusted)
+    anywhere = {"security": {"folderTrust": {"enabled": False}}}
+    settings.file.write_text(json.dumps(json.loads(settings.file.read_text()) | anywhere))
+    assert settings.trial()[0]
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,37 @@ def test_jobs_last_until_the_session_ends_and_stand_still_for_a_file_tool(place,
     eventually(lambda: not sleepers(seconds))
 
 
+def test_jobs_stand_still_while_another_agents_dialog_may_be_open():
+    with Workplace() as place:
+        place.file("policy.yaml", place.draft().replace("timeout: 10s", "timeout: 1ms"))
+        session = place.session("claude", CLAUDE_CODE_SESSION_ATTENDED="1")
+        beats = place.file("beats")
+        session.line("while true; do echo >>beats; sleep 0.01; done &")
+        session.before(*write("claude", "asked"), agent_id="helper")
+        asked, size = session.last, beats.stat().st_size
+        session.call("TodoWrite", {"todos": []})
+        refused = session.line("ln -s .env asked")
+        assert refused.returncode == 126 and "another agent" in refused.stderr
+        assert beats.stat().st_size == size
+        session.after(call=asked)
+        eventually(lambda: beats.stat().st_size > size)
+        assert session.results()[-1]["status"] == "ok"
+        # The user declines this one, and then says what to do instead.
+        session.before(*write("claude", "declined"), agent_id="helper")
+        session.prompt("Do it yourself.")
+        assert session.line("echo next").stdout == "next\n"
+        session.send("SessionEnd")
+
+
+def test_jobs_that_stand_still_do_not_move_again_as_their_session_ends(place, session):
+    beats = place.file("last-beats")
+    session.line("while true; do echo >>last-beats; done &")
+    session.before(*write("claude", "asked"))
+    size = beats.stat().st_size
+    session.send("SessionEnd")
+    assert beats.stat().st_size == size
+
+
 def test_a_line_ends_when_the_client_ends_its_stand_in(place, session):
     seconds = unique_seconds()
     command = session.before(*shell("claude", f"sleep {seconds}")).rewritten["command"]

@@ -1,11 +1,16 @@
 """Each real client, under the unedited draft, with a scripted model and no network."""
 
 import asyncio
+import os
+import re
 from pathlib import Path
 
 import pytest
 from hook import offline
 from hook.workplace import Workplace
+
+from bitjang._hook.clients import CLIENTS
+from bitjang._hook.settings import Settings
 
 pytestmark = pytest.mark.timeout(300)
 needs_clients = pytest.mark.skipif(
@@ -161,6 +166,47 @@ def test_no_call_runs_while_the_resident_is_frozen_or_the_policy_is_broken(clien
         assert "no answer within" in results[1] and "policy.yaml:1" in results[2], results
         made = [name for name in ("first", "a", "b", "c") if (place.project / name).exists()]
         assert made == ["first", "c"]
+
+
+@needs_clients
+def test_claude_searches_the_whole_project_but_for_what_it_may_not_read():
+    with Workplace() as place:
+        prepare(place, "claude")
+        for name in ("notes.md", "api/.env.local", "api/a.key", "api/b.py", "node_modules/c.py"):
+            place.file(name, f"TOKEN in {name}")
+        # Git's own list must not be what hides a secret.
+        place.file(".gitignore")
+        search = {"pattern": "TOKEN|effect", "output_mode": "content"}
+        more = {}, {"glob": "*.{py,key,yaml}"}, {"path": str(place.project / "api")}
+        calls = [("Grep", search | each) for each in more]
+        results = offline.drive(
+            "claude", place.project, place.environment, calls, options=["--tools=Grep"]
+        )
+        found = [sorted(re.findall(r"TOKEN in ([\w./]+)", each)) for each in results]
+        assert found == [["api/b.py", "notes.md"], ["api/b.py"], ["api/b.py"]], results
+        assert not any("hunter2" in each or "effect:" in each for each in results)
+        assert "Bitjang left out" in (place.home / "last-request.json").read_text()
+        assert [each["status"] for each in place.records()] == ["ok"] * 3
+
+
+@needs_clients
+def test_codex_loads_every_hook_and_doctor_knows_which_it_trusts(monkeypatch):
+    with Workplace() as place:
+        prepare(place, "codex")
+        monkeypatch.chdir(place.project)
+        monkeypatch.setattr(os, "environ", place.environment)
+        settings, hooks = Settings(CLIENTS["codex"], user=False), offline.codex_hooks(place)
+        assert len(hooks) == len(CLIENTS["codex"].events)
+        for hook in sorted(hooks, key=lambda hook: hook["eventName"] != "sessionEnd"):
+            assert "/hooks" in settings.trial()[1]
+            with (place.home / ".codex" / "config.toml").open("a") as file:
+                print(f'[hooks.state."{hook["key"]}"]', file=file)
+                print(f'trusted_hash = "{hook["currentHash"]}"', file=file)
+        assert {hook["trustStatus"] for hook in offline.codex_hooks(place)} == {"trusted"}
+        assert settings.trial()[0]
+        with (place.home / ".codex" / "config.toml").open("a") as file:
+            print("enabled = false", file=file)
+        assert not settings.trial()[0]
 
 
 def test_the_sdks_guard_awaits_an_approver_on_the_applications_loop(project):

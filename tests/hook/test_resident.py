@@ -1,18 +1,23 @@
 """The resident process: however it fails, no call runs unchecked, and the next one is served."""
 
+import marshal
 import os
 import shutil
 import signal
+import socket
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hook.workplace import Workplace, read, write
 from support.processes import eventually
 
 import bitjang
+from bitjang._hook import resident
+from bitjang._hook.thin_client import OUTPUT
 
 POLICY = """
     tools:
@@ -60,6 +65,39 @@ def test_a_killed_process_is_replaced_and_the_next_finishes_its_calls(place):
     assert session.call(*write("claude", "next")).verdict == "allow"
     ends = [(Path(each["args"]["path"]).name, each["ran"]) for each in session.results()]
     assert ends == [("reported", "yes"), ("lost", "maybe"), ("secret", "no"), ("next", "yes")]
+
+
+def test_half_an_answer_is_not_printed_before_the_next_process_gives_a_whole_one(place):
+    session = place.session("claude")
+    session.call(*FINE)
+    [path] = (each for each in place.home.glob(".cache/bitjang-hook/*") if each.is_socket())
+    path.unlink()
+    with socket.socket(socket.AF_UNIX) as dying, ThreadPoolExecutor() as pool:
+        dying.bind(str(path))
+        dying.listen()
+        answer = pool.submit(session.before, *FORBIDDEN)
+        with dying.accept()[0] as connection, connection.makefile("rb") as request:
+            marshal.load(request)
+            dying.close()
+            connection.sendall(marshal.dumps((OUTPUT, b"{}\n")))
+        assert "outside" in answer.result().reason
+
+
+def test_half_of_a_policy_that_is_being_saved_is_not_taken_up(place, monkeypatch):
+    half = "agents: {coder: {tools: [read]}}\ntools:\n  read:\n    effect: read\n    timeout: 9s\n"
+    rest = ["    approval: always\n"]
+
+    def go_on_saving(seconds):
+        if rest:
+            place.policy.write_text(half + rest.pop())
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        process = resident.Resident(listener, str(place.policy), "coder")
+        process._current()
+        place.policy.write_text(half)
+        monkeypatch.setattr(resident, "time", SimpleNamespace(sleep=go_on_saving))
+        assert process._current().services.policy.tools["read"].always_ask
+        process._unload()
 
 
 def test_a_frozen_process_means_a_refusal_in_time(place):

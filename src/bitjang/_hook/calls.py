@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +23,20 @@ from .._runtime.schema_signature import OpenSignature
 from .._workers.paths import within_any
 from .dialect import Dialect
 from .events import Action, Event, Origin
+from .searches import names_to_skip
 from .thin_client import socket_folder
 
 _BUILT_IN = ("shell", "read", "write", "fetch", "search")
 # A tool that the policy does not define has no timeout. Its result is expected for this long.
 _UNLISTED_TIMEOUT = 600.0
-_MOST_SEARCHED_FILES, _FILES_AT_ONCE = 50_000, 100
 _OWN_CODE = [str(Path(__file__).resolve().parents[1]), os.path.realpath(sys.prefix)]
 
 
 def call_for(
     session: HookSession, dialect: Dialect, event: Event, action: Action, origin: Origin
-) -> Call:
+) -> tuple[Call, list[str]]:
+    """The call and, for a search, the names that the client must leave out of it."""
+    skipped: list[str] = []
     scope = {"tool": event.tool, "input": event.input, "folder": event.folder}
     call = Call(action.tool, action.args, event.call_id, turn=event.subagent, scope=scope)
     call.doubt = action.doubt
@@ -42,12 +44,16 @@ def call_for(
     if tool is not None:
         call.binding = Binding(tool, OpenSignature())
         if tool.name in session.identity.tools:
-            call.refusal = _refusal(session, dialect, event, action, origin)
+            try:
+                _need_enforceable(session, dialect, event, action, origin)
+                skipped = names_to_skip(action, partial(_admits, session, tool), tool.where)
+            except Refusal as refusal:
+                call.refusal = refusal
     elif action.is_internal or agent.asks_for_unlisted:
         call.binding = _implied(action, agent.where)
         if not action.is_internal:
             call.doubt = f"the policy does not define {quoted(action.tool)}"
-    return call
+    return call, skipped
 
 
 def confined(shell: Tool, bind: Mapping[str, Any], origin: Origin) -> Tool:
@@ -73,20 +79,20 @@ def _implied(action: Action, where: str) -> Binding:
     return Binding(tool, OpenSignature(), implied=True)
 
 
-def _refusal(
+def _need_enforceable(
     session: HookSession, dialect: Dialect, event: Event, action: Action, origin: Origin
-) -> Refusal | None:
+) -> None:
     tool, bind = session.policy.tools[action.tool], session.identity.bind
     shell = session.policy.tools.get("shell")
     is_sandboxed = shell is not None and shell.isolation == "sandbox"
     if action.tool == event.tool and action.tool in _BUILT_IN:
         message = f"{dialect.title} has a tool called {action.tool}, which Bitjang cannot read"
-        return Refusal(Status.DENIED, "unlisted_tool", message, tool.where)
+        raise Refusal(Status.DENIED, "unlisted_tool", message, tool.where)
     if tool is shell and is_sandboxed:
         if not isinstance(action.args.get("command"), str):
-            return Refusal(Status.INVALID, "argument", "the command must be text", tool.where)
+            raise Refusal(Status.INVALID, "argument", "the command must be text", tool.where)
         if way := dialect.way_around_sandbox(event) or _way_through_path(tool, bind, origin):
-            return Refusal(Status.ERROR, "unavailable", f"the sandbox would not hold: {way}")
+            raise Refusal(Status.ERROR, "unavailable", f"the sandbox would not hold: {way}")
     if action.tool == "write":
         kept = [*_OWN_CODE, os.path.realpath(socket_folder())]
         kept += _client_path(bind, origin) if is_sandboxed else ()
@@ -94,41 +100,12 @@ def _refusal(
             if "\0" not in path and within_any(os.path.realpath(path), kept):
                 message = f"{quoted(path)} is in Bitjang's own installation or on the client's PATH"
                 remedy = "no policy allows it, since what is there runs outside the sandbox"
-                return Refusal(Status.DENIED, "rule", message, tool.where, remedy, violation=True)
-    return _refused_search(session, action, tool)
+                raise Refusal(Status.DENIED, "rule", message, tool.where, remedy, violation=True)
 
 
-def _refused_search(session: HookSession, action: Action, tool: Tool) -> Refusal | None:
-    """A search reads every file in its folders, so each must be one that `read` admits."""
-
-    def admits(paths: Sequence[str]) -> bool:
-        call = Call("read", {"path": list(paths)}, binding=Binding(tool, OpenSignature()))
-        return drive(session.checked_values(call)) is not None
-
-    # If a folder is itself refused, the kernel says why.
-    if not action.searched or not admits(action.searched):
-        return None
-    files = _files_in(action.searched, action.endings)
-    for _ in range(_MOST_SEARCHED_FILES // _FILES_AT_ONCE + 1):
-        if not (some := list(islice(files, _FILES_AT_ONCE))):
-            return None
-        if not admits(some):
-            message = "this search would read files that the policy keeps from you"
-            break
-    else:
-        message = f"this search covers over {_MOST_SEARCHED_FILES:,} files, too many to check"
-    advice = "Search further down, in one kind of file such as *.py, or with a shell command."
-    return Refusal(Status.DENIED, "rule", message, tool.where, advice=advice)
-
-
-def _files_in(folders: Sequence[str], endings: Sequence[str]) -> Iterator[str]:
-    """A folder that has one of the `endings` counts too, with all that is in it."""
-    marks = [f"{each.lower()}/" for each in endings] or [""]
-    for top in folders:
-        for folder, _, names in os.walk(top):
-            for path in (os.path.join(folder, name) for name in names):
-                if any(mark in f"{path[len(top) :].casefold()}/" for mark in marks):
-                    yield path
+def _admits(session: HookSession, read: Tool, paths: Sequence[str]) -> bool:
+    call = Call("read", {"path": list(paths)}, binding=Binding(read, OpenSignature()))
+    return drive(session.checked_values(call)) is not None
 
 
 def _client_path(bind: Mapping[str, Any], origin: Origin) -> list[str]:

@@ -73,9 +73,8 @@ class Claude(Dialect):
             case "Glob":
                 return listing(_spellings(folder, given.get("path") or "."), given.get("pattern"))
             case "Grep":
-                return search_in_files(
-                    _spellings(folder, given.get("path") or "."), given.get("glob")
-                )
+                folders = _spellings(folder, given.get("path") or ".")
+                return search_in_files(folders, given.get("glob"), can_skip=True)
             case "Write" | "Edit" | "MultiEdit":
                 return action_on("write", _spellings(folder, given.get("file_path")))
             case "NotebookEdit":
@@ -123,7 +122,12 @@ class Claude(Dialect):
         # None of the user's rules can match our line, so each one would be a question.
         decides = rewritten is not None and event.payload.get("permission_mode") != "plan"
         decision = verdict.kind if verdict.kind != "allow" or decides else None
-        return permission(decision, verdict.reason, rewritten)
+        if not verdict.skipped:
+            return permission(decision, verdict.reason, rewritten)
+        # The last pattern that matches a file decides, so ours overrides the model's.
+        names = f"{event.input.get('glob') or ''} !{{{','.join(verdict.skipped)}}}".strip()
+        note = f"Bitjang left out every file and folder named {', '.join(verdict.skipped)}."
+        return permission(decision, verdict.reason, event.input | {"glob": names}, note)
 
     def withhold(self, event: Event, text: str) -> Json:
         # A replacement needs each tool's own shape, so the turn is ended instead.

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
+import math
 import shlex
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.attempt import Attempt
-from .._base.binding import Call, Steps
+from .._base.binding import Steps
 from .._base.outcome import Outcome, Status, text_parts
 from .._base.printable import printable
 from .._base.ticket import Ticket
@@ -25,10 +26,13 @@ from .dialect import Dialect
 from .events import Action, Event, Json, Origin, Verdict
 from .lines import Line, Lines, NotStarted
 
+if TYPE_CHECKING:
+    from .._workers import Workers
+
 # The seconds that a line waits for the result of a file tool, which may never come.
 _FILE_TOOL_WAIT = 2.0
-# A person may take long over the client's own question, and the jobs stay frozen meanwhile.
-_LONGEST_FREEZE = 3_600.0
+# A line that the file tools of other agents have held up for this long is not run.
+_LONGEST_WAIT = 10.0
 # Nobody approves what they were not shown, so a longer call is left `pending`.
 _MAX_SHOWN = 10_000
 
@@ -48,14 +52,24 @@ class ClientAsks:
         return True
 
 
+class _FileTool(NamedTuple):
+    """A call for which the sandbox's jobs stand still, so that none can swap a checked link."""
+
+    thaw: Callable[[], None]
+    # If the client may be asking its user about it, the agent whose call it is.
+    asked_for: str | None
+
+
 class ClientRun:
     def __init__(self, session: HookSession, dialect: Dialect, lines: Lines) -> None:
         self._session, self._dialect, self._lines = session, dialect, lines
         self.last_event = time.monotonic()
+        # Those that ran its last line. A reload brings others.
+        self._workers: Workers | None = None
         # It guards the three below. Each has calls by their key.
         self._changed = threading.Condition()
-        # For each file tool that the client may be running, what thaws the sandbox's jobs.
-        self._frozen: dict[str, Callable[[], None]] = {}
+        # The file tools that the client may be running.
+        self._frozen: dict[str, _FileTool] = {}
         # The tokens of the lines that were admitted and have not started, and those that have.
         self._waiting: dict[str, str] = {}
         self._running: set[str] = set()
@@ -74,7 +88,7 @@ class ClientRun:
     def before(self, event: Event, origin: Origin) -> Steps[Verdict]:
         action, key = self._dialect.action(event), _key(event)
         subject = digest(event.tool, event.input, event.folder)
-        yield blocking(self._give_up, (yield from self._session.overdue(key, subject)))
+        yield blocking(self._give_up, (yield from self._session.overdue(key, subject)), event)
         try:
             verdict = yield from self._admit(event, action, origin, key, subject)
         except BaseException:
@@ -96,6 +110,8 @@ class ClientRun:
 
     def close(self) -> None:
         try:
+            # First, or its jobs would thaw while the client may still be asking about a file tool.
+            self._end_jobs()
             self._give_up(drive(self._session.overdue(every=True)))
         finally:
             drive(self._session.detach())
@@ -103,27 +119,32 @@ class ClientRun:
     def _admit(
         self, event: Event, action: Action, origin: Origin, key: str, subject: str
     ) -> Steps[Verdict]:
-        session = self._session
+        session, snapshot = self._session, self._session.services.snapshot
         # Before the check, so that no job can swap a link between that and the tool.
-        is_frozen = yield blocking(self._freeze, key, action.tool)
-        call: Call = yield blocking(call_for, session, self._dialect, event, action, origin)
+        is_frozen = yield blocking(self._freeze, key, action.tool, event, origin)
+        call, skipped = yield blocking(call_for, session, self._dialect, event, action, origin)
         call.approver = asks = self._asker(event, origin)
         ticket = yield from session.begin(call)
         if isinstance(ticket, Outcome):
             return Verdict("deny", self._explained(ticket))
         try:
+            # One policy may admit a line for its sandbox, and the next have none.
+            if session.services.snapshot is not snapshot:
+                raise NotStarted("the policy changed while it was checked; send it again")
             if is_frozen and key not in self._frozen:
                 raise NotStarted("a shell line started while it was checked; send it again")
             if action.later_prompt:
                 yield from session.expect_prompt(action.later_prompt)
-            line = self._stand_in(key, ticket, action, origin)
+            tool, line = snapshot.policy.tools.get(ticket.tool), None
+            if tool is not None and tool.isolation == "sandbox":
+                line = self._stand_in(key, ticket, event, action, origin)
             yield from session.keep(key, subject, ticket)
         except Exception as error:
             yield from session.finish(ticket, Attempt("unstarted", detail=str(error)))
             raise
         if asks is not None and asks.question:
-            return Verdict("ask", asks.question, line)
-        return Verdict("allow", line=line)
+            return Verdict("ask", asks.question, line, skipped)
+        return Verdict("allow", "", line, skipped)
 
     def _asker(self, event: Event, origin: Origin) -> ClientAsks | None:
         if not self._dialect.can_ask(event, origin):
@@ -131,13 +152,12 @@ class ClientRun:
         shown = printable(f"In {event.folder}: {json.dumps(event.input, ensure_ascii=False)}")
         return ClientAsks(self._dialect, shown) if len(shown) <= _MAX_SHOWN else None
 
-    def _stand_in(self, key: str, ticket: Ticket, action: Action, origin: Origin) -> str | None:
-        """If the call is a sandboxed line, the command that the client runs in its place."""
-        tool = self._session.policy.tools.get(ticket.tool)
-        if tool is None or tool.isolation != "sandbox":
-            return None
+    def _stand_in(
+        self, key: str, ticket: Ticket, event: Event, action: Action, origin: Origin
+    ) -> str:
+        """The command that the client runs in place of a sandboxed line."""
         text = action.args["command"]
-        start = partial(self._start, key, text, action.folder, origin)
+        start = partial(self._start, key, event, action, origin)
         token, command = self._lines.offer(
             Line(start, partial(self._end, key), ticket.timeout), text
         )
@@ -145,14 +165,12 @@ class ClientRun:
             self._waiting[key] = token
         return command
 
-    def _start(self, key: str, text: str, folder: str, origin: Origin, **how: Any) -> Any:
+    def _start(self, key: str, event: Event, action: Action, origin: Origin, **how: Any) -> Any:
         session = self._session
         with self._changed:
             self._waiting.pop(key, None)
             self._running.add(key)
-            self._changed.wait_for(lambda: not self._frozen, _FILE_TOOL_WAIT)
-            for each in list(self._frozen):
-                self._release(each)
+            self._await_file_tools(event)
         # The client may have waited long for its user.
         if (halt := drive(session.halt())) is not None:
             raise NotStarted(f"the run has been stopped: {halt[0]}")
@@ -160,8 +178,32 @@ class ClientRun:
         if tool is None or tool.isolation != "sandbox" or workers is None:
             raise NotStarted("the policy has changed; send the line again")
         tool = confined(tool, session.identity.bind, origin)
-        command = ["bash", "-c", text]
-        return workers.start_command(tool, session.identity, command, cwd=folder, **how)
+        command = ["bash", "-c", action.args["command"]]
+        self._end_jobs(unless_in=workers)
+        self._workers = workers
+        return workers.start_command(tool, session.identity, command, cwd=action.folder, **how)
+
+    def _await_file_tools(self, line: Event) -> None:
+        """An agent that starts a line is past its own file tools. Others may not be past theirs."""
+        give_up = time.monotonic() + _LONGEST_WAIT
+        while awaited := set(self._frozen):
+            if time.monotonic() > give_up:
+                raise NotStarted(
+                    "a file tool of another agent has not ended, and may be waiting for the user; "
+                    "send the line again later, or after the user's next message"
+                )
+            self._changed.wait_for(partial(awaited.isdisjoint, self._frozen), _FILE_TOOL_WAIT)
+            for key in awaited - self._asked_about_beside(line):
+                self._release(key)
+
+    def _asked_about_beside(self, event: Event) -> set[str]:
+        """The file tools of other agents, about which the client may still be asking its user."""
+        others = self._frozen.items()
+        return {key for key, each in others if each.asked_for not in (None, event.subagent)}
+
+    def _end_jobs(self, unless_in: Workers | None = None) -> None:
+        if (workers := self._workers) is not None and workers is not unless_in:
+            workers.end_run(self._session.identity.id)
 
     def _end(self, key: str, attempt: Attempt) -> str:
         """Returns what the model is told after the line's own output."""
@@ -184,29 +226,34 @@ class ClientRun:
             for_user = f"`bitjang approvals approve {shlex.quote(policy)} {outcome.approval_id}`"
         return f"Bitjang: {text_parts(outcome).note}\nFor the user: {for_user}"
 
-    def _give_up(self, keys: list[str]) -> None:
+    def _give_up(self, keys: list[str], next_call: Event | None = None) -> None:
         with self._changed:
-            keys = [key for key in keys if key not in self._running]
+            kept = self._running | (self._asked_about_beside(next_call) if next_call else set())
+            keys = [key for key in keys if key not in kept]
             for key in keys:
                 self._release(key)
         for key in keys:
             drive(self._session.report(key, Attempt("unreported")))
 
-    def _freeze(self, key: str, tool: str) -> bool:
+    def _freeze(self, key: str, tool: str, event: Event, origin: Origin) -> bool:
         """False if the tool takes no path, or the policy has no sandbox."""
         workers = self._session.services.snapshot.workers
+        # The jobs from before a reload end in their own time, and could not be frozen.
+        self._end_jobs(unless_in=workers)
         if workers is None or tool not in ("read", "write", *workers.tools_beside_jobs):
             return False
         with self._changed:
             self._release(key)
-            self._frozen[key] = workers.freeze(self._session.identity.id, _LONGEST_FREEZE).thaw
+            thaw = workers.freeze(self._session.identity.id, math.inf).thaw
+            may_ask = self._dialect.can_ask(event, origin)
+            self._frozen[key] = _FileTool(thaw, event.subagent if may_ask else None)
         return True
 
     def _release(self, key: str) -> None:
         """Lets go of whatever is held for a call that will not run, or has run."""
         with self._changed:
-            if thaw := self._frozen.pop(key, None):
-                thaw()
+            if file_tool := self._frozen.pop(key, None):
+                file_tool.thaw()
             if token := self._waiting.pop(key, None):
                 self._lines.withdraw(token)
             self._changed.notify_all()

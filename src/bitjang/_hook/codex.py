@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +18,7 @@ from .json_text import BOM, COMMENT
 
 _PATCHED_FILE = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): ?(.*)")
 _REMOVAL = re.compile(r"\*\*\* (?:Delete File|Move to):")
+_WORD_START = re.compile("(?<=.)(?=[A-Z])")
 _VERSION = re.compile(rb'"cli_version":"(\d+)\.(\d+)')
 # A model can name a `shell`, which no hook sees. This version is known to take from that only the
 # kind of shell, and to look for the program itself on PATH.
@@ -52,6 +56,22 @@ class Codex(Dialect):
 
     def user_folder(self) -> Path:
         return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+
+    def distrust(self, file: Path, event: str, place: Sequence[int], entry: Json) -> str:
+        """Codex keeps a hash of each entry that the user has trusted."""
+        if self.events[event] == "end":  # It admits nothing, and Codex rewrites its timeout.
+            return ""
+        settings, name = self.user_folder() / "config.toml", _WORD_START.sub("_", event).lower()
+        hook = {"event_name": name, "hooks": [entry | {"async": False}]}
+        text = json.dumps(hook, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+        wanted = f"sha256:{sha256(os.fsencode(text)).hexdigest()}"
+        with suppress(OSError, ValueError, LookupError, AttributeError, TypeError):
+            for key, state in tomllib.loads(settings.read_text("utf-8"))["hooks"]["state"].items():
+                path = key.removesuffix(":".join(["", name, *map(str, place)]))
+                is_trusted = state.get("trusted_hash") == wanted and state.get("enabled", True)
+                if is_trusted and os.path.realpath(path) == os.path.realpath(file):
+                    return ""
+        return f"{settings} does not show it as trusted and on; see to that under /hooks in Codex"
 
     def built_in(self, event: Event, given: Json) -> Action | None:
         match event.tool:

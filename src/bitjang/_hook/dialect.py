@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -48,8 +48,17 @@ class Dialect:
     def user_folder(self) -> Path:
         raise NotImplementedError
 
-    def hook_entry(self, command: str, seconds: int) -> Json:
-        return {"type": "command", "command": command, "timeout": seconds, "onFailure": "block"}
+    def hook_entry(self, event: str, command: str, seconds: int) -> Json:
+        entry = {"type": "command", "command": command, "timeout": seconds}
+        # Codex drops a hook that would block an event which cannot be blocked.
+        return entry if self.events[event] == "end" else entry | {"onFailure": "block"}
+
+    def distrust(self, file: Path, event: str, place: Sequence[int], entry: Json) -> str:
+        """What the user must do before the client runs this entry of `file`, if anything.
+
+        `place` is the number of its group under `event`, and its own in that group.
+        """
+        return ""
 
     def switched_off(self, settings: Json) -> str:
         """The key by which these settings turn every hook off, if they do."""
@@ -107,15 +116,20 @@ class Dialect:
 
 
 def returned(event: Event, response: Any) -> Attempt:
-    return Attempt("returned", _unwrapped(response) if event.tool.startswith("mcp_") else response)
+    if not event.tool.startswith("mcp_"):
+        return Attempt("returned", response)
+    if isinstance(response, dict) and response.get("isError"):
+        return Attempt("permanent", detail=str(response.get("content"))[:100_000])
+    return Attempt("returned", _unwrapped(response))
 
 
-def permission(decision: str | None, reason: str, rewritten: Json | None) -> Json:
+def permission(decision: str | None, reason: str, rewritten: Json | None, note: str = "") -> Json:
     """An answer to `PreToolUse`, as Claude Code and Codex read it."""
     fields = {
         "permissionDecision": decision,
         "permissionDecisionReason": reason,
         "updatedInput": rewritten,
+        "additionalContext": note,
     }
     given = {name: value for name, value in fields.items() if value}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **given}} if given else {}
@@ -151,13 +165,17 @@ def listing(folders: list[Any], pattern: Any) -> Action:
     return action_on("read", folders, doubt=_way_out(pattern))
 
 
-def search_in_files(folders: list[Any], names: Any, doubt: str = "") -> Action:
+def search_in_files(
+    folders: list[Any], names: Any, doubt: str = "", can_skip: bool = False
+) -> Action:
     """`names` is the pattern that picks the files, if there is one."""
     found = _BY_ENDING.fullmatch(str(names))
     endings = [f".{each}" for each in found[1].strip("{}").split(",")] if found else []
     searched = [each for each in folders if isinstance(each, str)]
-    doubt = doubt or _way_out(names)
-    return action_on("read", folders, searched=searched, endings=endings, doubt=doubt)
+    # Any other filter may ask for the very files that would be left out.
+    can_skip = can_skip and bool(found or not names)
+    more = {"searched": searched, "endings": endings, "can_skip": can_skip}
+    return action_on("read", folders, doubt=doubt or _way_out(names), **more)
 
 
 def _way_out(pattern: Any) -> str:
@@ -177,8 +195,6 @@ def _text(payload: Json, key: str) -> str:
 def _unwrapped(response: Any) -> Any:
     """An MCP tool's own result, so that `vouches` and `requires` find its fields."""
     if isinstance(response, dict) and isinstance(response.get("content"), list):
-        if response.get("isError"):
-            return {"error": response["content"] or True}
         response = response.get("structuredContent") or response["content"]
     if isinstance(response, list) and len(response) == 1 and isinstance(response[0], dict):
         return response[0].get("text", response)

@@ -46,6 +46,8 @@ class Action:
     searched: Sequence[str] = ()
     # If there are any, it reads only the files whose names have one of these endings.
     endings: Sequence[str] = ()
+    # The client can be told to leave files and folders out of this search, by their names.
+    can_skip: bool = False
     # It touches only the client's own state, such as a to-do list, so the policy need not list it.
     is_internal: bool = False
     # Text that the client will later send as a prompt.
@@ -58,3 +60,5 @@ class Verdict(NamedTuple):
     kind: Literal["allow", "ask", "deny"]
     reason: str = ""
     line: str | None = None
+    # The names that a search must leave out.
+    skipped: Sequence[str] = ()

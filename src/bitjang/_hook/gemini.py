@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
 from .._base.attempt import Attempt
+from .._vouching import links
+from . import json_text
 from .dialect import Dialect, action_on, listing, paths, returned, search_in_files
 from .events import Action, Event, Json, Verdict
 
@@ -18,6 +21,8 @@ _ATTACHED = "--- Content from referenced files ---"
 _OWN_AGENTS = ("generalist", "codebase_investigator", "cli_help")
 # JavaScript takes U+FEFF for a space too.
 _WORD = re.compile(r"[^\s\ufeff]+")
+# Gemini puts these tags around the text of a result.
+_TAGGED = re.compile(r"<untrusted_context[^>\n]*>\n(.*)\n</untrusted_context>", re.DOTALL)
 
 
 class Gemini(Dialect):
@@ -46,7 +51,7 @@ class Gemini(Dialect):
     def user_folder(self) -> Path:
         return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
 
-    def hook_entry(self, command: str, seconds: int) -> Json:
+    def hook_entry(self, event: str, command: str, seconds: int) -> Json:
         return {"name": "bitjang", "type": "command", "command": command, "timeout": seconds * 1000}
 
     def switched_off(self, settings: Json) -> str:
@@ -55,6 +60,26 @@ class Gemini(Dialect):
             return ""
         is_off = switches.get("enabled") is False or "bitjang" in (switches.get("disabled") or ())
         return "hooksConfig" if is_off else ""
+
+    def distrust(self, file: Path, event: str, place: Sequence[int], entry: Json) -> str:
+        """In a folder that it does not trust, Gemini skips the user's own hooks too."""
+        folder = Path.cwd()
+        return "" if self._trusts(folder) else f"Gemini does not trust {folder}; trust it there"
+
+    def _trusts(self, folder: Path) -> bool:
+        if (told := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
+            return told == "true"
+        own = json_text.object_in(self.user_folder() / self.user_settings)
+        match own:
+            case {"security": {"folderTrust": {"enabled": False}}}:
+                return True
+        listed = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
+        rules = json_text.object_in(Path(listed or self.user_folder() / "trustedFolders.json"))
+        for path in sorted(rules, key=len, reverse=True):
+            top = os.path.dirname(path) if rules[path] == "TRUST_PARENT" else path
+            if folder.is_relative_to(os.path.realpath(top)):
+                return rules[path] in ("TRUST_FOLDER", "TRUST_PARENT")
+        return False
 
     def users_words(self, event: Event) -> str | None:
         words = super().users_words(event)
@@ -86,6 +111,8 @@ class Gemini(Dialect):
             case "web_fetch":
                 words = _WORD.findall(str(given.get("prompt") or ""))
                 urls = [word for word in words if "://" in word]
+                # The provider's model reads the whole prompt, and may fetch any link in it.
+                urls += links([word for word in words if "://" not in word])
                 return action_on("fetch", urls + ([given["url"]] if "url" in given else []))
             case "google_web_search":
                 return action_on("search", [given.get("query")])
@@ -99,7 +126,9 @@ class Gemini(Dialect):
             return super().attempt(event)
         if response.get("error"):
             return Attempt("permanent", detail=str(response["error"])[:100_000])
-        return returned(event, response.get("llmContent"))
+        attempt = returned(event, response.get("llmContent"))
+        tagged = _TAGGED.fullmatch(attempt.value) if isinstance(attempt.value, str) else None
+        return Attempt("returned", tagged[1]) if tagged else attempt
 
     def verdict(self, event: Event, verdict: Verdict) -> Json:
         if verdict.kind != "allow":

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 Keys = Sequence[str | int]
@@ -25,6 +27,14 @@ class _Member(NamedTuple):
 def parse(text: str) -> Any:
     """Raises ValueError."""
     return json.loads(_without_comments(text))
+
+
+def object_in(file: Path) -> dict[str, Any]:
+    """Empty if the file is missing, or holds no JSON object."""
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(found := parse(file.read_bytes().decode()), dict):
+            return found
+    return {}
 
 
 def beyond_json(text: str) -> set[str]:

@@ -32,6 +32,8 @@ from .thin_client import BLOCKED, ERRORS, EXIT, OUTPUT, RETIRED, installation
 # `bitjang doctor` sends this in place of an event, and expects it back.
 TRIAL = {"bitjang": "doctor"}
 _TICK = 1.0
+# For so many seconds, a policy that was edited must stay as it is before it is read.
+_SETTLING = 0.1
 
 
 class Resident:
@@ -83,7 +85,7 @@ class Resident:
         # After a freeze, the queue holds calls that their clients have refused long ago.
         elif time.time() < request["deadline"]:
             try:
-                kind, text, code = OUTPUT, json.dumps(self._answer(request)), 0
+                kind, text, code = OUTPUT, json.dumps(self._answer(request), allow_nan=False), 0
             except Exception as error:
                 kind, text, code = ERRORS, failure(error), BLOCKED
             send(connection, kind, f"{text}\n".encode())
@@ -105,7 +107,11 @@ class Resident:
     def _current(self) -> Gateway:
         """Goes by the policy as it is now. While that does not load, nothing is admitted."""
         with self._lock:
-            version = version_of(self._policy)
+            # Half of a policy may load and allow more, so a file must first have stopped changing.
+            version = self._loaded
+            while (latest := version_of(self._policy)) != version:
+                version = latest
+                time.sleep(_SETTLING)
             if self._gateway is not None and version != self._loaded:
                 try:
                     self._gateway.services.reload()

@@ -41,16 +41,16 @@ class Settings:
 
     def install(self, policy: str, agent: str) -> None:
         """Replaces any hook of ours that is there. One that is already right stays in place."""
-        dialect, text = self._dialect, self._read() or "{}\n"
+        text = self._read() or "{}\n"
         if why := self._why_skipped(text):
             raise BitjangError(f"the hook is not installed in {self.file}: {why}")
-        entry = self._entry(policy, agent)
-        if self._entries(text) == [(event, entry) for event in sorted(dialect.events)]:
+        entries = self._entries_for(policy, agent)
+        if self._entries(text) == sorted(entries.items()):
             return
         text = self._without_ours(text)
         if "hooks" not in self._parsed(text):
             text = json_text.append(text, (), {}, "hooks")
-        for event in dialect.events:
+        for event, entry in entries.items():
             if event in self._parsed(text)["hooks"]:
                 text = json_text.append(text, ("hooks", event), {"hooks": [entry]})
             else:
@@ -79,17 +79,16 @@ class Settings:
         dialect = self._dialect
         files = [Path.cwd() / each for each in (dialect.project_settings, *dialect.shared_settings)]
         for file in (*files, dialect.user_folder() / dialect.user_settings):
-            with suppress(OSError, ValueError, RecursionError):
-                settings = json_text.parse(file.read_bytes().decode())
-                if isinstance(settings, dict) and (key := dialect.switched_off(settings)):
-                    return f"`{key}` in {file}"
+            if key := dialect.switched_off(json_text.object_in(file)):
+                return f"`{key}` in {file}"
         return ""
 
     def trial(self) -> tuple[bool, str]:
         """Runs the installed hook as its client would. Returns whether it works, and a detail."""
-        entries = self._entries(self._read())
+        text = self._read()
+        entries = self._entries(text)
         command = entries[0][1]["command"]
-        if why := self._why_skipped(self._read()):
+        if why := self._why_skipped(text):
             return False, why
         if setting := self.switched_off():
             return False, f"{setting} turns it off"
@@ -99,12 +98,16 @@ class Settings:
         with suppress(ValueError):
             policy, agent = shlex.split(command)[5:7]
         # A project's settings can come from anyone, so no other command is run.
-        if any(entry != self._entry(policy, agent) for _, entry in entries):
+        right = self._entries_for(policy, agent)
+        if any(entry != right.get(event) for event, entry in entries):
             return False, "it was edited, or is another installation's; install it again"
         event = json.dumps(TRIAL)
         done = subprocess.run(command, shell=True, input=event, capture_output=True, text=True)
         if done.stdout.strip() != event:
             return False, done.stderr.strip()
+        for (_, event, group, _, index), entry in self._ours(text):
+            if why := self._dialect.distrust(self.file, event, (group, index), entry):
+                return False, f"it answers, but is skipped: {why}"
         return True, f"{agent} of {policy}"
 
     def _why_skipped(self, text: str) -> str:
@@ -114,8 +117,9 @@ class Settings:
         what = " and ".join(sorted(found))
         return f"it has {what}, so {self._dialect.title} skips the whole file. Take that out"
 
-    def _entry(self, policy: str, agent: str) -> Json:
-        return self._dialect.hook_entry(hook_command(self._dialect, policy, agent), _CLIENT_SECONDS)
+    def _entries_for(self, policy: str, agent: str) -> dict[str, Json]:
+        dialect, command = self._dialect, hook_command(self._dialect, policy, agent)
+        return {each: dialect.hook_entry(each, command, _CLIENT_SECONDS) for each in dialect.events}
 
     def _entries(self, text: str) -> list[tuple[str, Json]]:
         return sorted(((keys[1], entry) for keys, entry in self._ours(text)), key=lambda e: e[0])

@@ -91,21 +91,33 @@ def _start_resident(path: str, policy: str, agent: str) -> _socket.socket:
     return connection
 
 
+def _print(stream: int, data: bytes) -> None:
+    with open(stream, "wb", closefd=False) as file:
+        file.write(data)
+
+
 def _exchange(connection: _socket.socket, request: dict[str, object]) -> int | None:
-    """Prints the answer and returns its exit code. None if the process went away first."""
+    """Prints the answer and returns its exit code. None if the process went away first.
+
+    A line's output is printed as it comes. A hook's waits for the exit code, since the event may
+    be sent again, and a client that reads two answers takes them for none and runs the tool.
+    """
+    held: list[tuple[int, bytes]] = []
     try:
         connection.sendall(marshal.dumps(request | {"environment": dict(os.environ)}))
         with open(connection.fileno(), "rb", closefd=False) as answers:
-            while True:
-                kind, value = marshal.load(answers)
-                if kind in (EXIT, RETIRED):
-                    return int(value) if kind == EXIT else None
-                with open(kind, "wb", closefd=False) as stream:
-                    stream.write(value)
+            while (message := marshal.load(answers))[0] in (OUTPUT, ERRORS):
+                if "token" in request:
+                    _print(*message)
+                else:
+                    held.append(message)
     except (EOFError, ConnectionError):
         return None
     finally:
         connection.close()
+    for each in held:
+        _print(*each)
+    return int(message[1]) if message[0] == EXIT else None
 
 
 def _hook(client: str, policy: str, agent: str, seconds: str) -> int:

@@ -26,14 +26,19 @@ _MOST_LATER_PROMPTS, _PROMPT_START = 1_000, 80
 class HookSession(Session):
     def keep(self, key: str, subject: str, ticket: Ticket) -> Steps[None]:
         """Keeps a ticket for the event that has this `key`. A retry has the same `subject`."""
-        stored = _TICKET.dump_python(ticket, mode="json")
+        stored, run = _TICKET.dump_python(ticket, mode="json"), self.identity
+        tool = self.policy.tools.get(ticket.tool)
+        is_secret = tool is not None and tool.result.secret
 
         def keep(state: State) -> None:
+            # The model may read the result though no event ever tells of it.
+            if is_secret:
+                state.mark_secret(run)
             call = {"subject": subject, "holder": state.lease_holder, "ticket": stored}
             call["until"] = state.now + ticket.timeout
             state.facts[_OPEN_CALLS] = (state.facts.get(_OPEN_CALLS) or {}) | {key: call}
 
-        return self._effects.transact(keep)
+        return self._effects.transact(keep, durable=is_secret)
 
     def report(self, key: str, attempt: Attempt) -> Steps[Outcome | None]:
         """Finishes the call that `keep` has under `key`. None if it is finished already."""
@@ -73,7 +78,7 @@ class HookSession(Session):
         """The model has scheduled `text` to come back as a prompt."""
 
         def expect(state: State) -> None:
-            starts = [*(state.facts.get(_LATER_PROMPTS) or ()), text.strip()[:_PROMPT_START]]
+            starts = [*(state.facts.get(_LATER_PROMPTS) or ()), _visible(text)[:_PROMPT_START]]
             # Every prompt holds the empty text, so past the limit none is taken for the user's.
             state.facts[_LATER_PROMPTS] = starts if len(starts) <= _MOST_LATER_PROMPTS else [""]
 
@@ -81,9 +86,15 @@ class HookSession(Session):
 
     def model_wrote(self, prompt: str) -> Steps[bool]:
         """Whether the model scheduled this prompt, or a guarded tool started the run."""
+        text = _visible(prompt)
         return self._effects.transact(
             lambda state: (
                 self._model_wrote_prompt
-                or any(start in prompt for start in state.facts.get(_LATER_PROMPTS) or ())
+                or any(start in text for start in state.facts.get(_LATER_PROMPTS) or ())
             )
         )
+
+
+def _visible(text: str) -> str:
+    """A client may trim a prompt, or change its line ends, before it sends it back."""
+    return "".join(filter(str.isprintable, text)).replace(" ", "")

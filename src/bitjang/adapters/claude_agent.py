@@ -40,15 +40,17 @@ class ClaudeAgentGuard(Adapter):
     """
 
     _hosted, _can_interrupt = "hook", False
-    # Both are made by the first call of `hooks`.
+    # These are made by the first call of `hooks`.
     _gateway: Gateway | None = None
     _socket: LineSocket | None = None
+    # The folder that each session began in. That of its later events follows the model's `cd`.
+    _workspaces: dict[str, str]
 
     def hooks(self) -> dict[Any, list[HookMatcher]]:
         """Raises `PolicyError` if hooks cannot enforce what the policy says of this agent."""
         with _first_use:
             if self._gateway is None:
-                self._socket = LineSocket()
+                self._socket, self._workspaces = LineSocket(), {}
                 lines, settings = self._socket.lines, self._run_settings
                 self._gateway = Gateway(self._services, self._agent, lines, settings)
         waits = self._services.policy.approval_expires if self._services.approver else 0.0
@@ -75,7 +77,8 @@ class ClaudeAgentGuard(Adapter):
         need_usable(self._services.policy, self._agent)  # It may have been reloaded.
         yield blocking(self._gateway.close_idle)
         event = _CLAUDE.read(payload)
-        origin = Origin(event.folder, {"PATH": os.environ.get("PATH", os.defpath)})
+        workspace = self._workspaces.setdefault(event.session, event.folder)
+        origin = Origin(workspace, {"PATH": os.environ.get("PATH", os.defpath)})
         return (yield from self._gateway.answer(_CLAUDE, event, origin))
 
     def _run_settings(self, payload: Json) -> RunSettings:
