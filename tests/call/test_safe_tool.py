@@ -96,3 +96,18 @@ def test_a_guard_does_not_pass_by_an_outer_decorator():
 
 def nothing():
     pass
+
+
+@pytest.mark.parametrize(
+    ("window", "statuses"), [({}, ["error", "error"]), ({"within": "1d"}, ["ok", "limited"])]
+)
+def test_a_total_holds_or_says_that_it_cannot(window, statuses):
+    total = {"sum": "amount", "max": 100} | window
+
+    @safe_tool(effect="write", timeout="20s", args={"amount": "any"}, totals=[total])
+    def pay(amount: int):
+        return "paid"
+
+    outcomes = pay(90), pay(80)
+    assert [each.status for each in outcomes] == statuses
+    assert ("give the total a `within`" in outcomes[0].reason) == (not window)

@@ -1,5 +1,9 @@
 import getpass
 import json
+import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,6 +34,12 @@ def test_an_approved_call_runs_once_and_the_trail_says_who_approved(app):
     assert [note(app, "환불").status for _ in range(2)] == ["ok", "pending"]
     [record] = app.records("approval")
     assert (record["id"], record["decision"], record["by"]) == (id, "approved", getpass.getuser())
+
+
+def test_the_command_that_a_pending_call_suggests_works_when_pasted(app):
+    command = shlex.split(re.search("`bitjang (approvals approve .*?)`", note(app).reason)[1])
+    subprocess.run([sys.executable, "-m", "bitjang", *command], check=True, capture_output=True)
+    assert note(app).status == "ok"
 
 
 def test_a_rejected_call_is_denied_and_cannot_then_be_approved(app):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-# Python counts these as printable, yet they show nothing: fillers and variation selectors.
+# Python counts these as printable, yet they show nothing: fillers, selectors and placeholders.
 _BLANK = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
     r"\U000e0100-\U000e01ef]"
 )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from secrets import token_hex
@@ -10,6 +11,7 @@ from typing import Any
 from .._base.approval import REMEMBER, Approval, Evidence, Memo, Reason, Terms, new_reason, terms_of
 from .._base.binding import Steps
 from .._base.outcome import Refusal, Status
+from .._base.policy import Policy
 from .._base.ticket import Consent, Question
 from .._base.values import as_sent, digest, plain
 from . import budgets, provenance, requests
@@ -42,14 +44,16 @@ def obtain(candidate: Candidate, question: Question) -> Steps[Consent]:
         effects.announce(request)
     if request.state != "pending":
         return asking.decision_on(request)
-    raise waiting(request, question, remedy)
+    raise waiting(effects.policy, request, question, remedy)
 
 
-def waiting(request: Approval, question: Question | None = None, remedy: str = "") -> Refusal:
+def waiting(
+    policy: Policy, request: Approval, question: Question | None = None, remedy: str = ""
+) -> Refusal:
     message = f"a person has to approve this call: {(question or request).reason}"
-    remedy += (
-        f"decide it with `bitjang approvals approve POLICY {request.id}`, then repeat the call"
-    )
+    file = shlex.quote(policy.source.file) if policy.path else "POLICY"
+    command = f"bitjang approvals approve {file} {request.id}"
+    remedy += f"decide it with `{command}`, then repeat the call"
     refusal = Refusal(Status.PENDING, "approval", message, "", remedy, approval_id=request.id)
     return replace(refusal, cause=question.cause, rule=question.rule) if question else refusal
 

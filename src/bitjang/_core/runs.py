@@ -55,7 +55,8 @@ def adopt_policy(state: State, run: RunIdentity) -> None:
 
 def _rebind(state: State, run: RunIdentity, allowed: bool) -> None:
     if not allowed:
-        raise ValueError(f"run {run.id!r} was started with another `bind`; see `rebind`")
+        remedy = "use a new id, or pass rebind=True"
+        raise ValueError(f"run {run.id!r} was started with another `bind`; {remedy}")
     before = state.facts.get("labels") or {}
     for name, value in before.items():
         if labels_in(run.bind, [name]).get(name) != value:

@@ -31,7 +31,7 @@ def stored_call(
     call = Call(request.tool, args, approval_id=id)
     standing = requests.standing(state, id)
     if standing == "pending":
-        call.refusal = waiting(request)
+        call.refusal = waiting(policy, request)
     elif standing == "expired":
         message = "its request for approval has expired, so it was not made"
         call.refusal = Refusal(Status.DENIED, "refusal", message)

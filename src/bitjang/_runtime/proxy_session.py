@@ -39,7 +39,7 @@ class ProxySession(Session):
     @classmethod
     def open(cls, services: Services, agent: str, id: str | None = None) -> ProxySession:
         """The run of a client whose prompts, and whose other tools, the proxy cannot see."""
-        past = "the conversation, which a proxy cannot see"
+        past = "the conversation (which a proxy cannot see)"
         steps = cls.start(
             services, agent, id=id, tainted_by=past, uncapped=True, sees_all_calls=False
         )

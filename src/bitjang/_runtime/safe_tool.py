@@ -10,7 +10,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, Protocol, overload
 
 from .._base.binding import Call, Steps
-from .._base.outcome import Outcome
+from .._base.outcome import Outcome, Refusal, Status
+from .._base.policy import Tool
 from .._db import is_postgres
 from .._policyfile import load
 from .deadline import is_async
@@ -97,5 +98,14 @@ class _Guarded:
         # A call is repeated in another run, and must find there the approval that it asked for.
         scope = f"{self._function.__module__}:{self._name}"
         services = self._services or self._started()
+        refusal = _uncounted_total(services.snapshot.policy.tools[self._name])
         session = yield from Session.start(services, _AGENT, approval_scope=scope)
-        return (yield from session.call(Call(self._name, sent)))
+        return (yield from session.call(Call(self._name, sent, refusal=refusal)))
+
+
+def _uncounted_total(tool: Tool) -> Refusal | None:
+    """This is not refused at decoration, since the same entry is good in a `Guard`."""
+    if all(total.within is not None for total in tool.totals):
+        return None
+    message = "its total cannot be kept, since each call is a run of its own"
+    return Refusal(Status.ERROR, "total", message, tool.where, "give the total a `within`")
