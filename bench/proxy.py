@@ -1,8 +1,8 @@
 """The latency that the MCP proxy adds to a call, beside what FastMCP's proxy adds, in one run.
 
-The official client calls the same server four ways, taking turns in short rounds. Ours checks a
+The official client calls the same server five ways, taking turns in short rounds. Ours checks a
 path in the file system and writes the audit trail, in front of that server alone and in front of
-three; FastMCP's has no policy.
+three; FastMCP's has no policy. The floor is a Python process that only copies bytes each way.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from mcp import Client, StdioServerParameters
 
 ROUNDS = 21
 CALLS = 40
-GOAL = 0.3
+GOAL = 0.25
 QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
 
 SERVER = """
@@ -42,12 +42,20 @@ from fastmcp.server import create_proxy
 proxy = create_proxy(StdioTransport(sys.executable, [sys.argv[1]]), mode="auto")
 proxy.run(show_banner=False, log_level="ERROR")
 """
+RELAY = """
+import os, select, sys
+from subprocess import PIPE, Popen
+
+server = Popen([sys.executable, sys.argv[1]], stdin=PIPE, stdout=PIPE)
+targets = {0: server.stdin.fileno(), server.stdout.fileno(): 1}
+while data := os.read(source := select.select(list(targets), [], [])[0][0], 1 << 16):
+    os.write(targets[source], data)
+"""
 
 
 def contestants(folder: Path) -> dict[str, list[str]]:
-    server, peer, policy = folder / "server.py", folder / "peer.py", folder / "policy.yaml"
+    server, policy = folder / "server.py", folder / "policy.yaml"
     server.write_text(SERVER)
-    peer.write_text(FASTMCP)
     (folder / "docs").mkdir()
     read = {"effect": "read", "timeout": "10s", "args": {"path": {"path": {"under": ["./docs"]}}}}
     entries = {
@@ -67,7 +75,8 @@ def contestants(folder: Path) -> dict[str, list[str]]:
         "direct": [str(server)],
         "bitjang": ["-m", "bitjang", "mcp", str(policy), "agent", "bench"],
         "several": ["-m", "bitjang", "mcp", str(several), "agent"],
-        "fastmcp": [str(peer), str(server)],
+        "fastmcp": ["-c", FASTMCP, str(server)],
+        "relay": ["-c", RELAY, str(server)],
     }
 
 
@@ -116,6 +125,10 @@ def main() -> None:
                 f"MCP {revision}, {label}: direct {found['direct']:.2f} ms; the proxy adds "
                 f"{ours:.2f} ms, FastMCP's {theirs:.2f} ms; ratio {ours / theirs:.2f}  goal {GOAL}"
             )
+        floor = found["relay"] - found["direct"]
+        print(
+            f"MCP {revision}, floor: a bare relay adds {floor:.2f} ms; ratio {floor / theirs:.2f}"
+        )
 
 
 if __name__ == "__main__":
