@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from dataclasses import replace
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
-from .._base.binding import Call
+from .._base.attempt import Attempt
+from .._base.binding import Call, Shaped
 from .._base.outcome import Outcome, Refusal, Status
 from .._base.policy import Tool
 from .._runtime.driver import adrive
@@ -90,12 +91,10 @@ class GuardedRequests:
         work = self._call_tool if request["method"] == "tools/call" else self._read
         rounds = MultiRoundCall(self._questions, self._client.peer, request)
         forwarder = Forwarder(self._client, rounds)
-
-        async def last_reply() -> Message:
-            return suited(request, await work(rounds, forwarder, may_ask))
-
         try:
-            return await rounds.run(last_reply)
+            return rounds.end(suited(request, await work(rounds, forwarder, may_ask)))
+        except Exception as error:
+            return rounds.end(error)
         finally:
             forwarder.use(None)
 
@@ -117,8 +116,8 @@ class GuardedRequests:
         guarded = self._session.guarded(call)
         if tool is not None and tool.effect != "read":
             self._recent_writes.append((rounds, guarded))
-        outcome = await _make(guarded)
-        if may_ask and (question := await self._ask_user(request, outcome)):
+        outcome = await adrive(guarded.make())
+        if outcome.ran == "no" and (question := await self._not_run(request, outcome, may_ask)):
             return question
         parts = outcome, tool, schema, forwarder.failure, stateless
         try:
@@ -148,7 +147,8 @@ class GuardedRequests:
                 return tool, None
             forwarder.use(backend)
             binding = await backend.server.bind_fresh(tool)
-            call.binding = replace(binding, function=partial(forwarder.call_tool, binding))
+            start = partial(backend.server.call, binding, forwarder.send)
+            call.binding = forwarder.bound(binding, start)
             if self._abandoning:  # This call may be the repeat of a write just cancelled.
                 await asyncio.wait(self._abandoning)
             if self._session.policy is policy:  # Otherwise it was reloaded during the wait.
@@ -170,21 +170,23 @@ class GuardedRequests:
         binding = bind_read(session.policy, session.identity.agent, backend.name, request)
         tool, server = binding.tool, backend.server
 
-        async def function(**checked: Any) -> Any:
-            send = partial(forwarder.send, checked)
-            return forwarder.note(await server.attempt(tool, send, method.read_result))
+        def start(checked: Message) -> Awaitable[Shaped | Attempt]:
+            return server.attempt(tool, partial(forwarder.send, checked), method.read_result)
 
-        call = Call(tool.name, args, None, replace(binding, function=function), self.approver)
-        outcome = await _make(session.guarded(call))
-        if may_ask and (question := await self._ask_user(request, outcome)):
+        call = Call(tool.name, args, None, forwarder.bound(binding, start), self.approver)
+        outcome = await adrive(session.guarded(call).make())
+        if outcome.ran == "no" and (question := await self._not_run(request, outcome, may_ask)):
             return question
         parts = outcome, method.key, tool.max_output, forwarder.failure
         return await in_thread_if_large(_bulk(outcome, forwarder), replies.to_read, *parts)
 
-    async def _ask_user(self, request: Message, outcome: Outcome) -> Message | None:
-        """The reply that puts a pending call to the user, if a stateless client can show it."""
+    async def _not_run(self, request: Message, outcome: Outcome, may_ask: bool) -> Message | None:
+        """Logs why. If the call is pending and a stateless client can ask, gives that question."""
+        if outcome.is_error:
+            log(f"bitjang: {outcome.status}: {outcome.reason}")
         meta, approval = request["params"].get("_meta"), outcome.approval_id or ""
-        if outcome.status is not Status.PENDING or not shows_forms(member(meta, CAPABILITIES_KEY)):
+        can_ask = may_ask and shows_forms(member(meta, CAPABILITIES_KEY))
+        if outcome.status is not Status.PENDING or not can_ask:
             return None
 
         async def resume(again: Message) -> Message:
@@ -195,13 +197,6 @@ class GuardedRequests:
 
         result = await approvals.input_required(self._approvals, approval)
         return None if result is None else self._questions.ask(request, result, resume)
-
-
-async def _make(guarded: GuardedCall) -> Outcome:
-    outcome = await adrive(guarded.make())
-    if outcome.is_error and outcome.ran == "no":
-        log(f"bitjang: {outcome.status}: {outcome.reason}")
-    return outcome
 
 
 def _bulk(outcome: Outcome, forwarder: Forwarder) -> object:

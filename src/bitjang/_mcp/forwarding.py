@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from .._base.attempt import Attempt
+from .._base.attempt import Attempt, failed
 from .._base.binding import Binding, Shaped
 from .._upstream.messages import (
     CAPABILITIES_KEY,
@@ -32,6 +34,8 @@ from .replies import OUTCOME_KEY
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 _QUESTION_LASTS = 3_600.0
 
+Start = Callable[[Message], Awaitable[Shaped | Attempt]]
+
 
 class Forwarder:
     """Serves one call of the client's, through all of its attempts."""
@@ -53,40 +57,51 @@ class Forwarder:
         if backend is not None:
             backend.calls.append(self)
 
-    def note(self, ended: Shaped | Attempt) -> Shaped | Attempt:
-        """Keeps an attempt's failure. As in the guard, one that never ran replaces no other."""
-        if not isinstance(ended, Attempt):
-            self.failure = None
-        elif self.failure is None or ended.kind not in ("busy", "unstarted"):
-            assert isinstance(ended.value, dict | NoAnswer)
-            self.failure = ended.value
-        return ended
+    def bound(self, binding: Binding, start: Start) -> Binding:
+        """`binding`, for this one call. `start` begins an attempt with the checked arguments."""
 
-    async def call_tool(self, binding: Binding, /, **arguments: Any) -> Shaped | Attempt:
-        assert self._backend is not None
-        return self.note(await self._backend.server.call(binding, self.send, arguments))
-
-    async def send(self, checked: Message) -> Message:
-        """Sends the client's request with the `checked` parameters, and gives the final reply."""
-
-        async def send_round(continuation: Message) -> Message:
-            assert self._backend is not None
-            request = self._rounds.request
-            params = {k: v for k, v in request["params"].items() if k not in CONTINUATION_KEYS}
-            if not continuation and self._backend.connection.stateless:
-                continuation = _answers_in_advance(request)
-            self._sent = {**request, "params": params | checked | continuation}
+        async def attempt(checked: Message, seconds: float) -> Attempt:
             try:
-                reply = await self._backend.connection.request(self._sent)
-            finally:
-                self._sent = None
-            # A server must not pass its reply off as one that the guard wrote.
-            for holder in (member(reply, "result", "_meta"), member(reply, "error", "data")):
-                if isinstance(holder, dict):
-                    holder.pop(OUTCOME_KEY, None)
-            return reply
+                async with asyncio.timeout(seconds):
+                    ended = await start(checked)
+            except TimeoutError:
+                return Attempt("timeout")
+            except Exception as error:
+                return failed(error)
+            if isinstance(ended, Shaped):
+                self.failure = None
+                return Attempt("returned", ended)
+            # As in the guard, an attempt that never ran does not replace an earlier one's failure.
+            if self.failure is None or ended.kind not in ("busy", "unstarted"):
+                assert isinstance(ended.value, dict | NoAnswer)
+                self.failure = ended.value
+            return ended
 
-        return await final_reply(send_round, self._ask_client)
+        tool, signature, refusal = binding.tool, binding.signature, binding.refusal
+        return Binding(tool, signature, attempt=attempt, implied=binding.implied, refusal=refusal)
+
+    def send(self, checked: Message) -> Awaitable[Message]:
+        """Sends the client's request with the `checked` parameters, and gives the final reply."""
+        return final_reply(partial(self._send_round, checked), self._ask_client)
+
+    async def _send_round(self, checked: Message, continuation: Message) -> Message:
+        assert self._backend is not None
+        request, connection = self._rounds.request, self._backend.connection
+        if not continuation and connection.stateless:
+            continuation = _answers_in_advance(request)
+        params = request["params"] | checked
+        for key in CONTINUATION_KEYS:
+            params.pop(key, None)
+        self._sent = {**request, "params": params | continuation}
+        try:
+            reply = await connection.request(self._sent)
+        finally:
+            self._sent = None
+        # A server must not pass its reply off as one that the guard wrote.
+        holder = reply["result"].get("_meta") if "result" in reply else reply["error"].get("data")
+        if isinstance(holder, dict):
+            holder.pop(OUTCOME_KEY, None)
+        return reply
 
     @property
     def is_asking(self) -> bool:

@@ -75,21 +75,17 @@ class MultiRoundCall:
         # Once the first request has been answered with a question, later replies go through here.
         self._replies: asyncio.Queue[Message | Exception] | None = None
 
-    async def run(self, work: Callable[[], Awaitable[Message]]) -> Message:
-        """Runs `work`, whose result is the reply to whichever round is the last."""
-        try:
-            reply = await work()
-        except Exception as error:
-            if self._replies is None:
-                raise
-            self._replies.put_nowait(error)
-            return {}
+    def end(self, reply: Message | Exception) -> Message:
+        """Answers the last round. Gives, or raises, the first request's reply if it awaits one."""
         if self._replies is not None:
             self._replies.put_nowait(reply)
+            return {}
+        if isinstance(reply, Exception):
+            raise reply
         return reply
 
     async def ask(self, result: Message) -> Any:
-        """Lets `work` put a question to the client, and gives the client's `inputResponses`."""
+        """Puts a question to the client, and gives the client's `inputResponses`."""
         answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
 
         async def resume(request: Message) -> Message:

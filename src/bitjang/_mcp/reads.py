@@ -49,7 +49,7 @@ def feature_of(request: Message) -> str:
 
 
 def bind_read(policy: Policy, agent: Agent, server: str, request: Message) -> Binding:
-    """The binding for one of `READS`, which refuses without a grant. The caller adds a function."""
+    """The binding for one of `READS`, which refuses without a grant."""
     method, feature = request["method"], feature_of(request)
     where = policy.source.cite("agents", agent.name, feature)
     tool = Tool(
@@ -70,4 +70,4 @@ def bind_read(policy: Policy, agent: Agent, server: str, request: Message) -> Bi
         message = f"{agent.name} may not read the {feature} of {server}"
         remedy = f"to allow it, add {server} to agents.{agent.name}.{feature}"
         refusal = Refusal(Status.DENIED, "unlisted_tool", message, where, remedy)
-    return Binding(tool, OpenSignature(), is_async=True, implied=True, refusal=refusal)
+    return Binding(tool, OpenSignature(), implied=True, refusal=refusal)

@@ -22,7 +22,9 @@ from .messages import (
 # These codes mean a failure inside the server, a lost connection, a timeout and an unreadable
 # answer. After any of them the tool may have run, and another attempt may succeed.
 _MAY_PASS = (INTERNAL_ERROR, -32000, -32001, PARSE_ERROR)
-_CHECKED = frozenset({"resultType", "task", "tools", "content", "structuredContent", "isError"})
+_CHECKED = frozenset(
+    {"resultType", "task", "tools", "content", "structuredContent", "isError", "_meta"}
+)
 
 
 def failed_attempt(error: Message) -> Attempt:
