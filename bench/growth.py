@@ -1,8 +1,13 @@
 """What a call and a turn of a named conversation cost after 1,000 prompts, beside after 10.
 
 The two sizes take turns in short rounds, and each figure is the median of its rounds. Each round of
-turns has a young conversation of its own, since a turn adds a prompt. The time inside the model is
-left out. Bytes are all that the process wrote, to the store and to the trail; Linux counts them.
+turns has a young conversation of its own, since a turn adds a prompt. Only the time from the moment
+that the model has its request until it responds is left out, so the loop's part in building the
+request counts. Bytes are all that the process wrote, to the store and the trail; Linux counts them.
+
+A guard stands for a process, since two share no messages in memory. One that has not seen a
+conversation has to read all of it before it can build a request. The last row shows that floor: the
+first turn of a new guard, which has already served another conversation.
 """
 
 from __future__ import annotations
@@ -13,6 +18,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -67,24 +73,35 @@ def prompt(n: int) -> str:
 
 
 class Conversation:
-    """A named run that an application starts again for each message."""
+    """A named run that an application starts again for each message, in each guard by turns."""
 
-    def __init__(self, guard: Guard, prompts: int) -> None:
-        self.guard, self.id = guard, f"run-{next(numbers)}"
+    def __init__(self, guards: list[Guard], prompts: int, keep: bool = False) -> None:
+        self.guards, self.keep, self.id = guards, keep, f"run-{next(numbers)}"
         self.prompts, self.history = 0, None
         self.turn(f"Write to kim@corp.example about {' and '.join(LINKS)}")
         while self.prompts < prompts:
             self.turn()
+
+    @property
+    def guard(self) -> Guard:
+        return self.guards[self.prompts % len(self.guards)]
 
     def turn(self, text: str | None = None) -> float:
         """One message, one read and one answer. Gives the seconds that the model took."""
         model = TimedModel([("look", {"n": next(numbers)}), "It is in hand."])
         self.prompts += 1
         with self.guard.start("a", prompt=text or prompt(self.prompts), id=self.id) as run:
-            result = run_agent(run, model, history=self.history)
+            result = run_agent(run, model, history=self.history, keep=self.keep)
         assert (result.stop, [each.status for each in result.outcomes]) == ("done", ["ok"])
-        self.history = result.history
+        assert len(model.requests[-1]["messages"]) == 4 * self.prompts - 1
+        self.history = None if self.keep else result.history
         return model.seconds
+
+    def first_turns(self, folder: Path) -> Cost:
+        with ExitStack() as stack:
+            self.guards = [stack.enter_context(open_guard(folder)) for _ in range(STEPS)]
+            Conversation(self.guards, STEPS)
+            return cost_of(self.turn)
 
     def calls(self, tool: str, value: str, status: str) -> Cost:
         def call() -> None:
@@ -105,7 +122,7 @@ class TimedModel(ScriptedModel):
         return response
 
 
-def report(work: str, *rounds: Callable[[], Cost]) -> None:
+def report(work: str, *rounds: Callable[[], Cost], goal: float | None = GOAL) -> None:
     """`rounds` are those of the long conversation and of the short one."""
     results = [[each() for each in rounds] for _ in range(ROUNDS)]
     for field, scale, unit in (("seconds", 1e3, "ms"), ("written", 1e-3, "kB")):
@@ -114,10 +131,10 @@ def report(work: str, *rounds: Callable[[], Cost]) -> None:
             for column in zip(*results, strict=True)
         )
         if few:
-            verdict = "met" if many / few <= GOAL else "MISSED"
+            verdict = goal and f"goal {goal}: {'met' if many / few <= goal else 'MISSED'}"
             print(
                 f"{work:<38}{many:8.2f} {unit}  at {FEW}{few:8.2f} {unit}"
-                f"  ratio {many / few:5.2f}  goal {GOAL}: {verdict}"
+                f"  ratio {many / few:5.2f}  {verdict or 'the floor'}"
             )
         work = "  bytes written"
 
@@ -133,12 +150,10 @@ def open_guard(folder: Path) -> Guard:
 
 
 def main() -> None:
-    with (
-        tempfile.TemporaryDirectory() as temporary,
-        open_guard(Path(temporary, "many")) as large,
-        open_guard(Path(temporary, "few")) as small,
-    ):
-        long, short = Conversation(large, MANY), Conversation(small, FEW)
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
+        many, few = Path(temporary, "many"), Path(temporary, "few")
+        large, small = ([stack.enter_context(open_guard(f)) for _ in range(2)] for f in (many, few))
+        long, short = Conversation(large[:1], MANY), Conversation(small[:1], FEW)
         print(f"In a tainted, named run after {MANY:,} prompts:")
         for work, tool, value, status in (
             ("an address from the first prompt", "mail", "kim@corp.example", "ok"),
@@ -151,10 +166,27 @@ def main() -> None:
                 for each in (long, short)
             )
             report(work, *rounds)
+
+        def young(guards: list[Guard], keep: bool) -> Conversation:
+            return Conversation(guards, FEW - STEPS // 2, keep)
+
+        for work, guards, keep in (
+            ("a turn with one read, history given", 1, False),
+            ("the same with keep=True", 1, True),
+            ("the same in two guards by turns", 2, True),
+        ):
+            long.guards, long.keep = large[:guards], keep
+            long.history = None if keep else long.history
+            report(
+                work,
+                partial(cost_of, long.turn),
+                lambda guards=guards, keep=keep: cost_of(young(small[:guards], keep).turn),
+            )
         report(
-            "a turn with one read",
-            lambda: cost_of(long.turn),
-            lambda: cost_of(Conversation(small, FEW - STEPS // 2).turn),
+            "the first turn in a new guard",
+            partial(long.first_turns, many),
+            lambda: young(small, True).first_turns(few),
+            goal=None,
         )
 
 

@@ -92,13 +92,14 @@ class ConversationStore:
 
         return self._effects.transact(take)
 
-    def messages(self) -> Steps[list[Message]]:
-        """A private copy of the whole conversation."""
+    def messages(self, last: int = 0) -> Steps[list[Message]]:
+        """A private copy of the whole conversation, or of so many of its `last` messages."""
 
         def load(state: State) -> list[Message]:
-            parts = state.facts.get_many(self._part_keys(range(self._parts(state))))
+            # Each part holds at least one message.
+            parts = state.facts.get_many(self._part_keys(range(self._parts(state))[-last:]))
             messages: list[Message] = json.loads(_as_one(parts))
-            return messages
+            return messages[-last:]
 
         # It may be long, so `shared` is set to keep it off an event loop.
         return self._effects.transact(load, shared=True)

@@ -5,56 +5,58 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from hashlib import sha256
+from typing import Any
 
 import orjson
 
-from .._wire.format import Format, Message
-from .._wire.history import checked, need_format
+from .._wire.format import MALFORMED, Format, Message
+from .._wire.history import need_format
+
+_SCALARS = (str, int, float, type(None))
 
 
 class History:
     """`saved` is how many of the messages the run's store holds already."""
 
     def __init__(self, format: Format, messages: Sequence[Message] = ()) -> None:
-        self._format = format
+        self.format = format
         self.messages: list[Message] = []
-        self.saved = 0
-        self._json: list[bytes] = []
+        # The caller and the model's client could change `messages`. Nobody else gets these.
+        self._originals: list[Message] = []
+        self._call_ids: set[str] = set()
+        # `size` is in bytes of JSON.
+        self.saved = self.size = 0
         # It gives what `digest(messages)` would, which is how format 1 named a turn.
         self._hash = sha256(b"[[")
         self.extend(messages)
 
-    @classmethod
-    def continuing(cls, format: Format, given: object, length: int, digest: str) -> History | None:
-        """`given`, if it begins with the saved messages, which then need no check and no copy."""
-        if not (isinstance(given, list) and 0 < length <= len(given)):
-            return None
+    def begins(self, messages: list[Message]) -> bool:
+        """Whether `messages` begin with those that were added here, as they were then."""
         try:
-            history = cls(format, given[:length])
-        except (TypeError, ValueError, RecursionError):
-            return None
-        if history.digest != digest:
-            return None
-        history.saved = length
-        # The last saved message tells which provider's format they are in.
-        history.extend(checked(given[length - 1 :], format)[1:])
-        return history
+            return self._originals == messages[: len(self)]
+        except MALFORMED:
+            return False
 
-    @classmethod
-    def kept(cls, format: Format, messages: Sequence[Message]) -> History:
-        """The saved messages, as they were read from the store."""
-        need_format(messages, format)
-        history = cls(format, messages)
-        history.saved = len(messages)
-        return history
+    def catch_up(self, messages: list[Message], digest: str) -> bool:
+        """Takes up `messages`, which it `begins`. True if it has this digest then."""
+        self.messages, rest = messages[: len(self)], messages[len(self) :]
+        try:
+            need_format(rest, self.format)
+            self.extend(rest)
+        except MALFORMED:
+            return False
+        return self.digest == digest
 
     def extend(self, messages: Sequence[Message]) -> None:
-        if messages:
-            data = _joined(messages)
-            self._hash.update(b"," * bool(self.messages))
-            self._hash.update(memoryview(data)[1:-1])
-            self._json.append(data)
-            self.messages += messages
+        if not messages:
+            return
+        data, originals = _joined(messages), _copy(list(messages))
+        self._call_ids |= {call.label for each in originals for call in self.format.calls(each)}
+        self._hash.update(b"," * bool(self.messages))
+        self._hash.update(memoryview(data)[1:-1])
+        self._originals += originals
+        self.messages += messages
+        self.size += len(data)
 
     @property
     def digest(self) -> str:
@@ -63,15 +65,21 @@ class History:
         return whole.hexdigest()[:40]
 
     def __len__(self) -> int:
-        return len(self.messages)
+        return len(self._originals)
 
     def __contains__(self, call_id: object) -> bool:
-        """Whether a call in it has this id. The search of its text rules out most ids at once."""
-        text = orjson.dumps(call_id)
-        if not any(text in part for part in self._json):
-            return False
-        calls = (call for message in self.messages for call in self._format.calls(message))
-        return any(call.label == call_id for call in calls)
+        return call_id in self._call_ids
+
+
+def _copy(value: Any) -> Any:
+    """It shares the strings, so it takes little memory, and a comparison does not read them."""
+    if not isinstance(value, dict | list):
+        raise TypeError("a message holds only JSON's types")
+    copy: Any = value.copy()
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if not isinstance(item, _SCALARS):
+            copy[key] = _copy(item)
+    return copy
 
 
 def _joined(messages: Sequence[Message]) -> bytes:

@@ -35,6 +35,7 @@ from ._asking import Asker
 from ._history import History
 from ._opening import Opening, Situation, opening
 from ._result import AgentResult
+from ._saved import find_saved, keep_recent
 from ._sub_agent import answer_for_parent, unanswered
 from ._team import Team
 from ._waiting import EXPIRED, WaitingCalls, notice
@@ -76,9 +77,10 @@ class Conversation:
             raise
         except BaseException as error:
             if isinstance(error, ModelError):
-                error.history = self.history.messages
+                error.history = list(self.history.messages)
             yield from self._close(None)
             raise
+        messages = list(self.history.messages)
         yield from self._close(stop)
         return AgentResult(
             text=self.text,
@@ -87,7 +89,7 @@ class Conversation:
             usage=self.team.usage,
             approval_ids=() if stop in ("halted", "limit") else tuple(self.waiting.undecided()),
             outcomes=tuple(self.outcomes),
-            history=self.history.messages,
+            history=messages,
         )
 
     def _open(self, given: object) -> Steps[Opening]:
@@ -97,31 +99,30 @@ class Conversation:
         progress = yield from self.store.take_over()
         self.waiting = WaitingCalls(progress.waiting)
         yield from self._look_at_requests()
-        known = History.continuing(format, given, progress.length, progress.digest)
-        held: list[Message] | None
-        if known is not None:
-            held, kept = known.messages, known.messages[: known.saved]
-        else:
-            held = None if given is None else histories.checked(given, format)
-            kept = (yield from self.store.messages()) if progress.length else []
+        kept, known, is_given = yield from find_saved(session, self.store, progress, format, given)
+        held: list[Message] | None = None
+        if is_given and isinstance(given, list):
+            held = kept + histories.checked(given[len(kept) :], format)
+        elif given is not None:
+            held = histories.checked(given, format)
         undecided = progress.pending and bool(self.waiting.undecided())
         situation = Situation(held, kept, progress, prompt, self.prompts, self.keep, undecided)
         start = opening(situation, format)
-        if known is None and start.messages is kept and progress.digest:
-            known = yield blocking(History.kept, format, kept)
         idle = start.answered and start.answer is None and not self.waiting.all()
         if idle and (yield from session.halt()) is None:
             raise NothingToAnswer("there is no new prompt; give one to start() or add_prompt()")
         self.prompts_read = self.prompts if start.prompt is None else progress.prompts
         if start.answered:
             self.text = progress.answer or ""
-        if known is not None:
+        saved = len(kept) if start.messages[: len(kept)] == kept else 0
+        if known is not None and saved:
+            known.extend(start.messages[saved:])
             # What was saved has been judged. Its last message may name the tools of what follows.
-            self.history, unjudged = known, known.messages[known.saved - 1 :]
+            self.history, unjudged = known, known.messages[saved - 1 :]
         else:
             unjudged = histories.checked(start.messages, format)
             self.history = History(format, unjudged)
-            self.history.saved = len(kept) if unjudged[: len(kept)] == kept else 0
+        self.history.saved = saved
         events = histories.events
         yield from session.open_history(
             events(unjudged) if is_small(unjudged) else (yield blocking(events, unjudged))
@@ -135,6 +136,7 @@ class Conversation:
         progress = Progress(self.prompts_read, stop is None, bool(self.blocking), answer)
         with suppress(Overtaken, Refusal, Unavailable):
             yield from self._save(progress=progress, pause=pause)
+            keep_recent(self.session, self.history)
 
     def _save(
         self,

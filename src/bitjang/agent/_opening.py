@@ -12,7 +12,7 @@ from .._wire.history import NOTICE, text_of
 
 
 class Opening(NamedTuple):
-    messages: Sequence[Message]
+    messages: list[Message]
     # The user's message, if it has to be added.
     prompt: str | None = None
     # The model has said all that it had to. If the caller did not hear that, `answer` is it.
