@@ -5,6 +5,7 @@ import errno
 import fcntl
 import json
 import os
+import resource
 import subprocess
 import sys
 
@@ -46,6 +47,15 @@ def in_open_folder(name):
     touch(name, dir_fd=os.open(folder, os.O_RDONLY))
 
 
+def out_of_descriptors():
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, before[1]))
+    try:
+        touch("unopened", os.O_EXCL)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
 ROUTES = {
     "open": touch,
     "exclusive": lambda name: touch(name, os.O_EXCL | os.O_APPEND, 0o444),
@@ -62,6 +72,7 @@ ROUTES = {
     "renamed folder": lambda name: renamed(os.mkdir, name),
     "open folder": in_open_folder,
     "proc": lambda name: touch(f"/proc/self/fd/{os.open('.', os.O_RDONLY)}/{name}"),
+    "proc cwd": lambda name: touch(f"/proc/self/cwd/{name}"),
     "dots": lambda name: touch(f"../{os.path.basename(os.getcwd())}/./{name}"),
 }
 ODD = {
@@ -78,6 +89,7 @@ ODD = {
     "long path": lambda: touch("./" * 2100 + "new"),
     "bad address": lambda: c("mkdir", 8, 0o777),
     "bad descriptor": lambda: touch("new", dir_fd=999),
+    "no descriptor left": out_of_descriptors,
     "loop": lambda: (os.symlink("loop", "loop"), touch("loop")),
     "no follow": lambda: (os.symlink("none", "dangling"), touch("dangling", os.O_NOFOLLOW)),
     "exclusive link": lambda: touch("dangling", os.O_EXCL),

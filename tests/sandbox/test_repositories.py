@@ -1,5 +1,6 @@
 """`read_only: ["**/.git"]`: no repository can be made, and all else is made as the kernel would."""
 
+import errno
 import json
 import os
 import shutil
@@ -103,6 +104,29 @@ def test_the_server_moves_and_writes_nothing_that_mounts_protect(any_project):
     assert any_project.passing([*lines, "touch a/new"], options) == ["touch a/new"]
 
 
+def test_no_folder_in_a_git_folder_gets_both_a_head_and_settings(project):
+    bind = "python3 -c 'import socket; socket.socketpair()[0].bind(\"{}\")'"
+    pairs = [("HEAD", other) for other in ("config", "commondir", "hooks")]
+    ways = [
+        "touch {0} && touch {1}",
+        "touch {0} && mkdir {1}",
+        "touch {0} && ln -s /x {1}",
+        f"touch {{0}} new && {bind.format('{1}')} && {RENAME} new {{1}}",
+    ]
+    makes = [way.format(*each) for way in ways for pair in pairs for each in (pair, pair[::-1])]
+    # Another server's lock stands for one that is making the other name just now.
+    makes += ["flock . touch config", "touch config hooks Head", "touch HEAD CONFIG objects refs"]
+    lines = [f"cd $(mktemp -dp .git) && {make}" for make in makes]
+    assert project.passing(lines, ()) == lines
+    assert project.passing(lines) == lines[-2:]
+
+
+def test_a_work_tree_inside_its_git_folder_is_still_a_work_tree(project):
+    project.outside("git clone -q --bare . all; git -C all worktree add -q main")
+    lines = ["touch all/main/HEAD", "git -C all/main commit --allow-empty -m More"]
+    assert project.passing(lines, ("--read-only", "all/main/**/.git")) == lines[1:]
+
+
 def test_a_folder_above_the_guarded_one_cannot_bring_a_repository_in(project):
     project.outside("mkdir -p a/guarded")
     lines = ["git init free", "git init a/guarded/x", f"{RENAME} free a/guarded/x", f"{RENAME} a b"]
@@ -134,8 +158,10 @@ def test_ordinary_use_of_git_passes(any_project):
         "git add -A && git commit -m Add && git switch -c topic && echo 1 >a && git add a",
         "git stash && git stash pop && git commit -m Topic && git switch - && git tag v1",
         "git commit --allow-empty -m Main && git rebase @ topic && git gc && git fsck",
-        "git worktree add /tmp/tree && git -C /tmp/tree commit --allow-empty -m Tree",
-        "git worktree remove /tmp/tree && git clone . /tmp/clone && git fetch /tmp/clone",
+        "git clone . /tmp/clone && git -C /tmp/clone worktree add /tmp/tree",
+        "git -C /tmp/tree commit --allow-empty -m Tree && git fetch /tmp/clone tree:config",
+        "git fetch . @:refs/remotes/a/b && git symbolic-ref refs/remotes/a/HEAD refs/remotes/a/b",
+        "git branch hooks && touch config hooks && mv .git/HEAD .git/h && mv .git/{h,HEAD}",
         "cd lib && touch a && git add a && git commit -m Nested",
     ]
     assert any_project.passing(lines) == lines
@@ -194,6 +220,19 @@ def test_the_search_lists_only_what_changed_and_misses_nothing(tmp_path, monkeyp
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
     assert repositories.find([str(tmp_path)]).work_trees == (f"{tmp_path}/a/b",)
     assert listed == [f"{tmp_path}/a/b/."]
+
+
+def test_a_folder_that_cannot_be_listed_for_any_reason_is_kept_whole(tmp_path, monkeypatch):
+    (tmp_path / "a/b/.git").mkdir(parents=True)
+    scandir = os.scandir
+
+    def failing(path):
+        if path == f"{tmp_path}/a/.":
+            raise OSError(errno.EMFILE, "")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", failing)
+    assert repositories.find([str(tmp_path)]).controls == (f"{tmp_path}/a",)
 
 
 POLICY = """

@@ -22,18 +22,19 @@ from ..paths import within_any
 from . import namespaces
 from .paused_call import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, PausedCall, signed
 from .plan import Plan, server_creates_in
+from .repository_names import makes_repository
 
-_MARKS = {b".GIT": ".git", b"HEAD": "HEAD"}
 _MAX_LINKS = 40
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 # These let the server look into a worker and enter its mounts. None overrides a file's mode.
 _SYS_CHROOT, _SYS_PTRACE, _SYS_ADMIN = 1 << 18, 1 << 19, 1 << 21
-_REFUSAL = (
+_REPOSITORY = (
     "blocked by the sandbox: {} was not made, since git would take its folder for a repository, "
-    "whose settings can run commands outside the sandbox. Make a repository, clone or worktree "
-    "under /tmp instead, or ask the user to make it"
+    "whose settings can run commands outside the sandbox. Make a repository or a clone under /tmp "
+    "instead, or ask the user to make it"
 )
+_PROTECTED = "blocked by the sandbox: {} is protected, and was left as it is"
 
 
 class _LeftToKernel(Exception):
@@ -46,6 +47,16 @@ class _Entry(NamedTuple):
     fd: int
     folder: str
     name: bytes
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.folder, os.fsdecode(self.name).rstrip("/"))
+
+    def exists(self) -> bool:
+        with suppress(OSError):
+            os.lstat(self.name, dir_fd=self.fd)
+            return True
+        return False
 
 
 class Creator:
@@ -62,6 +73,7 @@ class Creator:
         tell: Callable[[str], None],
     ) -> None:
         self._grants, self._may_change, self._tell = plan.grants, may_change, tell
+        self._protected = {*plan.read_only, *plan.hidden}
         self._renameat2 = plan.host.number_of("renameat2")
         writable = (*plan.grants.write, *temporary)
         self._folders = [folder for folder in writable if server_creates_in(plan, folder)]
@@ -85,7 +97,7 @@ class Creator:
         if name == "openat":
             return self._open(call, signed(args[0]), _path(call, args[1]), signed(args[2]), args[3])
         if name == "renameat2":
-            old, new = self._entry(call, *args[:2]), self._entry(call, *args[2:4])
+            old, new = (self._entry(call, *at, moves=True) for at in (args[:2], args[2:4]))
             _rename(call, self._renameat2, old, new, args[4])
         elif name == "linkat":
             _link(call, args[0], args[1], self._entry(call, *args[2:4]), signed(args[4]))
@@ -108,12 +120,12 @@ class Creator:
             try:
                 kind = stat.S_IFMT(os.lstat(entry.name, dir_fd=entry.fd).st_mode)
             except OSError:
-                kind = stat.S_IFREG
+                kind = None
             if kind != stat.S_IFLNK or flags & (os.O_EXCL | os.O_NOFOLLOW):
                 break
             path = os.path.join(os.fsencode(entry.folder), os.readlink(entry.name, dir_fd=entry.fd))
         # A file that exists is opened here too, or its removal just now would fail the call.
-        if kind != stat.S_IFREG and not flags & os.O_EXCL:
+        if kind not in (None, stat.S_IFREG) and not flags & os.O_EXCL:
             raise _LeftToKernel
         self._admit(call, entry)
         # Whatever has taken the file's place by now is not followed, and cannot block the server.
@@ -121,37 +133,33 @@ class Creator:
         with _callers_umask(call):
             fd = call.keep(os.open(entry.name, safe, mode & 0o1777, dir_fd=entry.fd))
         fcntl.fcntl(fd, fcntl.F_SETFL, flags)
-        return call.hand_over(fd, flags)
+        try:
+            return call.hand_over(fd, flags)
+        except OSError as error:
+            # A caller that is out of descriptors may try again, with O_EXCL.
+            if error.errno == errno.EMFILE and kind is None:
+                os.unlink(entry.name, dir_fd=entry.fd)
+            raise
 
-    def _entry(self, call: PausedCall, start: int, address: int) -> _Entry:
+    def _entry(self, call: PausedCall, start: int, address: int, *, moves: bool = False) -> _Entry:
         entry = _locate(call, signed(start), _path(call, address))
-        self._admit(call, entry)
+        self._admit(call, entry, moves=moves)
         return entry
 
-    def _admit(self, call: PausedCall, entry: _Entry) -> None:
+    def _admit(self, call: PausedCall, entry: _Entry, *, moves: bool = False) -> None:
         """Raises unless the server may make `entry`. Its folder's mount decides the rest."""
         if not (within_any(entry.folder, self._folders) and self._may_change(call.pid, entry.fd)):
             raise _LeftToKernel
         call.check_still_paused()
-        if self._marks_repository(entry):
-            with suppress(OSError):
-                os.lstat(entry.name, dir_fd=entry.fd)
-                raise _LeftToKernel  # It is there already, and the kernel can make no other.
-            self._tell(_REFUSAL.format(f"{entry.folder}/{os.fsdecode(entry.name).rstrip('/')}"))
-            raise PermissionError(errno.EACCES, "")
-
-    def _marks_repository(self, entry: _Entry) -> bool:
-        # Some file systems ignore case, final dots and spaces, or invisible characters.
-        name, grants = os.fsdecode(entry.name).rstrip("/"), self._grants
-        plain = name.upper().encode("ascii", "ignore").rstrip(b". ")
-        if (mark := _MARKS.get(plain)) is None:
-            return False
-        if within_any(entry.folder, grants.git_folders):
-            if mark == "HEAD":
-                return False
-        elif not within_any(entry.folder, grants.no_new_repositories):
-            return False
-        return name == mark or _is_same_name(entry.fd, name, mark)
+        folder, name = os.path.split(path := entry.path)
+        # A mount is not enough: it goes when its file is removed outside, as by `git clean`.
+        is_protected = path in self._protected
+        if not (is_protected or makes_repository(self._grants, folder, entry.fd, name, call)):
+            return
+        if (exists := entry.exists()) and not moves:
+            raise _LeftToKernel  # It can open the one that is there, and make no other.
+        self._tell((_PROTECTED if is_protected or exists else _REPOSITORY).format(path))
+        raise PermissionError(errno.EACCES, "")
 
 
 def _as_at_call(name: str, args: Sequence[int]) -> tuple[str, Sequence[int]]:
@@ -219,15 +227,3 @@ def _callers_umask(call: PausedCall) -> Iterator[None]:
         yield
     finally:
         os.umask(own)
-
-
-def _is_same_name(folder: int, name: str, other: str) -> bool:
-    """Whether `folder` takes the two for one name. Only trying tells on every file system."""
-    prefix = f".bitjang-{os.urandom(8).hex()}-"
-    os.close(os.open(prefix + name, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
-    try:
-        os.unlink(prefix + other, dir_fd=folder)
-    except FileNotFoundError:
-        os.unlink(prefix + name, dir_fd=folder)  # This raises if the tool has removed it.
-        return False
-    return True

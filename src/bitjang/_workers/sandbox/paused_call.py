@@ -22,7 +22,9 @@ _OPENAT2, _RESOLVE_BENEATH, _RESOLVE_IN_ROOT = 437, 0x8, 0x10
 _PATH_MAX = 4096
 # The kernel gives up on a path with `..` if anything on the machine is renamed meanwhile.
 _TRIES = 50
-_OWN_FD = re.compile(rb"/(?:proc/self|proc/thread-self|dev)/fd/(\d+)(?:/+(.*))?", re.DOTALL)
+_OWN_LINK = re.compile(
+    rb"/(?:proc/(?:thread-)?self|dev)/(?:fd/(\d+)|(?<=self/)cwd)(?:/+(.*))?", re.S
+)
 
 
 class PausedCall(ExitStack):
@@ -70,8 +72,8 @@ class PausedCall(ExitStack):
 
     def open(self, folder: int, path: bytes, *, follow: bool = True) -> int:
         """Opens `path` as the caller would resolve it, from its root, its cwd or `folder`."""
-        if own := _OWN_FD.fullmatch(path):
-            folder, path = int(own[1]), own[2] or b""
+        if own := _OWN_LINK.fullmatch(path):
+            folder, path = int(own[1] or AT_FDCWD), own[2] or b""
         start = "root" if path.startswith(b"/") else "cwd" if folder == AT_FDCWD else f"fd/{folder}"
         start, root = f"/proc/{self.pid}/{start}", f"/proc/{self.pid}/root"
         if not path:

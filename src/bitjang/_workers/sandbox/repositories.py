@@ -6,6 +6,7 @@ found here before each call, and mounts protect them. `creation` refuses to make
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
 import re
@@ -27,7 +28,8 @@ _CONTROLS = ("commondir", "config.worktree", "modules")
 _SHARED_CONTROLS = ("config", "hooks")
 _VALID_HEAD = re.compile(r"ref:|[0-9a-fA-F]{40}")
 _ALL = os.R_OK | os.W_OK | os.X_OK
-_SANDBOX_TEMP = ("/tmp", "/bitjang-sandbox")
+# With these errors, git finds nothing at a path either. Any other may hide a repository.
+_NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 # A file system's clock may tick this slowly, so a second change within it may not show.
 _TICK_NS = 2 * 10**9
 # git reads no larger `.git` file.
@@ -78,10 +80,10 @@ def find(tops: Iterable[str]) -> Repositories:
         try:
             own = _pointed_to(entry, "gitdir: ") or os.path.realpath(entry)
             common = _pointed_to(f"{own}/commondir") or own
-        except PermissionError as error:
+        except OSError as error:
             if not _is_another_users(entry):
-                message = f"{error.filename} cannot be read, so its repository cannot be protected"
-                raise Unenforceable(message, "Give yourself the right to read it.") from None
+                message = f"{entry} cannot be protected, as it cannot be read ({error.strerror})"
+                raise Unenforceable(message, "Make it readable.") from None
             own = common = entry
         controls += [entry] * (own != entry)
         for folder in {own, common}:
@@ -100,11 +102,9 @@ def find(tops: Iterable[str]) -> Repositories:
 
 
 def _worktree_controls(worktrees: str) -> Iterator[str]:
-    """Those of linked worktrees, except one in a sandbox's own /tmp, which no one else can see."""
     try:
         for folder in (f"{worktrees}/{name}" for name in os.listdir(worktrees)):
-            entry = _pointed_to(f"{folder}/gitdir")
-            if entry and (os.path.lexists(entry) or not within_any(entry, _SANDBOX_TEMP)):
+            if _pointed_to(f"{folder}/commondir"):
                 yield from (f"{folder}/{name}" for name in ("gitdir", *_CONTROLS))
     except (FileNotFoundError, NotADirectoryError):
         return
@@ -115,7 +115,7 @@ def _worktree_controls(worktrees: str) -> Iterator[str]:
 def _may_be_valid(head: str) -> bool:
     try:
         return os.path.islink(head) or bool(_VALID_HEAD.match(_text(head)))
-    except PermissionError:
+    except OSError:
         return True
 
 
@@ -134,15 +134,14 @@ def _pointed_to(file: str, prefix: str = "") -> str | None:
 
 
 def _text(file: str) -> str:
-    """Raises PermissionError. Anything but a regular file is empty."""
+    """Raises OSError. Anything but a regular file is empty."""
     try:
         if stat.S_ISREG(os.stat(file).st_mode):
             with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as opened:
                 return os.fsdecode(opened.read(_MAX_POINTER) or b"")
-    except PermissionError:
-        raise
-    except OSError:
-        pass
+    except OSError as error:
+        if error.errno not in _NOTHING_THERE:
+            raise
     return ""
 
 
@@ -161,10 +160,9 @@ def _search(top: str) -> dict[str, _Listing | None]:
             version = (status.st_ino, status.st_ctime_ns)
             if listing is None or listing.version != version:
                 listing = _list(folder, version if status.st_ctime_ns < settled else None)
-        except PermissionError:
-            found[folder] = None
-        except OSError:  # It has gone, or lies too deep for git to name.
-            continue
+        except OSError as error:
+            if error.errno not in _NOTHING_THERE:
+                found[folder] = None
         else:
             found[folder] = listing
             ahead += listing.folders
