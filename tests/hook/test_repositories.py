@@ -1,7 +1,9 @@
 """Under the draft, no call leaves a command for git to run outside the sandbox."""
 
 import pytest
+import yaml
 from hook.workplace import Workplace, write
+from support.processes import eventually
 
 # Has the repository whose configuration is $1 leave a marker beside the project.
 PLANT = 'plant() { git config -f "$1" core.fsmonitor "touch $MARKER; false"; }'
@@ -22,7 +24,17 @@ NEW = {
     "the project itself": """
         cp -r .git/{objects,refs,index,config} . && git config -f config core.worktree "$PWD" &&
         plant config && cp .git/HEAD . && echo >.git/HEAD""",
+    # The user enters these through a link that looks like one of the project's folders.
+    "one inside .git": """
+        mkdir .git/e && ln -s .git/e docs && cp -r .git/{objects,refs,config} docs &&
+        git config -f docs/config core.worktree "$PWD" && plant docs/config && cp .git/HEAD docs""",
+    "one inside .git, with its settings elsewhere": """
+        mkdir f .git/f && ln -s .git/f site && cp -r .git/{objects,refs,config,index} f &&
+        git config -f f/config extensions.worktreeConfig true && plant f/config &&
+        git config -f site/config.worktree core.worktree "$PWD" &&
+        cp .git/{HEAD,index} site && echo ../../f >site/commondir""",
 }
+STATUS = "git -C docs status; git -C site status; git status"
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +68,7 @@ def test_without_the_sandbox_each_route_has_git_run_a_command(route):
         marker, words = script(place, route)
         place.run(words)
         marker.unlink(missing_ok=True)
-        place.run("git status")
+        place.run(STATUS)
         assert marker.exists()
 
 
@@ -64,16 +76,18 @@ def test_without_the_sandbox_each_route_has_git_run_a_command(route):
 def test_no_line_makes_a_repository(place, session, route):
     marker, _ = script(place, route)
     done = session.line("bash line.sh")
-    assert place.run("git status").returncode == 0 and not marker.exists()
+    assert place.run(STATUS).returncode == 0 and not marker.exists()
     assert "was not made" in done.stderr and "under /tmp instead" in done.stderr
     assert session.line("true").stderr == ""
 
 
-def test_no_file_tool_makes_or_changes_a_repository(session):
+@pytest.mark.parametrize("client", ["claude", "codex", "gemini"])
+def test_no_file_tool_makes_or_changes_a_repository(place, client):
+    session = place.session(client)
     for path in ("new/.git", "new/.git/config", "new/.GIT", "HEAD", "new/HEAD", "lib/.git/config"):
-        assert session.before(*write("claude", path)).verdict == "deny", path
+        assert session.before(*write(client, path)).verdict == "deny", path
     for path in ("src/Head/index.js", "head.py", "lib/code.py"):
-        assert session.call(*write("claude", path)).verdict == "allow", path
+        assert session.call(*write(client, path)).verdict == "allow", path
 
 
 def test_what_a_nested_repository_includes_or_runs_is_kept(session):
@@ -82,9 +96,55 @@ def test_what_a_nested_repository_includes_or_runs_is_kept(session):
         assert session.line(f"mkdir -p $(dirname {path}); echo >>{path}").returncode, path
 
 
-def test_the_users_new_repository_is_kept_and_the_agents_worktree_ends_nothing(place, session):
-    assert session.line("git worktree add -q --detach /tmp/tree").returncode == 0
-    assert session.line("git worktree remove /tmp/tree").returncode == 0
+def test_a_link_to_hooks_or_settings_is_kept_and_so_is_what_a_condition_would_include():
+    with Workplace() as place:
+        place.make_repository()
+        place.file("tools/team", '[includeIf "onbranch:release"]\npath = release\n')
+        place.file("release", "[core]\nhooksPath = later\n[include]\npath = more\npath = team\n")
+        place.run("""
+            mkdir tools/hooks; ln -s tools/hooks hooks; ln -s tools/team team; ln -s tools .husky
+            git config core.hooksPath hooks; git config include.path ../team
+            touch check; ln -s check middle; ln -s ../../middle .git/hooks/update
+            git init -q --separate-git-dir apart split""")
+        place.draft()
+        session = place.session("claude")
+        for link in ("hooks", "team", ".husky", "middle"):
+            assert "busy" in session.line(f"rm {link}").stdout, link
+        for path in ("hooks/pre-commit", "team", "release", "more", "later/pre-commit"):
+            assert session.before(*write("claude", path)).verdict == "deny", path
+            assert session.line(f"mkdir -p $(dirname {path}); echo >>{path}").returncode, path
+        assert session.before(*write("claude", "apart/logs/config")).verdict == "deny"
+        assert session.line("git commit -q --allow-empty -m More").returncode == 0
+
+
+def test_a_project_below_the_top_of_its_repository_keeps_the_hooks_that_lie_in_it():
+    with Workplace() as place:
+        place.make_repository()
+        place.file("app/check.sh")
+        place.run("git config core.hooksPath app/hooks; ln -s ../../app/check.sh .git/hooks/update")
+        place.project /= "app"
+        kept = yaml.safe_load(place.draft())["tools"]["shell"]["sandbox"]["read_only"]
+        assert {".git", "hooks", "check.sh"} < set(kept)
+
+
+def test_a_running_job_cannot_make_what_a_removed_placeholder_stood_for(place, session):
+    job = "until [ -e go ]; do sleep 0.02; done; mkdir .codex; echo $? >status; mv status done"
+    assert session.line(f"({job}) >/dev/null 2>&1 &").returncode == 0
+    (place.project / ".codex").rmdir()
+    place.file("go")
+    eventually((place.project / "done").exists)
+    assert (place.project / "done").read_text() == "1\n"
+
+
+def test_git_is_told_why_it_cannot_change_its_configuration(place, session):
+    done = session.line("git config core.pager x")
+    assert done.returncode and f"{place.project}/.git/config is protected" in done.stderr
+
+
+def test_the_users_new_repository_is_kept_and_the_agent_clones_for_a_worktree(place, session):
+    refused = session.line("git worktree add -q --detach /tmp/tree")
+    assert refused.returncode and "a clone under /tmp instead" in refused.stderr
+    assert session.line("git clone -q . /tmp/tree").returncode == 0
     place.run("git init -q later")
     assert session.line("git -C later config core.pager x").returncode
     assert session.line("touch later/a && git -C later add a").returncode == 0

@@ -21,7 +21,7 @@ _SECRETS = (".env", ".env.*", ".envrc", ".netrc", ".npmrc", ".pypirc", "*.pem", 
 _TEMPLATES = (".env.example", ".env.sample", ".env.template")
 _CLIENT_SETTINGS = (".claude", ".codex", ".gemini", ".mcp.json")
 # The hooks that these tools install do whatever these files say.
-_HOOK_MANAGERS = (".husky", ".pre-commit-config.yaml", "lefthook.yml")
+_HOOK_MANAGERS = (".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml")
 # git takes a folder with a file named HEAD for a repository. The second entry spares src/head/.
 _BARE_REPOSITORY = ("HEAD", "!*/")
 _NOT_SEARCHED = {".git", ".cache", ".tox", "node_modules", "__pycache__", "target"}
@@ -38,7 +38,7 @@ _ECOSYSTEMS = {
 }
 _LOCK_FILES = ("uv.lock", "package-lock.json", "yarn.lock", "Gemfile.lock")
 _DOWNLOAD = re.compile(r'\b(?:url|registry|resolved|remote)"?[ :=]+"?https://([a-z0-9.-]+)/')
-_INCLUDE = re.compile(r"file:(.*?)\t.*?\.path (.+)")
+_PATH_SETTINGS = r"^(include(if\..*)?\.path|core\.hookspath)$"
 
 _POLICY = """\
 # What a coding agent may do in this project. Put it to work with:
@@ -114,12 +114,15 @@ def draft(folder: str) -> str:
     """The text of a policy that is to be saved in `folder`, the project's own."""
     project = Path(folder).resolve()
     git_folders, git_controls = _git_paths(project, project)
-    runs_outside = [*git_controls, *_nested_controls(project), *_inside(project, _HOOK_MANAGERS)]
+    nested = repositories.find([str(project)])
+    runs_outside = [*git_controls, *_nested_controls(project, nested)]
+    runs_outside += _hook_managers(project, project)
     runs_outside += _link_targets(project, [*_CLIENT_SETTINGS, *_HOOK_MANAGERS, *runs_outside])
     secret_files = [".env", *_secret_files(project)]
     secrets = [*_SECRETS, *(f"!{name}" for name in _TEMPLATES)]
     secrets += map(_pattern, _link_targets(project, secret_files))
-    others = (_pattern(path) for path in runs_outside if not _is_gits(path) and path[0] != "/")
+    kept = (*runs_outside, *_inside(project, map(Path, nested.git_folders)))
+    others = (_pattern(path) for path in kept if not _is_gits(path) and path[0] != "/")
     if obstacle := _obstacle():
         lines = textwrap.wrap(_GIVEN_UP.format(obstacle), 94)
         shell = _UNCONFINED.format(why="\n".join(f"    # {line}" for line in lines))
@@ -150,45 +153,63 @@ def _obstacle() -> str:
 
 
 def _git(project: Path, *words: str) -> list[str]:
-    """The lines that git prints, or none if it fails or is missing."""
+    """The lines that git prints, or with --null its items. Empty if it fails or is missing."""
     command = ["git", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false", *words]
     with suppress(OSError, subprocess.CalledProcessError):
         done = subprocess.run(command, cwd=project, capture_output=True, check=True)
-        return os.fsdecode(done.stdout).splitlines()
+        return os.fsdecode(done.stdout).split("\0" if "--null" in words else "\n")[:-1]
     return []
 
 
 def _git_paths(project: Path, tree: Path) -> tuple[list[str], list[str]]:
     """The folders outside the project that a commit in `tree` writes, and what runs a command."""
-    asked = "--show-toplevel", "--git-dir", "--git-common-dir", "--git-path", "hooks"
+    asked = "--show-toplevel", "--git-dir", "--git-common-dir"
     answer = _git(tree, "rev-parse", "--path-format=absolute", *asked)
-    if len(answer) != 4 or Path(answer[0]) != tree:
+    if len(answer) != 3:
         return [], [_from(project, tree / ".git")]
-    own, common, hooks = map(Path, answer[1:])
+    top, own, common = map(Path, answer)
+    configured = [*_inside(project, _configured(top))]
+    if top != tree:
+        hooks = _link_targets(project, [str(common / "hooks")])
+        return [], [_from(project, tree / ".git"), *hooks, *configured]
     controls = [common / "hooks", common / "config", common / "commondir", own / "commondir"]
     controls += filter(Path.exists, [common / "worktrees"] * (own == common))
-    # A file that the configuration includes is configuration too.
-    origins = _git(tree, "config", "--show-origin", "--name-only", "--list")
-    files = (tree / line.split("\t")[0].removeprefix("file:") for line in origins)
-    included = [*_inside(project, map(str, files))]
-    # So is one that it would include, if the file were made or a condition were met.
-    query = "--show-origin", "--type=path", "--get-regexp", r"^include(if\..*)?\.path$"
-    for found in filter(None, map(_INCLUDE.fullmatch, _git(tree, "config", *query))):
-        file = ((tree / found[1]).parent / found[2]).resolve()
-        included += [_from(project, file)] * (project in file.parents)
-    controls += [hooks] * hooks.is_relative_to(project)
     outside = [] if common.is_relative_to(project) else [str(common)]
-    return outside, [*(_from(project, path) for path in controls), *included]
+    return outside, [*(_from(project, path) for path in controls), *configured]
 
 
-def _nested_controls(project: Path) -> Iterator[str]:
+def _configured(top: Path) -> Iterator[Path]:
+    """The files of a repository's configuration, and the folders of hooks that they name.
+
+    One that is missing, or included under a condition, counts too: a line could change that.
+    """
+    origins = _git(top, "config", "--null", "--show-origin", "--name-only", "--list")[::2]
+    files = [top / each.removeprefix("file:") for each in dict.fromkeys(origins) if "file:" in each]
+    seen = set()
+    while files:
+        yield (file := files.pop(0))
+        if (place := (os.path.realpath(file.parent), file.name)) in seen:
+            continue
+        seen.add(place)
+        query = "--null", "--file", str(file), "--type=path", "--get-regexp", _PATH_SETTINGS
+        for key, _, value in (each.partition("\n") for each in _git(top, "config", *query)):
+            if key != "core.hookspath":
+                files.append(file.parent / value)
+            elif value:
+                yield top / value
+
+
+def _hook_managers(project: Path, tree: Path) -> Iterator[str]:
+    return _inside(project, filter(os.path.lexists, (tree / name for name in _HOOK_MANAGERS)))
+
+
+def _nested_controls(project: Path, found: repositories.Repositories) -> Iterator[str]:
     """What makes git run a command in the project's other repositories, outside their `.git`."""
-    found = repositories.find([str(project)])
     paths = [*map(Path, found.controls)]
     for tree in map(Path, found.work_trees):
         if tree != project:
             paths += (project / each for each in _git_paths(project, tree)[1])
-            paths += (tree / each for each in _inside(tree, _HOOK_MANAGERS))
+            paths += (project / each for each in _hook_managers(project, tree))
     nested = [_from(project, path) for path in paths if project in path.parents]
     return (path for path in (*nested, *_link_targets(project, nested)) if not _is_gits(path))
 
@@ -201,19 +222,22 @@ def _from(project: Path, path: Path) -> str:
     return str(path.relative_to(project) if path.is_relative_to(project) else path)
 
 
-def _inside(project: Path, paths: Iterable[str]) -> Iterator[str]:
-    """Those of `paths` that exist below the project's folder."""
-    for path in ((project / each).resolve() for each in paths):
-        if project in path.parents and path.exists():
-            yield _from(project, path)
+def _inside(project: Path, paths: Iterable[Path]) -> Iterator[str]:
+    """Each of `paths` and where it leads, if in the project. The first keeps links on the way."""
+    for path in paths:
+        before, up, rest = f"{path}/".rpartition("/../")
+        named = Path(os.path.realpath(before + up), rest) if up else path
+        for each in (named, Path(os.path.realpath(path))):
+            if each.is_relative_to(project):
+                yield _from(project, each)
 
 
 def _link_targets(project: Path, paths: Iterable[str]) -> list[str]:
     """Where in the project these paths, or the files in them, lead if they are links."""
     tops = [project / each for each in paths]
     entries = (each for top in tops for each in (top, *sorted(top.glob("*"))))
-    targets = (Path(os.path.realpath(each)) for each in entries if each.is_symlink())
-    return [_from(project, each) for each in targets if project in each.parents]
+    targets = (each.parent / os.readlink(each) for each in entries if each.is_symlink())
+    return [each for each in _inside(project, targets) if each != "."]
 
 
 def _pattern(path: str) -> str:
