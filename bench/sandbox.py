@@ -243,13 +243,15 @@ def census():
 
 
 def leaks(run, calls):
-    before = census()
-    for n in range(calls):
-        assert run.call("sandbox", {"a": n, "b": 2}).unwrap() == n + 2
-    after = census()
-    print(f"before and after {calls:,} calls, in the application and all its descendants:")
-    for what, old, new in zip(("descriptors", "processes", "MB"), before, after, strict=True):
-        print(f"  {what:12}{old:8.0f}{new:8.0f}")
+    """A leak grows in each half. A server's stock of at most 8 spare networks fills only once."""
+    counts = [census()]
+    for half in (range(calls // 2), range(calls // 2, calls)):
+        for n in half:
+            assert run.call("sandbox", {"a": n, "b": 2}).unwrap() == n + 2
+        counts.append(census())
+    print(f"before, halfway and after {calls:,} calls, in the application and its descendants:")
+    for what, *row in zip(("descriptors", "processes", "MB"), *counts, strict=True):
+        print(f"  {what:12}" + "".join(f"{count:8.0f}" for count in row))
 
 
 def main(calls=10_000):
