@@ -87,12 +87,15 @@ class WorkerHandle:
         self.gateway: Gateway | None = None
 
     def close_far_ends(self) -> None:
-        for end in self._far_ends:
+        ends, self._far_ends = self._far_ends, ()
+        for end in ends:
             end.close()
 
     def await_ready(self, allowance: float) -> Waiting[None]:
         if self._ready:
             return
+        with suppress(OSError):  # A spare has said so already, which saves a wait.
+            self._received += self.channel.recv(CHUNK)
         try:
             status, detail = json.loads((yield from self._receive(time.monotonic() + allowance)))
         except TimeoutError:

@@ -68,6 +68,12 @@ class Planner:
             folders = tuple(path for path in self._layout.import_folders if path not in unused)
             self._layout = self._layout._replace(import_folders=folders)
         self._stated = {tool.name: stated(tool.sandbox) for tool in self._tools}
+        # The rules of these tools grant the same in every run.
+        self._unbound = {
+            tool.name: with_rules(self._stated[tool.name], tool, {})
+            for tool in self._tools
+            if not tool.bound_names()
+        }
         self._writable = outermost(
             root for tool in self._tools for root in self.grants(tool, None).write
         )
@@ -96,7 +102,10 @@ class Planner:
 
     def grants(self, tool: Tool, bind: Mapping[str, Any] | None) -> Grants:
         """With None for `bind`, what the tool has in every run. Raises Unenforceable."""
-        grants = with_rules(self._stated[tool.name], tool, bind or {})
+        grants = self._unbound.get(tool.name)
+        # A caller may pass a narrowed copy of the policy's tool.
+        if grants is None or tool is not self._policy.tools[tool.name]:
+            grants = with_rules(self._stated[tool.name], tool, bind or {})
         return for_run(grants, tool.sandbox, bind, self._layout.project[0])
 
     def plan(self, tool: Tool, bind: Mapping[str, Any]) -> Plan:

@@ -6,6 +6,7 @@ too. It also carries plain TCP, for the ports that the policy lists.
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import re
@@ -28,6 +29,7 @@ from .plan import Grants
 _MAX_CONNECTIONS = 256
 _MAX_HEAD = 65_536
 _MAX_NOTES = 5
+_numbers = itertools.count(1)
 
 _AUTHORITY = r"(?P<host>[A-Za-z0-9._-]{1,255}|\[[0-9A-Fa-f:.]{2,45}\])(?::(?P<port>[0-9]{1,5}))?"
 _CONNECT = re.compile(rf"CONNECT {_AUTHORITY} HTTP/1\.[01]")
@@ -46,8 +48,9 @@ class Gateway:
 
     def __init__(self, grants: Grants) -> None:
         self.grants = grants
-        self.token = os.urandom(TOKEN)
-        self.slots = threading.Semaphore(_MAX_CONNECTIONS)
+        # Only the fork server puts this on a connection, so it need not be secret.
+        self.token = next(_numbers).to_bytes(TOKEN)
+        self.clients: set[socket.socket] = set()
         # Set when the sandbox was killed in mid-call, after which nothing more of it is sent.
         self.is_abandoned = False
         self._blocked: deque[str] = deque(maxlen=_MAX_NOTES)
@@ -57,6 +60,8 @@ class Gateway:
             self._blocked.append(why)
 
     def take_notes(self) -> tuple[str, ...]:
+        if not self._blocked:
+            return ()
         taken, self._blocked = self._blocked, deque(maxlen=_MAX_NOTES)
         return tuple(f"blocked by the sandbox: {why}" for why in tuple(taken))
 
@@ -102,14 +107,15 @@ class Proxy:
 
     def _dispatch(self, label: bytes, client: socket.socket) -> None:
         gateway = self._gateways.get(label[:TOKEN])
-        if gateway is None or not gateway.slots.acquire(blocking=False):
+        if gateway is None or len(gateway.clients) >= _MAX_CONNECTIONS:
             client.close()
             return
+        gateway.clients.add(client)
         args = (client, gateway, int.from_bytes(label[TOKEN:]))
         try:
             threading.Thread(target=_serve, args=args, name="bitjang-proxy", daemon=True).start()
         except RuntimeError:
-            gateway.slots.release()
+            gateway.clients.discard(client)
             client.close()
 
 
@@ -139,7 +145,7 @@ def _serve(client: socket.socket, gateway: Gateway, port_number: int) -> None:
                 if not port_number:
                     client.sendall(refusal.response())
     finally:
-        gateway.slots.release()
+        gateway.clients.discard(client)
 
 
 def _forward(client: socket.socket, gateway: Gateway, host: str, port: int) -> None:

@@ -10,7 +10,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from types import FunctionType, ModuleType
 
 from .. import protocol, safe_import
@@ -21,6 +21,7 @@ from .explain_denial import explain_denial
 from .plan import INSIDE, Layout, Plan
 
 _CO_COROUTINE = 0x80
+_RECENT_JOBS = 8
 
 
 def set_up_server(spec: protocol.Spec, control: socket.socket) -> NewWorker:
@@ -62,13 +63,17 @@ def set_up_server(spec: protocol.Spec, control: socket.socket) -> NewWorker:
         protocol.send_json(channel, "ready", process_group)
         worker.serve(channel, module, spec.idle, on_error, once=True, lingers=lingers)
 
+    @lru_cache(_RECENT_JOBS)
+    def read_job(pickled: bytes) -> protocol.Job:
+        job: protocol.Job = pickle.loads(pickled)
+        return job._replace(plan=job.plan._replace(layout=layout))
+
     def new_worker(request: bytes) -> tuple[ProcessTree, WorkerMain]:
-        job: protocol.Job = pickle.loads(request[protocol.TOKEN :])
-        plan = job.plan._replace(layout=layout)
-        main: WorkerMain = partial(serve_once, plan, job.lasts is None)
-        process = new_process(job._replace(plan=plan), request[: protocol.TOKEN])
+        job = read_job(request[protocol.TOKEN :])
+        main: WorkerMain = partial(serve_once, job.plan, job.lasts is None)
+        process = new_process(job, request[: protocol.TOKEN])
         if job.lasts is not None:
-            main = partial(keeper.keep, plan, job.lasts, kept, main, process.take_refusals)
+            main = partial(keeper.keep, job.plan, job.lasts, kept, main, process.take_refusals)
         return process, main
 
     return new_worker
