@@ -43,6 +43,16 @@ def test_a_plain_command_takes_one_fork_server_and_no_code_for_policies():
     assert not {"pydantic", "yaml", "asyncio", "bitjang._base.policy"} & set(modules)
 
 
+def test_a_commands_server_starts_before_the_planning_code_is_loaded():
+    before = (
+        "import sys; sys.addaudithook(lambda event, args: "
+        "event == 'subprocess.Popen' and '-S' in args[1] and print(*sys.modules))"
+    )
+    modules = set(execute("true", before=before).stdout.split())
+    assert "bitjang._workers.sandbox.launch" in modules
+    assert not {"bitjang._workers.sandbox.plan", "bitjang._workers.protocol"} & modules
+
+
 def test_a_fork_server_loads_only_the_standard_library():
     import bitjang
 

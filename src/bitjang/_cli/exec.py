@@ -11,14 +11,17 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .._base.printable import printable
 from .._base.sandbox import Sandbox
-from .._workers import Command, launch
+from .._workers import launch
 from ._bind import bind_option
+
+if TYPE_CHECKING:
+    from .._workers import Command
 
 # These exit codes are the ones that timeout(1) and the shells use.
 _TIMED_OUT, _SIGNALLED = 124, 128

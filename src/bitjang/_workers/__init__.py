@@ -6,9 +6,10 @@ The fork server forks workers, and kills them when told to. A worker runs the to
 server of its own inside it: see `lasting` and `sandbox.keeper`.
 
 In the application, `pool.Workers` picks a `WorkerGroup` for each call. The group holds one
-`ServerHandle`, and a `WorkerHandle` for each of its workers. Their waits are written once, with
-`waiting`, for sync and async callers. In the other processes, `fork_server` and `worker` are the
-main loops, and `safe_import` loads the tool's module. `sandbox` adds confinement.
+`ServerHandle` with its `ServerProcess`, and a `WorkerHandle` for each of its workers. Their waits
+are written once, with `waiting`, for sync and async callers. In the other processes, `fork_server`
+and `worker` are the main loops, and `safe_import` loads the tool's module. `sandbox` adds
+confinement.
 
 A fork server imports this package too, so each name below is imported only when it is used.
 """
@@ -19,15 +20,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .command import Command, LaunchError
+    from .command import Command
     from .pool import Workers
     from .sandbox.launch import launch
+    from .server_process import LaunchError
 
 __all__ = ["Command", "LaunchError", "Workers", "launch"]
 
 _HOMES = {
     "Command": ".command",
-    "LaunchError": ".command",
+    "LaunchError": ".server_process",
     "Workers": ".pool",
     "launch": ".sandbox.launch",
 }

@@ -13,7 +13,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
-from .._base.errors import BitjangError
 from .log import warn
 from .protocol import CHUNK, CommandLine
 from .server_handle import START_ALLOWANCE
@@ -22,10 +21,6 @@ from .worker_handle import WorkerHandle
 
 # Once a command has ended, a reader that is slow has this long to take the rest of its output.
 _FLUSH_SECONDS = 10.0
-
-
-class LaunchError(BitjangError):
-    """The command did not start. The message says why, and names the remedy if there is one."""
 
 
 class Command:

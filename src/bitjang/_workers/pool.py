@@ -14,12 +14,13 @@ from .._base.errors import PolicyError
 from .._base.identity import RunIdentity
 from .._base.policy import Policy, Tool
 from .._base.rule import Protected
-from .command import Command, LaunchError, start_in
+from .command import Command, start_in
 from .lasting import Frozen, LastingSandboxes
 from .locate import FunctionAddress, NotImportable, locate, pickled
 from .protocol import CommandLine, Module, Spec
 from .sandbox.plan import Plan, Unenforceable
 from .server_handle import Order, search_path
+from .server_process import LaunchError
 from .waiting import Waiting, run_blocking, run_on_loop
 from .worker_group import WorkerGroup
 from .worker_handle import JobRefused, NotStarted, WorkerDied, WorkerHandle
@@ -206,8 +207,8 @@ class Workers:
             except (NotStarted, OSError) as error:
                 self._groups.retire(group)
                 group.server.abandon()
-                if group.server.failure:
-                    raise NotStarted(group.server.failure) from None
+                if failure := group.server.process.failure:
+                    raise NotStarted(failure) from None
                 last = error if isinstance(error, NotStarted) else NotStarted(str(error))
                 if not isinstance(error, WorkerDied):
                     break
@@ -279,7 +280,8 @@ class _Groups:
     def retire(self, group: WorkerGroup) -> None:
         with self._lock:
             self._current = {key: kept for key, kept in self._current.items() if kept is not group}
-            self._retired = [old for old in {*self._retired, group} if not old.server.has_ended()]
+            retired = {*self._retired, group}
+            self._retired = [old for old in retired if not old.server.process.has_ended()]
         group.retire()
 
     def close(self) -> None:
@@ -295,7 +297,8 @@ class _Groups:
     def forget(self) -> None:
         """Drops every group without ending it. For a forked child, whose parent owns them."""
         for group in (*self._current.values(), *self._retired):
-            group.server.has_ended()  # Without this poll, `subprocess` warns of a running child.
+            # Without this poll, `subprocess` warns of a running child.
+            group.server.process.has_ended()
         self._reset()
 
 

@@ -62,13 +62,18 @@ def set_up(spec: Spec) -> None:
         os.path.dirname(os.path.dirname(os.path.realpath(__file__))),
     )
     sys.meta_path[sys.meta_path.index(PathFinder)] = _SafeFinder
+    if spec.module:  # A server for commands imports no installed package.
+        _run_site(spec)
+    sys.path[:] = spec.path if root is None or root in spec.path else (*spec.path, root)
+
+
+def _run_site(spec: Spec) -> None:
+    """The interpreter was started with -S, so that `.pth` files import through the finder."""
     # If the application does not use the user's site-packages, a tool may have created that folder
     # since. Its `.pth` files would run unconfined.
     if os.path.abspath(site.getusersitepackages()) not in spec.path:
         site.ENABLE_USER_SITE = False
-    # The interpreter was started with -S, so that what `.pth` files import goes through the finder.
     site.main()
-    sys.path[:] = spec.path if root is None or root in spec.path else (*spec.path, root)
 
 
 def load(spec: Spec) -> ModuleType:

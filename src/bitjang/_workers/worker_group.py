@@ -13,6 +13,7 @@ from .._base.attempt import Attempt
 from .protocol import Spec
 from .sandbox.plan import Plan
 from .server_handle import START_ALLOWANCE, Order, ServerHandle
+from .server_process import ServerProcess
 from .waiting import Waiting, run_blocking
 from .worker_handle import ExitReport, WorkerDied, WorkerHandle
 
@@ -55,9 +56,8 @@ class WorkerGroup:
         self._busy: set[WorkerHandle] = set()
         self._adopted: weakref.WeakSet[WorkerHandle] = weakref.WeakSet()
         self._retired = self._killed = False
-        self.server = ServerHandle()
-        self.server.assign(spec)
-        self.server.start_in_thread(spec)
+        self.server = ServerHandle(ServerProcess(), spec)
+        self.server.process.start_in_thread(spec)
 
     def call(
         self, request: bytes, timeout: float, plan: Plan | None = None, files: Hashable = None

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 
 from ..._base.rule import Protected
 from ..._base.sandbox import Sandbox
-from ..command import LaunchError
 from ..paths import outermost
 from ..protocol import CommandLine, Spec
 from ..server_handle import search_path
+from ..server_process import LaunchError
 from . import git
 from .grants import check_tier, for_run, stated
 from .interpreter import check_interpreter, warn_of_unseen_environment

@@ -12,6 +12,7 @@ from ..._base.rule import Protected
 from ..log import warn
 from ..protocol import Module, Spec
 from ..server_handle import START_ALLOWANCE, Order, ServerHandle, search_path
+from ..server_process import ServerProcess
 from ..waiting import run_blocking
 from ..worker_handle import NotStarted
 from .layout import find_layout
@@ -149,11 +150,10 @@ def _failure(host: Host) -> str:
     layout = find_layout(Protected(), (), ())
     plan = make_plan(Grants(), layout, host)
     spec = Spec({}, Module("posix", None), path=search_path(), host=host, layout=layout)
-    server = ServerHandle()
+    server = ServerHandle(ServerProcess(), spec)
     worker = None
     try:
-        server.start_for_tools(spec)
-        server.assign(spec)
+        server.process.start_for_tools(spec)
         worker = run_blocking(server.request_worker(Order.of(plan)))
         run_blocking(worker.await_ready(START_ALLOWANCE))
         if host.tier == "landlock":

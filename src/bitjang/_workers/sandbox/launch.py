@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from ..._base.sandbox import Sandbox
-from ..command import Command, LaunchError, start_in
-from ..server_handle import Order, ServerHandle, Stream
+from ..server_process import LaunchError, ServerProcess, Stream
 from ..waiting import run_blocking
-from ..worker_handle import NotStarted
-from .plan import Host, Unenforceable
 
 if TYPE_CHECKING:
     from ..._base.rule import Protected
+    from ..._base.sandbox import Sandbox
+    from ..command import Command
+    from .plan import Host
 
 
 def launch(
@@ -36,37 +35,46 @@ def launch(
     """
     with ExitStack() as on_failure:
 
-        def new_server() -> ServerHandle:
-            server = ServerHandle()
-            on_failure.callback(server.wait)
-            server.start("sandbox", {}, (stdin, stdout, stderr))
-            return server
+        def new_process() -> ServerProcess:
+            process = ServerProcess()
+            on_failure.callback(process.wait)
+            process.start("sandbox", {}, (stdin, stdout, stderr))
+            return process
 
         try:
-            # The server's interpreter starts while this one loads the planning code, and plans.
-            server = new_server()
-            from .command_plan import plan_command
-            from .host import likely_host, this_host
+            first = new_process()
+        except OSError as error:
+            raise LaunchError(str(error)) from None
 
-            def run_in(server: ServerHandle, host: Host) -> Command:
-                spec, plan, line = plan_command(
-                    command, sandbox, protected, host, env, cwd, for_terminal
-                )
-                server.assign(spec)
-                worker = run_blocking(server.request_worker(Order.of(plan)))
-                server.close()
-                return run_blocking(
-                    start_in(worker, line, (), then=server.wait, log_notes=not for_terminal)
-                )
+        # The server's interpreter starts while this one loads the rest, and plans.
+        from ..command import start_in
+        from ..server_handle import Order, ServerHandle
+        from ..worker_handle import NotStarted
+        from .command_plan import plan_command
+        from .host import likely_host, this_host
+        from .plan import Unenforceable
 
+        def run_in(process: ServerProcess, host: Host) -> Command:
+            spec, plan, line = plan_command(
+                command, sandbox, protected, host, env, cwd, for_terminal
+            )
+            server = ServerHandle(process, spec)
+            on_failure.callback(server.wait)
+            worker = run_blocking(server.request_worker(Order.of(plan)))
+            server.close()
+            return run_blocking(
+                start_in(worker, line, (), then=server.wait, log_notes=not for_terminal)
+            )
+
+        try:
             try:
-                running = run_in(server, likely := likely_host())
+                running = run_in(first, likely := likely_host())
             except NotStarted:
                 # Only the host's own trial may choose a lower tier, never this command's fault.
                 if this_host() == likely:
                     raise
-                server.wait()
-                running = run_in(new_server(), this_host())
+                on_failure.close()
+                running = run_in(new_process(), this_host())
         except (Unenforceable, OSError) as error:
             raise LaunchError(str(error)) from None
         except NotStarted as why:

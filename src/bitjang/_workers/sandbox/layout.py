@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import site
 import sys
-import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from glob import escape, glob
+from typing import TYPE_CHECKING
 
-from ..._base.rule import Protected
 from ..paths import outermost, within, within_any
 from ..protocol import Module
 from .plan import Layout
+
+if TYPE_CHECKING:
+    from ..._base.rule import Protected
 
 # Only these folders of a prefix are readable, since projects live in /usr/src and secrets in
 # ~/.local/share.
@@ -23,10 +24,11 @@ _SYSTEM = (
     *("/usr/share", "/usr/local/share", "/nix/store"),
 )
 _ETC_FILES = """
-    *-release alternatives crypto-policies debian_version fonts group hosts java-* ld.so.cache
-    localtime mime.types nsswitch.conf passwd pki/ca-trust pki/tls/cert.pem pki/tls/certs
-    pki/tls/openssl.cnf protocols python3* services ssl/cert.pem ssl/certs ssl/openssl.cnf
+    alternatives crypto-policies debian_version fonts group hosts ld.so.cache localtime mime.types
+    nsswitch.conf passwd pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf protocols
+    services ssl/cert.pem ssl/certs ssl/openssl.cnf
 """
+_ETC_PREFIXES, _ETC_SUFFIX = ("java-", "python3"), "-release"
 _MAX_LINKS = 40
 
 
@@ -41,7 +43,13 @@ def find_layout(
     `modules` are those that the application has loaded. `named` holds the policy's path as the user
     gave it, since a tool must not be able to redirect a link on the way to it.
     """
-    settings = (path for name in _ETC_FILES.split() for path in glob(f"/etc/{name}"))
+    # Imported late, since it loads `random`, which every worker of a fork server would reseed.
+    import tempfile
+
+    matched = (
+        n for n in _listing("/etc") if n.startswith(_ETC_PREFIXES) or n.endswith(_ETC_SUFFIX)
+    )
+    settings = (f"/etc/{name}" for name in (*_ETC_FILES.split(), *matched))
     installed, links = resolve_with_links(
         filter(os.path.exists, (*_SYSTEM, *settings, *_interpreter()))
     )
@@ -53,7 +61,7 @@ def find_layout(
         project=tuple(project),
         temp_folder=os.path.realpath(tempfile.gettempdir()),
     )
-    if protected == Protected() and not project:  # There is no policy, and so nothing to protect.
+    if not (protected.policy or protected.state or protected.modules or project):
         return layout
 
     modules = list(modules)
@@ -79,9 +87,8 @@ def find_layout(
     )
 
 
-def loaded_modules() -> list[Module]:
-    """Lists the modules in `sys.modules`. A namespace package's `file` is its first folder."""
-    found = []
+def loaded_modules() -> Iterator[Module]:
+    """The modules in `sys.modules`. A namespace package's `file` is its first folder."""
     for name, module in list(sys.modules.items()):
         # Asking a lazy module for an attribute would import it.
         with suppress(AttributeError):
@@ -90,8 +97,7 @@ def loaded_modules() -> list[Module]:
             if file is None:
                 folders = getattr(namespace.get("__path__"), "_path", None)
                 file = folders[0] if isinstance(folders, list) and folders else None
-            found.append(Module(name, os.path.abspath(file) if isinstance(file, str) else None))
-    return found
+            yield Module(name, os.path.abspath(file) if isinstance(file, str) else None)
 
 
 def code_roots(files: Iterable[str], known: Sequence[str], project: Sequence[str]) -> list[str]:
@@ -117,7 +123,9 @@ def resolve_with_links(paths: Iterable[str]) -> tuple[tuple[str, ...], tuple[tup
 def _resolve(path: str, links: dict[str, str]) -> str:
     here, ahead, followed = "/", path.split("/")[::-1], 0
     while ahead:
-        step = os.path.normpath(os.path.join(here, ahead.pop()))
+        if (name := ahead.pop()) in ("", "."):
+            continue
+        step = os.path.dirname(here) if name == ".." else f"{here.rstrip('/')}/{name}"
         if followed < _MAX_LINKS and os.path.islink(step):
             followed += 1
             target = links[step] = os.readlink(step)
@@ -131,6 +139,14 @@ def _resolve(path: str, links: dict[str, str]) -> str:
 def _is_package(folder: str, project: Sequence[str]) -> bool:
     holds_project = folder == "/" or any(within(path, folder) for path in project)
     return not holds_project and os.path.isfile(os.path.join(folder, "__init__.py"))
+
+
+def _listing(folder: str) -> list[str]:
+    """The names in `folder`, without those that begin with a dot."""
+    try:
+        return [name for name in os.listdir(folder) if not name.startswith(".")]
+    except OSError:
+        return []
 
 
 def _site_folders() -> list[str]:
@@ -149,7 +165,7 @@ def _editable(project: Sequence[str]) -> list[str]:
     """The folders that `.pth` files add, unless one is a whole project."""
     folders = []
     for packages in _site_folders():
-        for file in glob(f"{escape(packages)}/*.pth"):
+        for file in (f"{packages}/{name}" for name in _listing(packages) if name.endswith(".pth")):
             with suppress(OSError), open(file, errors="replace") as lines:
                 folders += [os.path.join(packages, line.strip()) for line in lines if line.strip()]
     marks = ("pyproject.toml", "setup.py", ".git")

@@ -1,7 +1,5 @@
 """Works out what a sandbox must enforce, with no I/O. All paths are absolute and resolved."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
