@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import threading
 import time
@@ -13,7 +12,7 @@ from contextlib import suppress
 from .._base.attempt import Attempt
 from .._base.identity import RunIdentity
 from .._base.policy import Tool
-from .._base.printable import printable
+from .log import warn
 from .protocol import FREEZE
 from .sandbox.plan import Plan
 from .server_handle import START_ALLOWANCE, Order, Requests, keep_trying
@@ -44,7 +43,7 @@ class _Sandbox:
             self.keeper.gateway.is_abandoned = True
         try:
             for note in (yield from self.keeper.end()).notes:
-                logging.getLogger("bitjang").warning("%s", printable(note))
+                warn(note)
         finally:
             self.keeper.close()
             if self.freezer:

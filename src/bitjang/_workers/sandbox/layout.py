@@ -62,7 +62,7 @@ def find_layout(
         temp_folder=os.path.realpath(tempfile.gettempdir()),
     )
     if not (protected.policy or protected.state or protected.modules or project):
-        return layout
+        return layout  # There is no policy, and so nothing to protect.
 
     modules = list(modules)
     files = [*protected.modules, *(file for _, file in modules if file and os.path.isfile(file))]

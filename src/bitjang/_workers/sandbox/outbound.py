@@ -20,8 +20,8 @@ from .. import sockets
 from .plan import Grants
 
 SOCKET_TIMEOUT = 30.0
+MAX_HEAD = 65_536
 
-_MAX_HEAD = 65_536
 # Some Python versions call these ranges global. All but the last embed an IPv4 address, which a
 # gateway would connect to.
 _NOT_PUBLIC = tuple(map(ipaddress.ip_network, ("::/96", "64:ff9b::/32", "2002::/16", "fec0::/10")))
@@ -102,8 +102,8 @@ def read_head(connection: socket.socket) -> tuple[list[str], bytes]:
     """Reads an HTTP message's head. Returns its lines, and any bytes that came after it."""
     received = b""
     while b"\r\n\r\n" not in received:
-        part = connection.recv(_MAX_HEAD)
-        if not part or len(received) > _MAX_HEAD:
+        part = connection.recv(MAX_HEAD)
+        if not part or len(received) > MAX_HEAD:
             raise Refused(HTTPStatus.BAD_REQUEST, "The message's head is cut short, or too long")
         received += part
     head, _, rest = received.partition(b"\r\n\r\n")

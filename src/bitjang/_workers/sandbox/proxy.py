@@ -21,13 +21,20 @@ from http import HTTPStatus
 
 from ..._rules.hosts import host_allowed
 from .. import sockets
-from ..protocol import TOKEN
+from ..protocol import CHUNK, TOKEN
 from ..waiting import Wait, block_on, poller
-from .outbound import SOCKET_TIMEOUT, Refused, UpstreamProxy, connect, read_head, upstream_proxy
+from .outbound import (
+    MAX_HEAD,
+    SOCKET_TIMEOUT,
+    Refused,
+    UpstreamProxy,
+    connect,
+    read_head,
+    upstream_proxy,
+)
 from .plan import Grants
 
 _MAX_CONNECTIONS = 256
-_MAX_HEAD = 65_536
 _MAX_NOTES = 5
 _numbers = itertools.count(1)
 
@@ -153,7 +160,7 @@ def _forward(client: socket.socket, gateway: Gateway, host: str, port: int) -> N
         if not gateway.is_abandoned and _pipe(client, upstream, bytes) is client:
             # The client has said all that it had to, and may still await the answer.
             upstream.shutdown(socket.SHUT_WR)
-            while data := upstream.recv(_MAX_HEAD):
+            while data := upstream.recv(CHUNK):
                 client.sendall(data)
 
 
@@ -240,7 +247,7 @@ class _AddConnectionClose:
         passed, head = b"", self._head + data
         while interim := _INTERIM.match(head):
             passed, head = passed + interim[0], head[interim.end() :]
-        if not _END_OF_HEAD.search(head) and len(head) <= _MAX_HEAD:
+        if not _END_OF_HEAD.search(head) and len(head) <= MAX_HEAD:
             self._head = head
             return passed
         self._head = None
@@ -258,7 +265,7 @@ def _pipe(
     while True:
         for fd, _ in poll.poll():
             source = client if fd == client.fileno() else upstream
-            if not (data := source.recv(_MAX_HEAD)):
+            if not (data := source.recv(CHUNK)):
                 return source
             if source is client:
                 upstream.sendall(edit_request(data))
