@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .._base.business import Condition, Path
 from .._base.numbers import as_amount
 from .._base.outcome import Refusal, Status
-from .operands import Operands, equal
+from .operands import Operands, equal, surely_differs
 
 # Each item of a list argument is judged apart. A call that needs more than this is refused.
 MAX_COMBINATIONS = 1_000
@@ -105,11 +105,10 @@ def _unmet_in_list(items: list[Any], tests: Sequence[_Test], depth: int) -> _Tes
 
 def _passes(value: Any, test: _Test) -> bool:
     kind = test.condition.test
-    # A typed result spells a missing field as null.
-    if kind == "not" and value is None:
-        return False
-    if kind in ("is", "not"):
-        return any(equal(value, each) for each in test.values) == (kind == "is")
+    if kind == "is":
+        return any(equal(value, each) for each in test.values)
+    if kind == "not":
+        return all(surely_differs(value, each) for each in test.values)
     number, bound = as_amount(value), as_amount(test.values[0])
     if number is None or bound is None:
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -19,17 +20,20 @@ _SEALED = "\0secret "
 
 
 def values_at(value: Any, path: Path) -> Iterator[Any]:
-    """Lists on the way are entered, and `*` is every value of an object. A gap gives None."""
+    """Lists on the way are entered, and `*` is every value of an object.
+
+    A gap gives None, and so does an empty list, which would otherwise go unseen beside others.
+    """
     if isinstance(value, list):
-        for item in value:
+        for item in value or [None]:
             yield from values_at(item, path)
     elif not path:
         yield value
     elif not isinstance(value, dict):
         yield None
     else:
-        for item in value.values() if path[0] == "*" else [value.get(path[0])]:
-            yield from values_at(item, path[1:])
+        inner = list(value.values()) if path[0] == "*" else value.get(path[0])
+        yield from values_at(inner, path[1:])
 
 
 def key_of(value: Any) -> str:
@@ -49,7 +53,7 @@ def sealed(value: Any, mask: Callable[[Any], Any] = lambda text: text) -> Any:
     if isinstance(value, list):
         return [sealed(item, mask) for item in value]
     if isinstance(value, dict):
-        return {mask(name): sealed(item, mask) for name, item in value.items()}
+        return {sealed(name, mask): sealed(item, mask) for name, item in value.items()}
     if isinstance(value, str) and (value.startswith(_SEALED) or mask(value) != value):
         return _SEALED + digest("", value)
     return value
@@ -60,6 +64,24 @@ def equal(one: Any, other: Any) -> bool:
         if isinstance(text, str) and not isinstance(number, str) and _PLAIN_NUMBER.fullmatch(text):
             return as_decimal(text) == as_decimal(number)
     return key_of(one) == key_of(other)
+
+
+def surely_differs(value: Any, forbidden: Any) -> bool:
+    """For `not`, where any other spelling or type of the forbidden value would be a way round."""
+    # A typed result spells a missing field as null.
+    if value is None or forbidden is None:
+        return value is not None
+    if isinstance(value, dict) or isinstance(forbidden, dict) or equal(value, forbidden):
+        return False
+    if isinstance(forbidden, bool):
+        return _loosely(value) == _loosely(not forbidden)
+    return _loosely(value) != _loosely(forbidden)
+
+
+def _loosely(value: Any) -> Decimal | str:
+    text = unicodedata.normalize("NFKC", str(value)).strip().casefold()
+    number = as_decimal({"true": 1, "false": 0}.get(text, text))
+    return text if number is None else number
 
 
 @dataclass(slots=True)
@@ -80,7 +102,8 @@ class Operands:
         else:
             holder = self.bind if operand.source == "bind" else self.records
             found = list(values_at(holder.get(operand.name), operand.path))
-        if not found or any(value is None for value in found):
+        # An application may well bind "" for a visitor who has not signed in.
+        if None in found or (operand.source == "bind" and "" in found):
             raise _unusable(operand, "has no value", where, cause)
         if len(found) > 1 and operand.source != "args":
             raise _unusable(operand, "has several values", where, cause)

@@ -122,7 +122,7 @@ def _amount(total: Total, args: Mapping[str, Any]) -> Decimal:
         return Decimal(1)
     found = [as_amount(value) for value in values_at(dict(args), total.sum)]
     amounts = [amount for amount in found if amount is not None and amount >= 0]
-    if not found or len(amounts) < len(found):
+    if len(amounts) < len(found):
         message = f"{'.'.join(total.sum)} must be a number of 0 or more, since it is added up"
         raise Refusal(Status.DENIED, "total", message, total.where, advice="Correct it.")
     return _sum(amounts)
