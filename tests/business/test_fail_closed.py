@@ -2,12 +2,14 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from business.test_together import edit
 from support.clock import Clock
 from support.project import read, statuses, write
 
+from bitjang import ToolError
 from bitjang._base.values import digest
 from bitjang._core import requirements
 
@@ -177,3 +179,131 @@ def test_an_approval_does_not_outlast_its_run(project, monkeypatch):
     other = guard.start("main", id="chat", bind={"tenant": "zenith"})
     assert other.call_approved(id).status == "denied"
     assert other.call("pay", {"amount": 5}).status == "pending"
+
+
+def test_waiving_one_long_value_does_not_waive_another_that_begins_alike(project):
+    first, second = ("x" * 300 + each for each in "AB")
+    state = {first: "shut", second: "open"}
+
+    def look(order):
+        return {"status": state[order]}
+
+    requires = {"order": OPEN | {"args": {"order": "$args.order"}, "otherwise": "ask"}}
+    guard = project.guard({look: read("order"), pay: write("order", requires=requires)})
+    run = guard.start("main")
+    run.call_batch([("look", {"order": each}) for each in state])
+    id = approved(guard, run.call("pay", {"order": [first, second]}))
+    state[second] = "shut"
+    run.call("look", {"order": second})
+    assert run.call_approved(id).status == "pending"
+
+
+class Held:
+    """Keeps one call inside its tool for as long as a `with` block lasts."""
+
+    def __init__(self):
+        self._began, self._may_end = threading.Event(), threading.Event()
+
+    def wait(self, waits):
+        if waits:
+            self._began.set()
+            self._may_end.wait(20)
+
+    @contextmanager
+    def during(self, run, tool, **args):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(run.call, tool, args | {"waits": True})
+            try:
+                assert self._began.wait(20)
+                yield
+            finally:
+                self._may_end.set()
+
+
+@pytest.fixture
+def once(project, run_id):
+    held, declines = Held(), []
+
+    def look(order, waits=False):
+        held.wait(waits)
+        return {"status": "open"}
+
+    def look_again(order):
+        return {"status": "open"}
+
+    def pay(order, n=0, waits=False):
+        held.wait(waits)
+        if waits and declines:
+            raise ToolError("declined")
+
+    order = OPEN | {"call": ["look", "look_again"], "args": {"order": "$args.order"}, "once": True}
+    tools = {look: read("order", "waits"), look_again: read("order")}
+    run = project.start(
+        tools | {pay: write("order", "n", "waits", requires={"order": order})}, id=run_id
+    )
+    run.call("look", {"order": "A"})
+    return run, held, declines
+
+
+@pytest.mark.parametrize("tool", ["look", "look_again"])
+def test_a_read_during_the_call_that_it_would_permit_again_does_not_count(once, tool):
+    run, held, _ = once
+    with held.during(run, "pay", order="A"):
+        run.call_batch([(tool, {"order": each}) for each in "AB"])
+        assert statuses(run.call("pay", {"order": each}) for each in "AB") == ["denied", "ok"]
+    assert run.call("pay", {"order": "A", "n": 1}).status == "denied"
+    run.call(tool, {"order": "A"})
+    assert run.call("pay", {"order": "A", "n": 2}).status == "ok"
+
+
+def test_a_read_that_outlasts_the_call_that_it_would_permit_again_does_not_count(once):
+    run, held, _ = once
+    with held.during(run, "look", order="A"):
+        assert run.call("pay", {"order": "A"}).status == "ok"
+    assert run.call("pay", {"order": "A", "n": 1}).status == "denied"
+
+
+def test_a_read_during_a_call_that_did_nothing_counts(once):
+    run, held, declines = once
+    declines.append(True)
+    with held.during(run, "pay", order="A"):
+        run.call("look", {"order": "A"})
+    assert run.call("pay", {"order": "A"}).status == "ok"
+
+
+def test_a_call_that_never_ends_spoils_reads_only_until_its_deadline(project, monkeypatch):
+    clock, held = Clock(monkeypatch), Held()
+
+    def look(n):
+        return {"status": "open"}
+
+    def pay(waits=False):
+        held.wait(waits)
+
+    entry = write("waits", idempotent=True, retries=0, requires={"order": OPEN | {"once": True}})
+    run = project.start({look: read("n"), pay: entry})
+    run.call("look", {"n": 1})
+    with held.during(run, "pay"):
+        run.call("look", {"n": 2})
+        clock.advance(21)
+        assert run.call("pay", {}).status == "denied"
+        run.call("look", {"n": 3})
+        assert run.call("pay", {}).status == "ok"
+
+
+def test_a_read_from_before_a_rebind_does_not_displace_a_later_one(project):
+    held = Held()
+
+    def look():
+        return {"status": "open"}
+
+    def look_again(waits=False):
+        held.wait(waits)
+        return {"status": "shut"}
+
+    requires = {"order": OPEN | {"call": ["look", "look_again"]}}
+    guard = project.guard({look: read(), look_again: read("waits"), pay: write(requires=requires)})
+    with held.during(guard.start("main", id="r"), "look_again"):
+        run = guard.start("main", id="r", bind={"user": "kim"}, rebind=True)
+        assert statuses(run.call(tool, {}) for tool in ("look", "look_again")) == ["ok", "ok"]
+    assert run.call("pay", {}).status == "denied"

@@ -108,7 +108,7 @@ class Grounds:
     fields_read: Mapping[str, Any] | None = None
     totals: Sequence[Reached] = ()
     charges: Sequence[Charge] = ()
-    # The names of the earlier calls that permitted only this one.
+    # The names of the earlier calls that permitted only this one, and their records' keys.
     spent_records: Sequence[str] = ()
 
 

@@ -138,7 +138,7 @@ def _judge_and_reserve(state: State, candidate: Candidate) -> Wait | None:
     if tool.has_business_rules:
         grounds.spent_records = list(candidate.once)
         totals.reserve(state, candidate.claims, name, grounds)
-        requirements.spend(state, grounds.spent_records, name)
+        requirements.spend(state, grounds.spent_records, name, tool)
     return None
 
 
@@ -186,7 +186,7 @@ def give_back(
 ) -> None:
     """Undoes what the call `name` reserved, since it did not start. Twice is the same as once."""
     totals.settle(state, grounds.charges, name, give_back=True)
-    requirements.give_back(state, grounds.spent_records, name)
+    requirements.settle(state, grounds.spent_records, name, give_back=True)
     if consent is not None and consent.id is not None:
         state.shared.restore_approval(consent.id, name)
     for ticket in tickets:

@@ -41,7 +41,7 @@ def judge(state: State, candidate: Candidate) -> ToValidate | None:
         try:
             for found in requirements.judge(state, policy, requirement, operands, dry_run):
                 if isinstance(found, str):
-                    once += [found] * requirement.once
+                    once.append(found)
                 elif requirement.asks:
                     failures.append(found)
                 else:

@@ -4,6 +4,9 @@ When a call ends that some tool requires, the tree keeps a record of it: whether
 the fields of its result that the policy names. The record is filed under the arguments by which a
 requirement looks it up, so a later call with the same ones takes its place. If the two
 overlapped, either may have read the older state, so they count only if they agree.
+
+Under `once`, a call spends both the record and the keys that it is filed under. So a read that
+overlapped that call, and may show the state from before it, permits no second one.
 """
 
 from __future__ import annotations
@@ -35,6 +38,8 @@ _MOST_LISTED = 10
 
 class Unmet(NamedTuple):
     requirement: Requirement
+    # Those of the required call. The message may leave them out, or cut them short.
+    args: Mapping[str, Any]
     message: str
     where: str
     advice: str
@@ -47,13 +52,14 @@ class Unmet(NamedTuple):
             requirement=name, advice=self.advice,
         )  # fmt: skip
 
+    def doubt(self) -> Doubt:
+        subject = f"{self.requirement.name} {self.message} {_key('', self.args, False)}"
+        return Doubt("requirement", self.where, self.message, subject)
+
 
 def doubts(failures: Sequence[Unmet]) -> list[Doubt]:
     """An approval waives all the failures of a requirement, so its question tells of them all."""
-    found = [
-        Doubt("requirement", each.where, each.message, f"{each.requirement.name} {each.message}")
-        for each in failures
-    ]
+    found = [each.doubt() for each in failures]
     if rest := found[_MOST_LISTED:]:
         why = f"{len(rest):,} more such checks fail"
         subject = digest([each.subject for each in rest])
@@ -64,36 +70,36 @@ def doubts(failures: Sequence[Unmet]) -> list[Doubt]:
 def judge(
     state: State, policy: Policy, requirement: Requirement, operands: Operands, dry_run: bool
 ) -> Iterator[Unmet | str]:
-    """Gives each failure, and the name of each call that meets it. Fills `operands.records`."""
+    """Gives each failure, and each name that `once` would spend. Fills `operands.records`."""
     where, names = requirement.where, sorted(requirement.args)
     choices = [operands.each(requirement.args[name], where, "requirement") for name in names]
     calls: dict[str, Any] = {}
     for values in conditions.combinations(choices, where):
         args = dict(zip(names, values, strict=True))
-        record = _latest(state, requirement, args, dry_run)
+        kinds = (False, True) if dry_run else (False,)
+        keys = [_key(tool, args, kind) for tool in requirement.calls for kind in kinds]
+        record = _latest(state, keys)
         # Under `mode: observe`, totals read the fields of a record that fails, too.
         if record is not None and record["failure"] is None:
             calls[record["call"]] = record["fields"]
             found = list(calls.values())
             operands.records[requirement.name] = found[0] if len(found) == 1 else found
-        if problem := _problem(state, policy, requirement, record):
+        if problem := _problem(state, policy, requirement, record, keys):
             wanted = _call_in_words(policy, requirement, args)
             advice = f"Call {wanted} first, and then make this call again."
-            yield Unmet(requirement, f"it needs a call of {wanted}, {problem}", where, advice)
+            yield Unmet(requirement, args, f"it needs a call of {wanted}, {problem}", where, advice)
             continue
         unmet = None
         for unmet in conditions.all_unmet(record["fields"], requirement.result, operands):
             wanted = _call_in_words(policy, requirement, args)
             message = f"in the latest result of {wanted}, {unmet.in_words}"
             advice = "Correct the call if it is mistaken. Otherwise say that it cannot be done."
-            yield Unmet(requirement, message, unmet.where, advice)
-        if unmet is None:
-            yield record["call"]
+            yield Unmet(requirement, args, message, unmet.where, advice)
+        if unmet is None and requirement.once:
+            yield from (record["call"], *keys)
 
 
-def _latest(state: State, requirement: Requirement, args: Mapping[str, Any], dry_run: bool) -> Any:
-    kinds = (False, True) if dry_run else (False,)
-    keys = [_key(tool, args, kind) for tool in requirement.calls for kind in kinds]
+def _latest(state: State, keys: Sequence[str]) -> Any:
     records = state.facts.get_many(keys)
     # The missing one may be the latest, which found no room.
     if None in records and state.tree.records >= MAX_RECORDS:
@@ -115,7 +121,9 @@ def _unless_disputed(record: Any, earlier: Sequence[Any]) -> Any:
     return record
 
 
-def _problem(state: State, policy: Policy, requirement: Requirement, record: Any) -> str | None:
+def _problem(
+    state: State, policy: Policy, requirement: Requirement, record: Any, keys: Sequence[str]
+) -> str | None:
     if record is None and state.tree.records >= MAX_RECORDS:
         return f"but this run already keeps the most records that it can ({MAX_RECORDS:,})"
     if record is None:
@@ -128,8 +136,18 @@ def _problem(state: State, policy: Policy, requirement: Requirement, record: Any
         return "and the latest was made before the policy named all of its fields"
     if requirement.within is not None and state.now - record["at"] > requirement.within:
         return f"and the latest is older than {duration(requirement.within)}"
-    if requirement.once and state.facts.get(f"spent:{record['call']}"):
+    return _used(state, record, keys) if requirement.once else None
+
+
+def _used(state: State, record: Any, keys: Sequence[str]) -> str | None:
+    own, *others = state.facts.get_many([f"spent:{each}" for each in (record["call"], *keys)])
+    if own:
         return "and the latest has been used already"
+    for call in set(others) - {None, record["call"]}:
+        ended, deadline = state.facts.get(f"spender:{call}")
+        # A call whose process died never ends.
+        if record["began"] < ended if ended else record["at"] <= deadline:
+            return "and the latest ran at the same time as the call that used the one before"
     return None
 
 
@@ -150,13 +168,18 @@ def _call_in_words(policy: Policy, requirement: Requirement, args: Mapping[str, 
     return " or ".join(reads or requirement.calls) + (f" with {', '.join(shown)}" if shown else "")
 
 
-def spend(state: State, permitting: Sequence[str], call: str) -> None:
+def spend(state: State, permitting: Sequence[str], call: str, tool: Tool) -> None:
     for earlier in permitting:
         state.facts[f"spent:{earlier}"] = call
+    if permitting:
+        state.facts[f"spender:{call}"] = [None, state.now + tool.timeout * (tool.retries + 1)]
 
 
-def give_back(state: State, permitting: Sequence[str], call: str) -> None:
-    for earlier in permitting:
+def settle(state: State, permitting: Sequence[str], call: str, *, give_back: bool) -> None:
+    """The call that spent these has ended."""
+    if permitting:
+        state.facts[f"spender:{call}"] = None if give_back else [state.next_tick(), None]
+    for earlier in permitting if give_back else ():
         if state.facts.get(f"spent:{earlier}") == call:
             state.facts[f"spent:{earlier}"] = None
 
@@ -182,6 +205,8 @@ def take_fields(tool: Tool, end: CallEnd, secrets: Secrets) -> None:
 
 
 def keep(state: State, ticket: Ticket, end: CallEnd, delivered: bool) -> None:
+    if ticket.tick < state.tree.rebound_at:
+        return  # It has lapsed, and must not take the place of one that counts.
     record: dict[str, Any] = {"call": ticket.name, "tool": ticket.tool, "at": state.now}
     record |= {"began": ticket.tick, "tick": state.next_tick()}
     record |= {"failure": "did not succeed", "fields": None}

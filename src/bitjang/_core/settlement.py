@@ -83,8 +83,8 @@ def _settle(
     grounds = ticket.grounds
     if grounds.charges:
         totals.settle(state, grounds.charges, ticket.name, give_back=end.had_no_effect)
-    if end.had_no_effect:
-        requirements.give_back(state, grounds.spent_records, ticket.name)
+    if grounds.spent_records:
+        requirements.settle(state, grounds.spent_records, ticket.name, give_back=end.had_no_effect)
     if grounds.consent is not None and grounds.consent.presumed and not unreported:
         provenance.note_approved(state, tool, ticket.args, ticket)
     if tool.result.vouches or ticket.site is not None:
