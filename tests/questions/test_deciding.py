@@ -132,6 +132,17 @@ def test_nobody_decides_if_the_barred_name_is_unbound(project):
         office.approvals.approve(office.ask().id, by="lee")
 
 
+@pytest.mark.parametrize("requester", ["", " ", [], {"name": "lee"}, ["kim", {"name": "lee"}], 7.0])
+def test_nobody_decides_if_the_barred_value_is_no_name(project, requester):
+    def pay():
+        return "paid"
+
+    guard = project.guard({pay: write(approval="always", approvers={"except": "$requester"})})
+    id = guard.start("main", bind={"requester": requester}).call("pay", {}).approval_id
+    with pytest.raises(ApprovalError, match="nobody may"):
+        guard.approvals.approve(id, by="lee")
+
+
 def test_an_approval_from_before_approvers_were_set_does_not_count(project):
     office = Office(project, id="r")
     id = office.ask().id

@@ -107,7 +107,7 @@ def test_an_approver_can_say_always(project):
     ("top", "agent", "bind"),
     [
         ({}, {}, {}),
-        (REMEMBER, {}, {"user": None}),
+        *((REMEMBER, {}, {"user": nobody}) for nobody in (None, "", [], {})),
         (REMEMBER, {"prompt": "untrusted"}, {}),
         ({"remember": REMEMBER["remember"] | {"kinds": ["url"]}}, {}, {}),
     ],

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.approval import Deciders, Evidence, Memo
 from .._base.identity import RunIdentity
-from .._base.labels import as_text, labels_in
+from .._base.labels import labels_in
 from .._base.outcome import Status, quoted
 from .._base.policy import Policy, Tool
 from .._base.ticket import Doubt, Doubted, Grounds, Ticket
 from .._output.ending import CallEnd
+from .._rules.names import literal
 from .candidate import Candidate
 from .state import State
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 # Past these, a value is not remembered, so a person is asked.
 MAX_VOUCHERS = 10_000
 _MOST_VOUCHERS_A_RESULT = 2_000
-# The most values without a voucher that one question lists.
+# Past this many values without a voucher, a question lists only the first of each other argument.
 _MOST_LISTED = 20
 # The most calls, for each prompt, that may follow a link that nothing vouches for.
 MAX_FOLLOWED = 30
@@ -71,16 +72,25 @@ def doubts(state: State, candidate: Candidate) -> list[Doubt]:
 def _unvouched(state: State, candidate: Candidate) -> list[Doubt]:
     from .._vouching.needs import needs
 
-    vouchers, found = _vouchers(state, candidate), []
-    wanted = needs(candidate.tool, candidate.checked.values)
-    lacking = (n for n in wanted if not (vouchers.cover(n) or _may_follow(state, candidate, n)))
-    for need in islice(lacking, _MOST_LISTED + 1):
-        why = f"{need.label}: nothing vouches for {quoted(need.shown)}"
-        value = Doubted(need.label, need.kind, need.key, need.shown)
-        found.append(Doubt("unvouched", need.argument.where, why, repr(value[:3]), value))
-    if len(found) > _MOST_LISTED:
-        found[-1] = Doubt("unvouched", candidate.tool.where, "more values have no voucher")
-    return found
+    vouchers, found, unlisted = _vouchers(state, candidate), [], []
+    seen: set[tuple[str, str, str]] = set()
+    doubted: set[str] = set()
+    for need in needs(candidate.tool, candidate.checked.values):
+        has_room = len(found) < _MOST_LISTED or need.label not in doubted
+        same = need.label, need.kind, need.key or repr(need.shown)
+        if same in seen or (unlisted and not has_room):
+            continue
+        seen.add(same)
+        if vouchers.cover(need) or _may_follow(state, candidate, need):
+            continue
+        if has_room:
+            why = f"{need.label}: nothing vouches for {quoted(need.shown)}"
+            value = Doubted(need.label, need.kind, need.key, need.shown)
+            found.append(Doubt("unvouched", need.argument.where, why, repr(value[:3]), value))
+            doubted.add(need.label)
+        else:
+            unlisted = [Doubt("unvouched", candidate.tool.where, "more values have no voucher")]
+    return found + unlisted
 
 
 def _vouchers(state: State, candidate: Candidate) -> Vouchers:
@@ -122,21 +132,23 @@ def _link_fact(tool: Tool, url: str | None) -> str:
 def deciders_of(tool: Tool, run: RunIdentity) -> Deciders | None:
     if (approvers := tool.approvers) is None:
         return None
-    barred = [] if approvers.but_not is None else run.bind.get(approvers.but_not)
-    names = [
-        as_text(each)
-        for each in (barred if isinstance(barred, list) else [barred])
-        if each not in (None, "")
-    ]
-    return Deciders(approvers.roles, names if names or approvers.but_not is None else None)
+    if approvers.but_not is None:
+        return Deciders(approvers.roles, [])
+    bound = run.bind.get(approvers.but_not)
+    given = [each for each in (bound if isinstance(bound, list) else [bound]) if each is not None]
+    names = [name for name in map(literal, given) if name and name.strip()]
+    # What is no name, such as an object, would equal nobody's and so bar nobody.
+    return Deciders(approvers.roles, names if 0 < len(names) == len(given) else None)
 
 
 def _remembers_for(policy: Policy, run: RunIdentity) -> dict[str, str] | None:
     """The run's `per` values, or None where nothing is remembered."""
     if policy.remember is None or any(each.agent.untrusted_prompt for each in run.chain()):
         return None
-    per = labels_in(run.bind, policy.remember.per)
-    return per if len(per) == len(policy.remember.per) and all(per.values()) else None
+    # All the runs that have an empty value would count as one person's.
+    if any(run.bind.get(name) in (None, "", [], {}) for name in policy.remember.per):
+        return None
+    return labels_in(run.bind, policy.remember.per)
 
 
 def memo_for(policy: Policy, run: RunIdentity, doubts: Sequence[Doubt]) -> Memo | None:

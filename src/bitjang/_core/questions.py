@@ -79,9 +79,12 @@ def _sums(asked: Sequence[str]) -> dict[str, Decimal]:
 def in_one_sentence(agent: str, tool: str, question: Question) -> str:
     """For a person who has never seen the policy."""
     doubted = dict.fromkeys(f'"{each.value.argument}"' for each in question.doubts if each.value)
+    unvouched = f"nobody trusted has named the value of {_listed(list(doubted))}"
+    if any(each.code == "unvouched" and each.value is None for each in question.doubts):
+        unvouched += " (there are more such values than are listed)"
     plain = {
         "always": "every such call needs approval",
-        "unvouched": f"nobody trusted has named the value of {_listed(list(doubted))}",
+        "unvouched": unvouched,
         "destroy": "this cannot be undone",
         "secret": "this could send out a secret that it has read",
         "when_tainted": "",

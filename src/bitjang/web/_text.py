@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import unicodedata
 from datetime import UTC, datetime
@@ -25,6 +26,10 @@ _LONGEST_IN_A_LIST = 6_000
 # Without a limit, the marks could make a page thirty times the size of its text.
 _MOST_MARKS = 1_000
 _MOST_NAMED = 3
+_UNITS = ("day", 86_400), ("hour", 3_600), ("minute", 60)
+# Greek, Cyrillic or Armenian letters beside a Latin one, which hardly any honest word has.
+_OTHER = r"[\u0370-\u058f]"
+_MIXED = re.compile(f"(?<=[A-Za-z]){_OTHER}+|(?<!{_OTHER}){_OTHER}++(?=[A-Za-z])")
 _SPANS = {
     "h": Markup('<span class="unseen" title="Hidden characters">{}</span>'),
     "f": Markup('<span class="foreign" title="May only look like other characters">{}</span>'),
@@ -39,7 +44,8 @@ def is_long(request: Approval) -> bool:
     # Indenting is slow, so a large request is told by its compact form.
     if len(json.dumps(dict(request.args), ensure_ascii=False)) > _LONGEST_IN_A_LIST:
         return True
-    text = "\n".join(name + as_text(value) for name, value in request.args.items())
+    parts = [name + as_text(value) for name, value in request.args.items()]
+    text = "\n".join([*parts, request.question, *(each.excerpt or "" for each in request.evidence)])
     return len(text) + _LINE * text.count("\n") > _LONGEST_IN_A_LIST
 
 
@@ -66,11 +72,11 @@ def rows(request: Approval) -> list[Row]:
 def spelt(value: Any, doubted: bool = False) -> Markup:
     """The whole value as HTML. A hidden character is spelt out, unlike text that spells one.
 
-    In a `doubted` value, the characters that may pass for others are marked too.
+    Letters that may pass for others are marked too: in a `doubted` value all that are not ASCII.
     """
     text = as_text(value)
     hidden = {char: shown for char in set(text) if (shown := printable(char, lines=True)) != char}
-    foreign = _foreign(text) if doubted else []
+    foreign = _foreign(text) if doubted else _mixed(text)
     if not (hidden or foreign):
         return escape(text)
     # One letter for each character's kind, since a pattern that listed them would be slow.
@@ -88,6 +94,12 @@ def _foreign(text: str) -> list[str]:
     if text.isascii() or not re.search("[A-Za-z0-9]", text):
         return []
     return [char for char in dict.fromkeys(text) if not char.isascii() and printable(char) == char]
+
+
+def _mixed(text: str) -> list[str]:
+    """Those of them that stand in a word of two alphabets."""
+    letters = set() if text.isascii() else set("".join(_MIXED.findall(text)))
+    return [char for char in letters if printable(char) == char]
 
 
 def foreign_names(value: Any) -> str:
@@ -120,8 +132,13 @@ def title(name: str) -> str:
     return words[:1].upper() + words[1:]
 
 
-def span_of(seconds: float) -> str:
-    for unit, size in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
+def exactly(seconds: float) -> str:
+    unit, size = next((each for each in _UNITS if seconds % each[1] == 0), ("second", 1))
+    return counted(math.ceil(seconds / size), unit)
+
+
+def _roughly(seconds: float) -> str:
+    for unit, size in _UNITS:
         if round(seconds / size, 1) >= 1:
             return counted(round(seconds / size), unit)
     return "less than a minute"
@@ -129,11 +146,11 @@ def span_of(seconds: float) -> str:
 
 def ago(moment: datetime) -> str:
     ahead = (moment - datetime.now(UTC)).total_seconds()
-    return f"{span_of(-ahead)} ago" if ahead <= -60 else "just now"
+    return f"{_roughly(-ahead)} ago" if ahead <= -60 else "just now"
 
 
 def left(moment: datetime) -> str:
-    return span_of((moment - datetime.now(UTC)).total_seconds())
+    return _roughly((moment - datetime.now(UTC)).total_seconds())
 
 
 def why(request: Approval) -> str:

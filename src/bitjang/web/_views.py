@@ -47,7 +47,7 @@ _templates = Environment(
 )
 _templates.filters |= {
     name: getattr(_text, name)
-    for name in ("spelt", "marked", "title", "span_of", "ago", "left", "why", "call_in")
+    for name in ("spelt", "marked", "title", "exactly", "ago", "left", "why", "call_in")
 }
 _templates.globals |= {
     "style": STYLE,
