@@ -72,7 +72,9 @@ def doubts(state: State, candidate: Candidate) -> list[Doubt]:
 def _unvouched(state: State, candidate: Candidate) -> list[Doubt]:
     from .._vouching.needs import needs
 
-    vouchers, found, unlisted = _vouchers(state, candidate), [], []
+    vouchers = _vouchers(state, candidate)
+    found: list[Doubt] = []
+    unlisted: list[Doubt] = []
     seen: set[tuple[str, str, str]] = set()
     doubted: set[str] = set()
     for need in needs(candidate.tool, candidate.checked.values):
