@@ -36,9 +36,7 @@ def forget(database: Database, where: Labels) -> Forgotten:
         with database.transaction(durable=True) as sql:
             approval_count += sql.change("DELETE FROM bitjang_approvals WHERE id = ?", (id,))
     with database.transaction(durable=True) as sql:
-        entries = remembered.everything(sql)
-        own = [each.id for each in entries if selects(where, {**each.per, **each.labels})]
-        return Forgotten(run_count, approval_count, sum(remembered.delete(sql, id) for id in own))
+        return Forgotten(run_count, approval_count, remembered.forget(sql, where))
 
 
 def _selected(database: Database, query: str, where: Labels) -> Iterator[str]:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from .._base.approval import Memo, Remembered, memo_scope
 from .._base.errors import ApprovalError
-from .._base.labels import Labels
+from .._base.labels import Labels, selects
 from .._base.printable import printable
 from .._db import Database, Row, SqlTransaction
 from .schema import decode, encode, key, marks
@@ -37,13 +37,9 @@ def find(sql: SqlTransaction, scopes: Sequence[str], within: float) -> list[Reme
     return list(map(_remembered, rows))
 
 
-def listed(database: Database) -> list[Remembered]:
+def listed(database: Database, where: Labels) -> list[Remembered]:
     rows = database.query(f"{_SELECT} WHERE expires > (SELECT clock()) ORDER BY created")
-    return list(map(_remembered, rows))
-
-
-def everything(sql: SqlTransaction) -> list[Remembered]:
-    return list(map(_remembered, sql.query(_SELECT)))
+    return _selected(rows, where)
 
 
 def revoke(sql: SqlTransaction, id: str) -> Remembered:
@@ -57,8 +53,9 @@ def revoke(sql: SqlTransaction, id: str) -> Remembered:
     return entry
 
 
-def delete(sql: SqlTransaction, id: str) -> int:
-    return sql.change("DELETE FROM bitjang_remembered WHERE id = ?", (id,))
+def forget(sql: SqlTransaction, where: Labels) -> int:
+    ids = [each.id for each in _selected(sql.query(_SELECT), where)]
+    return sum(sql.change("DELETE FROM bitjang_remembered WHERE id = ?", (id,)) for id in ids)
 
 
 def sweep(sql: SqlTransaction, now: float, limit: int) -> int:
@@ -67,6 +64,11 @@ def sweep(sql: SqlTransaction, now: float, limit: int) -> int:
         " (SELECT id FROM bitjang_remembered WHERE expires <= ? ORDER BY expires LIMIT ?)",
         (now, limit),
     )
+
+
+def _selected(rows: Sequence[Row], where: Labels) -> list[Remembered]:
+    entries = map(_remembered, rows)
+    return [each for each in entries if selects(where, {**each.per, **each.labels})]
 
 
 def _remembered(row: Row) -> Remembered:

@@ -102,8 +102,8 @@ class Store:
             record(approval)
         return approval
 
-    def remembered(self) -> list[Remembered]:
-        return remembered.listed(self._database)
+    def remembered(self, where: Labels | None = None) -> list[Remembered]:
+        return remembered.listed(self._database, where or {})
 
     def revoke(self, id: str, record: Callable[[Remembered], None]) -> Remembered:
         with self._database.transaction(durable=True) as sql:

@@ -60,8 +60,7 @@ class Access:
         raise Refused(404, "There is no such request, or it is not yours to see.")
 
     def remembered(self) -> list[Remembered]:
-        entries = reversed(self._store.remembered())
-        return [each for each in entries if selects(self.where, {**each.per, **each.labels})]
+        return self._store.remembered(self.where)[::-1]
 
     def timeline(self, request: Approval) -> tuple[list[Step], bool]:
         """The last steps of the request's whole tree, and whether earlier ones are left out."""

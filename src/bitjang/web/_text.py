@@ -61,7 +61,7 @@ def rows(request: Approval) -> list[Row]:
     distinct = len(set(map(title, request.args))) == len(request.args)
     # A doubted value may be a field, such as `guest.mail`.
     doubted = {each.argument for each in request.evidence}
-    doubted |= {re.split(r"[.\[]", each)[0] for each in doubted}
+    doubted |= {each.partition(".")[0] for each in doubted}
     every = [
         Row(name, title(name) if distinct else name, value, name in doubted)
         for name, value in request.args.items()
