@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from support import worker_tools as tools
@@ -74,6 +75,26 @@ def test_each_run_gets_its_own_bound_folder_and_servers_are_bounded(project, tie
         assert run.call("load", {"path": str(files[own])}).unwrap() == own
         assert is_blocked(run.call("load", {"path": str(files[other])}))
     eventually(lambda: len(servers() - before) == 1)
+
+
+def test_calls_leave_no_descriptors_but_a_stock_of_unused_networks(project, tier):
+    def most_held():
+        counts = []
+        for pid in (server, *descendants(server)):
+            with suppress(OSError):
+                counts.append(len(os.listdir(f"/proc/{pid}/fd")))
+        return max(counts)
+
+    file = project.file("docs/a", "text")
+    others, run = servers(), careless(project, ["docs"]).start("main")
+    assert run.call("load", {"path": str(file)}).unwrap() == "text"
+    (server,) = servers() - others
+    before, own = most_held(), len(os.listdir("/proc/self/fd"))
+    for n in range(80):
+        assert run.call("load", {"path": str(project.file(f"docs/{n}", "text"))}).status == "ok"
+    # Eight networks of three descriptors, and two spares that may not have been forked at first.
+    eventually(lambda: most_held() <= before + 8 * 3 + 2 * 6)
+    assert len(os.listdir("/proc/self/fd")) <= own + 10
 
 
 def test_tenants_in_rotation_share_one_server_and_few_processes(project, tier):
