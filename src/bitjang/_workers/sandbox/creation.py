@@ -22,7 +22,7 @@ from ..paths import within_any
 from . import namespaces
 from .paused_call import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, PausedCall, signed
 from .plan import Plan, server_creates_in
-from .repository_names import makes_repository
+from .repository_names import is_same_name, makes_repository
 
 _MAX_LINKS = 40
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
@@ -73,7 +73,9 @@ class Creator:
         tell: Callable[[str], None],
     ) -> None:
         self._grants, self._may_change, self._tell = plan.grants, may_change, tell
-        self._protected = {*plan.read_only, *plan.hidden}
+        self._protected: dict[str, list[str]] = {}
+        for folder, name in map(os.path.split, (*plan.read_only, *plan.hidden)):
+            self._protected.setdefault(folder, []).append(name)
         self._renameat2 = plan.host.number_of("renameat2")
         writable = (*plan.grants.write, *temporary)
         self._folders = [folder for folder in writable if server_creates_in(plan, folder)]
@@ -152,8 +154,9 @@ class Creator:
             raise _LeftToKernel
         call.check_still_paused()
         folder, name = os.path.split(path := entry.path)
-        # A mount is not enough: it goes when its file is removed outside, as by `git clean`.
-        is_protected = path in self._protected
+        # A missing path may have no mount. Any mount goes when its file is removed outside.
+        kept = self._protected.get(folder, ())
+        is_protected = any(is_same_name(entry.fd, name, other) for other in kept)
         if not (is_protected or makes_repository(self._grants, folder, entry.fd, name, call)):
             return
         if (exists := entry.exists()) and not moves:

@@ -16,14 +16,12 @@ from ..paths import within
 from .plan import Grants
 
 _SETTINGS = ("commondir", "config", "hooks")
-_MARKS = {name.upper().encode(): name for name in (".git", "HEAD", *_SETTINGS)}
+_MARKS = {name.lower().encode(): name for name in (".git", "HEAD", *_SETTINGS)}
 
 
 def makes_repository(grants: Grants, folder: str, fd: int, name: str, held: ExitStack) -> bool:
     """`fd` holds `folder`. The answer stays true while `held` is open. Raises OSError."""
-    # Some file systems ignore case, final dots and spaces, or invisible characters.
-    mark = _MARKS.get(name.upper().encode("ascii", "ignore").rstrip(b". "))
-    if mark is None:
+    if (mark := _MARKS.get(_plain(name))) is None:
         return False
     guarded = (*grants.no_new_repositories, *grants.git_folders)
     nearest = max((each for each in guarded if within(folder, each)), key=len, default=None)
@@ -34,7 +32,7 @@ def makes_repository(grants: Grants, folder: str, fd: int, name: str, held: Exit
         is_refused = folder != nearest and _joins_head_and_settings(fd, mark, held)
     else:
         is_refused = mark not in _SETTINGS
-    return is_refused and (name == mark or _is_same_name(fd, name, mark))
+    return is_refused and is_same_name(fd, name, mark)
 
 
 def _joins_head_and_settings(folder: int, mark: str, held: ExitStack) -> bool:
@@ -54,8 +52,15 @@ def _kind(folder: int, name: str) -> int | None:
         return None
 
 
-def _is_same_name(folder: int, name: str, other: str) -> bool:
+def _plain(name: str) -> bytes:
+    """Some file systems ignore case, final dots and spaces, or invisible characters."""
+    return name.upper().casefold().encode("ascii", "ignore").rstrip(b". ")
+
+
+def is_same_name(folder: int, name: str, other: str) -> bool:
     """Whether `folder` takes the two for one name. Only trying tells on every file system."""
+    if name == other or _plain(name) != _plain(other):
+        return name == other
     prefix = f".bitjang-{os.urandom(8).hex()}-"
     os.close(os.open(prefix + name, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
     try:
