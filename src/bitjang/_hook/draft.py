@@ -8,10 +8,11 @@ import re
 import shutil
 import subprocess
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import NamedTuple
 
 from .._workers.sandbox import repositories
 from .._workers.sandbox.host import this_host
@@ -40,9 +41,16 @@ _LOCK_FILES = ("uv.lock", "package-lock.json", "yarn.lock", "Gemfile.lock")
 _DOWNLOAD = re.compile(r'\b(?:url|registry|resolved|remote)"?[ :=]+"?https://([a-z0-9.-]+)/')
 _PATH_SETTINGS = r"^(include(if\..*)?\.path|core\.hookspath)$"
 
-_POLICY = """\
+_FOR_ONE_PROJECT = """\
 # What a coding agent may do in this project. Put it to work with:
-#   bitjang hook install policy.yaml coder --client claude     (or codex, gemini)
+#   bitjang hook install policy.yaml coder --client claude     (or codex, gemini)"""
+_FOR_EVERY_PROJECT = """\
+# What a coding agent may do in $workspace, the folder that its client starts in. Use it with:
+#   bitjang hook install policy.yaml coder --client claude --user     (or codex, gemini)
+# It knows no project. So a shell line can read any secret that is not under `hide`, and change
+# files that git's configuration includes, or names as hooks. A project's own draft finds those."""
+_POLICY = """\
+{heading}
 version: 1
 
 tools:
@@ -52,7 +60,7 @@ tools:
     args:
       path:
         path:
-          under: [.]
+          under: [{top}]
           except: {unreadable}
   write:
     effect: write
@@ -60,7 +68,7 @@ tools:
     args:
       path:
         path:
-          under: [.]
+          under: [{top}]
           except: {unwritable}
 {shell}
   # A page that you did not name is put to you first.
@@ -108,38 +116,84 @@ _GIVEN_UP = (
     "policy, the clients' settings and git's hooks, and reach any host. So nearly every line is "
     "put to you. `bitjang doctor` says how to get the sandbox."
 )
+_NO_HOSTS = (
+    "No lock file gave it a host, so the shell reaches none. To let the agent install packages, "
+    "list the hosts that they come from under tools.shell.sandbox.hosts."
+)
 
 
-def draft(folder: str) -> str:
-    """The text of a policy that is to be saved in `folder`, the project's own."""
-    project = Path(folder).resolve()
+class _Findings(NamedTuple):
+    """What a draft is fitted to. A relative path starts at the project's folder."""
+
+    # For each kind of project, its programs and the commands that publish it.
+    ecosystems: list[tuple[list[str], list[str]]]
+    secret_files: list[str]
+    # What git, or a hook of git's, obeys outside the sandbox.
+    runs_outside: list[str]
+    linked_secrets: Sequence[str] = ()
+    git_folders_inside: Sequence[str] = ()
+    git_folders_outside: Sequence[str] = ()
+    hosts: Sequence[str] = ()
+
+
+def draft(folder: str | None) -> str:
+    """The text of a policy to be saved in a project's `folder`. With None, for every project."""
+    project = None if folder is None else Path(folder).resolve()
+    if project:
+        heading, top, found = _FOR_ONE_PROJECT, ".", _look_at(project)
+    else:
+        heading, top = _FOR_EVERY_PROJECT, "$workspace"
+        found = _Findings([*_ECOSYSTEMS.values()], [".env", ".env.local"], [*_HOOK_MANAGERS])
+    secrets = [*_SECRETS, *(f"!{name}" for name in _TEMPLATES)]
+    secrets += map(_pattern, found.linked_secrets)
+    kept = (*found.runs_outside, *found.git_folders_inside)
+    others = (_pattern(path) for path in kept if not _is_gits(path) and path[0] != "/")
+    if obstacle := _obstacle():
+        lines = textwrap.wrap(_GIVEN_UP.format(obstacle), 94)
+        shell = _UNCONFINED.format(why="\n".join(f"    # {line}" for line in lines))
+    else:
+        start = "" if project else f"{top}/"
+        read_only = "**/.git", *_CLIENT_SETTINGS, *found.runs_outside
+        programs = (name for names, _ in found.ecosystems for name in names)
+        publishing = (command for _, commands in found.ecosystems for command in commands)
+        shell = _SANDBOXED.format(
+            write=_listed([top, *found.git_folders_outside]),
+            read=_listed(_toolchains(project, programs)),
+            hosts=_listed(found.hosts),
+            hide=_listed(start + path for path in (".bitjang", *found.secret_files)),
+            read_only=_listed(start + path for path in read_only),
+            ask=_listed(["git push", "gh", *publishing]),
+        )
+    unwritable = [*_BARE_REPOSITORY, *secrets, ".git", ".bitjang", *_CLIENT_SETTINGS, *others]
+    return _POLICY.format(
+        heading=heading,
+        top=top,
+        unreadable=_listed(secrets),
+        unwritable=_listed(unwritable),
+        shell=_SHELL + shell,
+    )
+
+
+def advice(policy: str) -> list[str]:
+    """What the user is likely to have to change in the text of a draft."""
+    return [_NO_HOSTS] * (" hosts: []\n" in policy)
+
+
+def _look_at(project: Path) -> _Findings:
     git_folders, git_controls = _git_paths(project, project)
     nested = repositories.find([str(project)])
     runs_outside = [*git_controls, *_nested_controls(project, nested)]
     runs_outside += _hook_managers(project, project)
     runs_outside += _link_targets(project, [*_CLIENT_SETTINGS, *_HOOK_MANAGERS, *runs_outside])
     secret_files = [".env", *_secret_files(project)]
-    secrets = [*_SECRETS, *(f"!{name}" for name in _TEMPLATES)]
-    secrets += map(_pattern, _link_targets(project, secret_files))
-    kept = (*runs_outside, *_inside(project, map(Path, nested.git_folders)))
-    others = (_pattern(path) for path in kept if not _is_gits(path) and path[0] != "/")
-    if obstacle := _obstacle():
-        lines = textwrap.wrap(_GIVEN_UP.format(obstacle), 94)
-        shell = _UNCONFINED.format(why="\n".join(f"    # {line}" for line in lines))
-    else:
-        found = [each for marker, each in _ECOSYSTEMS.items() if (project / marker).exists()]
-        publishing = (command for _, commands in found for command in commands)
-        shell = _SANDBOXED.format(
-            write=_listed([".", *git_folders]),
-            read=_listed(_toolchains(project, (name for names, _ in found for name in names))),
-            hosts=_listed(_package_hosts(project)),
-            hide=_listed([".bitjang", *secret_files]),
-            read_only=_listed(["**/.git", *_CLIENT_SETTINGS, *runs_outside]),
-            ask=_listed(["git push", "gh", *publishing]),
-        )
-    unwritable = [*_BARE_REPOSITORY, *secrets, ".git", ".bitjang", *_CLIENT_SETTINGS, *others]
-    return _POLICY.format(
-        unreadable=_listed(secrets), unwritable=_listed(unwritable), shell=_SHELL + shell
+    return _Findings(
+        [each for marker, each in _ECOSYSTEMS.items() if (project / marker).exists()],
+        secret_files,
+        runs_outside,
+        _link_targets(project, secret_files),
+        [*_inside(project, map(Path, nested.git_folders))],
+        git_folders,
+        _package_hosts(project),
     )
 
 
@@ -261,11 +315,11 @@ def _secret_files(project: Path) -> Iterator[str]:
                     yield path
 
 
-def _toolchains(project: Path, programs: Iterable[str]) -> Iterator[str]:
+def _toolchains(project: Path | None, programs: Iterable[str]) -> Iterator[str]:
     """Where the project's programs are installed, if the sandbox would not show them anyway."""
-    found = [*(shutil.which(name) for name in programs), *project.glob("*venv/bin/python")]
+    found = [*map(shutil.which, programs), *(project.glob("*venv/bin/python") if project else ())]
     for program in (Path(each).resolve() for each in found if each):
-        if not (program.is_relative_to(project) or program.is_relative_to("/usr")):
+        if project not in program.parents and not program.is_relative_to("/usr"):
             prefix = program.parent.parent
             # A folder such as ~/.local or ~/.cargo holds more than one program's files.
             is_own = (prefix / "lib").is_dir() and Path.home() not in (prefix, prefix.parent)
