@@ -61,7 +61,7 @@ def test_an_unknown_or_expired_request_is_refused(app):
 
 
 def test_an_argument_cannot_forge_what_the_approver_sees(app):
-    text = "a\n  why: harmless\x1b[1A\u202e\u200b\x9b" + "x" * 20_000 + "end"
+    text = "a\n  why: harmless\x1b[1A\u202e\u200b\ufffc\x9b" + "x" * 20_000 + "end"
     note(app, text)
     lines = app.cli("approvals list").output.splitlines()
     assert len(lines) == 4
