@@ -16,29 +16,27 @@ _VALUE = (
 )
 _LABEL = rf"(?i:name|key|variable){_QUOTE}[ ]*+[:=][ ]*+{_QUOTE}{_NAME}{_QUOTE}"
 _CONTENT = rf"(?i:(?:parameter)?value){_QUOTE}[ ]*+[:=][ ]*+(?:[|>]-?\s++)?{_VALUE}"
-_FORMS = [
-    re.compile(pattern, re.MULTILINE)
-    for pattern in (
-        # A Dockerfile, csh, fish, Windows, Apache, C, and a program's `config set`.
-        r"(?:\b(?:ENV|[Ss]et[Ee]nv|setx|set(?: -[a-zA-Z]{1,4}){1,3}|(?:config|configure|CONFIG"
-        rf"|secrets?|variable) (?:set|SET))|^[ \t]*+(?:env|#define))[ \t]++{_NAME}[ \t]++"
-        rf"(?:(?:--body|-b|--value) )?(?!=){_VALUE}",
-        # Kubernetes, ECS, Terraform and XML attributes, in either order.
-        rf"{_LABEL},?\s{{1,80}}+{_QUOTE}{_CONTENT}",
-        rf"(?:- |\{{\s{{0,80}}+|<\w{{1,20}} ){_QUOTE}{_CONTENT}{_QUOTE}"
-        rf",?\s{{1,80}}+{_QUOTE}{_LABEL}",
-        rf"<(?:name|key)>{_NAME}</\w++>\s{{0,80}}+<(?:value|string)>(?P<a>[^<]++)",
-        rf'variable "{_NAME}" \{{[^{{}}]{{0,300}}?default *= *{_VALUE}',
-        rf"--(?:name|key)[ =]{_QUOTE}{_NAME}{_QUOTE} [^\n]{{0,80}}?--value[ =]{_VALUE}",
-        # define('NAME', 'value'), and the like.
-        rf"""(?i:define|set\w{{0,16}}|put\w{{0,8}}|env|environ\.get|header)\(["']{_NAME}["'], ?"""
-        rf"""(?=["']){_VALUE}""",
-        # .netrc.
-        rf"\b(?:login|machine) \S{{1,80}}+\s{{1,80}}+(?P<name>password) {_VALUE}",
-        # A line of only a name and a word with a digit in it, as in redis.conf or a table.
-        rf"^[ \t|]*+{_NAME}[ \t|]++(?=[!-~]{{6}})(?=\S{{0,63}}\d){_VALUE}[\"';| \t\r]*+$",
-    )
-]
+# Few texts come this far, so `re` compiles these at their first use, and keeps them.
+_FORMS = (
+    # A Dockerfile, csh, fish, Windows, Apache, C, and a program's `config set`.
+    r"(?:\b(?:ENV|[Ss]et[Ee]nv|setx|set(?: -[a-zA-Z]{1,4}){1,3}|(?:config|configure|CONFIG"
+    rf"|secrets?|variable) (?:set|SET))|^[ \t]*+(?:env|#define))[ \t]++{_NAME}[ \t]++"
+    rf"(?:(?:--body|-b|--value) )?(?!=){_VALUE}",
+    # Kubernetes, ECS, Terraform and XML attributes, in either order.
+    rf"{_LABEL},?\s{{1,80}}+{_QUOTE}{_CONTENT}",
+    rf"(?:- |\{{\s{{0,80}}+|<\w{{1,20}} ){_QUOTE}{_CONTENT}{_QUOTE}"
+    rf",?\s{{1,80}}+{_QUOTE}{_LABEL}",
+    rf"<(?:name|key)>{_NAME}</\w++>\s{{0,80}}+<(?:value|string)>(?P<a>[^<]++)",
+    rf'variable "{_NAME}" \{{[^{{}}]{{0,300}}?default *= *{_VALUE}',
+    rf"--(?:name|key)[ =]{_QUOTE}{_NAME}{_QUOTE} [^\n]{{0,80}}?--value[ =]{_VALUE}",
+    # define('NAME', 'value'), and the like.
+    rf"""(?i:define|set\w{{0,16}}|put\w{{0,8}}|env|environ\.get|header)\(["']{_NAME}["'], ?"""
+    rf"""(?=["']){_VALUE}""",
+    # .netrc.
+    rf"\b(?:login|machine) \S{{1,80}}+\s{{1,80}}+(?P<name>password) {_VALUE}",
+    # A line of only a name and a word with a digit in it, as in redis.conf or a table.
+    rf"^[ \t|]*+{_NAME}[ \t|]++(?=[!-~]{{6}})(?=\S{{0,63}}\d){_VALUE}[\"';| \t\r]*+$",
+)
 _KUBERNETES_DATA = re.compile(
     r"^(?:data|stringData):[ \r]*+\n((?:[ ]++[^\n]*+\n?)++)", re.MULTILINE
 )
@@ -48,7 +46,7 @@ _ENTRY = re.compile(rf"^ ++(?:[\w.-]++: ++)?(?![|>]){_VALUE}", re.MULTILINE)
 def settings_in(text: str) -> Iterator[tuple[str, Span]]:
     """Each name, with the place of its value. All the data of a Kubernetes Secret is `secret`."""
     for form in _FORMS:
-        for found in form.finditer(text):
+        for found in re.finditer(form, text, re.MULTILINE):
             yield found["name"], _value(found)
     for document in re.finditer(r"(?ms).+?(?:^---|\Z)", text) if "kind: Secret" in text else ():
         if "kind: Secret" in document[0]:
