@@ -381,6 +381,26 @@ def test_a_write_that_middleware_makes_an_error_is_not_repeated(adapter, project
     assert paid == [1] and [each["status"] for each in project.records()] == ["error", "pending"]
 
 
+def test_an_exception_that_middleware_softens_meets_no_requirement(adapter, project, pay, paid):
+    @tool
+    def verify() -> str:
+        """Verifies."""
+        raise ValueError("wrong PIN")
+
+    @wrap_tool_call
+    def soften(request, handler):
+        try:
+            return handler(request)
+        except ValueError as error:
+            return ToolMessage(f"Tool error: {error}", tool_call_id=request.tool_call["id"])
+
+    tools = {"verify": read(), "pay": write("amount", requires={"id": {"call": "verify"}})}
+    script = Script(("verify", {}, "c0"), PAY)
+    agent(script, [verify, pay], adapter(LangChainGuard, tools), soften).invoke(GO)
+    assert paid == [] and ended(project) == [("error", "yes"), ("denied", "no")]
+    assert "Tool error: wrong PIN" in script.text("c0")
+
+
 def test_a_write_whose_result_langchain_rejects_is_not_repeated(adapter, project, pay, paid):
     pay.response_format = "content_and_artifact"
     guard = adapter(LangChainGuard, {"pay": write("amount")})

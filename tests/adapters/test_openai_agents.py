@@ -133,6 +133,27 @@ def test_an_mcp_servers_tools_are_guarded(adapter, project):
     assert [record["status"] for record in project.records()] == ["ok"]
 
 
+def test_an_mcp_servers_error_meets_no_requirement(adapter, project):
+    tools = project.file("served.py", "def verify(pin: int): return 1 / pin\ndef pay(): pass")
+    entries = {"verify": read("pin"), "pay": write(requires={"id": {"call": "verify"}})}
+    calls = ("verify", {"pin": 0}), ("pay", {}), ("verify", {"pin": 1}), ("pay", {})
+    script = Script(*((*call, f"c{number}") for number, call in enumerate(calls)))
+    params, seen = {"command": sys.executable, "args": server_command(tools)[1:]}, []
+
+    async def main():
+        async with MCPServerStdio(
+            params,
+            client_session_timeout_seconds=60,
+            custom_data_extractor=lambda result: seen.append(result.tool_name),
+        ) as server:
+            guard = adapter(OpenAIAgentsGuard, entries)
+            await guard.run(agent(script, mcp_servers=[server]), "Go.")
+
+    asyncio.run(main())
+    assert [record["status"] for record in project.records()] == ["error", "denied", "ok", "ok"]
+    assert seen == ["verify", "verify", "pay"]
+
+
 def test_what_cannot_be_guarded_is_refused(adapter, pay):
     guard = adapter(OpenAIAgentsGuard, {"helper": read("input")})
     with pytest.raises(PolicyError, match=r"'web_search'.*cannot be guarded"):

@@ -170,7 +170,8 @@ class ToolUse:
         if not all(map(self._answers, new)):
             raise ToolError("a Command may add no message but the one that answers the call")
         said: Any = new[0] if new else None
-        is_error = bool(said and said.status == "error")
+        # Middleware may have put an exception into a message that says it succeeded.
+        is_error = self._error is not None or bool(said and said.status == "error")
         if is_error and self._wrote and not self._tool_reported_error():
             return Attempt("unusable", detail=f"middleware made it an error: {said.text}")
         self._response = response

@@ -51,6 +51,7 @@ from ._invocation import Invocation
 from ._media import with_media
 from ._openai_agents_models import reporting
 from ._openai_agents_run import CURRENT, GuardedAgent, GuardedRun, current_run, report_end
+from ._openai_agents_servers import server_failed, watch
 from ._tools import Offer, OfferedTools, ToolBinder, validator_of, with_optional
 
 __all__ = ["OpenAIAgentsGuard"]
@@ -64,7 +65,8 @@ class OpenAIAgentsGuard(Adapter):
     """Stands in for `Runner`. Functions for `bind` and `id` get the run's `context`.
 
     - Function tools and the tools of `mcp_servers` are guarded. The SDK has no error flag, so a
-      refusal is only its text.
+      refusal is only its text. To see a server's `isError`, the guard wraps the
+      `custom_data_extractor` of each of `mcp_servers`.
     - The turns of an agent that is used `as_tool` are not counted.
     - A `needs_approval` function gets the checked arguments. Tool guardrails see them as sent.
     - A `Model` of your own gives no stop reason, so its calls run if their JSON is whole. The SDK's
@@ -115,6 +117,7 @@ class _AgentMixin(GuardedAgent):
         return f"{own}\n\n{SYSTEM_NOTICE}" if own else SYSTEM_NOTICE
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
+        watch(self.mcp_servers)
         tools = await super().get_all_tools(run_context)
         functions = [tool for tool in tools if isinstance(tool, FunctionTool)]
         if (run := CURRENT.get()) is None:  # A `RunState` is being restored.
@@ -216,7 +219,7 @@ def _guarded_tool(tool: FunctionTool, interrupt: bool) -> FunctionTool:
                 result = await _call_code(tool, context, args, provided)
             else:
                 result = await raising.on_invoke_tool(context, json.dumps(args))
-            return Shaped(result, with_media(result))
+            return Shaped(result, with_media(result), server_failed(context))
 
         run, call = current_run(), Call(tool.name, sent, context.tool_call_id)
         invocation = await run.invocation()
