@@ -56,6 +56,13 @@ FIRST = "requires: {a: {call: look}}"
             },
             "counts something else",
         ),
+        (
+            {
+                "pay": "totals: [{max: 1, name: n, per: [$tenant, $customer]}]",
+                "look": "totals: [{max: 1, name: n, per: [$customer, $tenant]}]",
+            },
+            "in another order",
+        ),
         ({"pay": "rate: {limit: 1/hour, per: [$args.ids]}"}, "unknown argument"),
         ({"pay": "identity: [db]"}, "unknown argument 'db'"),
         ({"pay": "approvers: {}"}, "anyone"),

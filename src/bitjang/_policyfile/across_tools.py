@@ -101,8 +101,20 @@ def _longest_windows(tools: Mapping[str, Tool], problems: Problems) -> dict[str,
                     f"the total of that name at {other.where} counts something else",
                     "Give all or none of them `sum`, the same for `within`, and as many `per`.",
                 )
+            elif _in_another_order(total, other):
+                problems.add(
+                    ("tools", tool.name, "totals", index, "per"),
+                    f"the total of that name at {other.where} has these in another order",
+                    "List them in the same order, or the two would be counted apart.",
+                )
             windows[total.series] = max(windows.get(total.series, 0.0), total.within or 0.0)
     return windows
+
+
+def _in_another_order(total: Total, other: Total) -> bool:
+    """Only a bound value is known to mean the same for both tools."""
+    shared = (each for each in total.per if each.source == "bind" and each in other.per)
+    return any(total.per.index(each) != other.per.index(each) for each in shared)
 
 
 def check_whole(policy: Policy, problems: Problems) -> None:
