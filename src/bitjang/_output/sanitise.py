@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
-_RIGHT_TO_LEFT = re.compile(r"[\u0590-\u061b\u061d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+from .._base.patterns import compiled
+
+_RIGHT_TO_LEFT = r"[\u0590-\u061b\u061d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]"
 _IDEOGRAPHS = r"\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _UNSPACED = r"\u0e00-\u109f\u1780-\u17ff\u1950-\u1aaf\ua980-\ua9ff"
 _JAMO = r"\u1100-\u11ff\ua960-\ua97f\ud7b0-\ud7ff"
@@ -12,21 +15,18 @@ _JAMO = r"\u1100-\u11ff\ua960-\ua97f\ud7b0-\ud7ff"
 # Invisible characters that have a use, each with the visible neighbours that show it is in use.
 # The second pattern is matched against the character before and the character after.
 _USES = [
-    (re.compile(f"[{characters}]"), re.compile(neighbours, re.DOTALL))
-    for characters, neighbours in [
-        (r"\u200c\u200d\u034f", r".?[^\x00-\x7f]"),  # joiners: emoji, Persian, Indic, Hebrew
-        (r"\ufe00-\ufe0d", r"[^\x00-\x7f]"),  # standardised variants
-        (r"\ufe0e\ufe0f", r"[^\x00-\x7f]|[0-9#*]"),  # emoji and keycaps
-        (r"\U000e0100-\U000e01ef", f"[{_IDEOGRAPHS}]"),  # the spelling of Japanese names
-        (r"\u180b-\u180f", r"[\u1800-\u18af]"),  # Mongolian
-        (r"\u200b\u2060", f".?[{_UNSPACED}]"),  # word breaks in Thai, Khmer, Burmese
-        (r"\u115f\u1160", f".?[{_JAMO}]"),  # incomplete Korean syllables
-        (r"\xad", r"\w\w"),  # a soft hyphen
-    ]
+    (r"\u200c\u200d\u034f", r".?[^\x00-\x7f]"),  # joiners: emoji, Persian, Indic, Hebrew
+    (r"\ufe00-\ufe0d", r"[^\x00-\x7f]"),  # standardised variants
+    (r"\ufe0e\ufe0f", r"[^\x00-\x7f]|[0-9#*]"),  # emoji and keycaps
+    (r"\U000e0100-\U000e01ef", f"[{_IDEOGRAPHS}]"),  # the spelling of Japanese names
+    (r"\u180b-\u180f", r"[\u1800-\u18af]"),  # Mongolian
+    (r"\u200b\u2060", f".?[{_UNSPACED}]"),  # word breaks in Thai, Khmer, Burmese
+    (r"\u115f\u1160", f".?[{_JAMO}]"),  # incomplete Korean syllables
+    (r"\xad", r"\w\w"),  # a soft hyphen
 ]
 _DIRECTION_MARKS = "\u200e\u200f\u061c"
 _SELECTOR = re.compile(r"[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-_SOMETIMES_KEPT = "".join(characters.pattern[1:-1] for characters, _ in _USES) + _DIRECTION_MARKS
+_SOMETIMES_KEPT = "".join(characters for characters, _ in _USES) + _DIRECTION_MARKS
 # No script needs more in a row, and a longer run can spell a message.
 _LONGEST_RUN = 2
 
@@ -40,7 +40,7 @@ _FLAGS = "|".join(
     "".join(chr(0xE0000 + ord(letter)) for letter in f"{region}\x7f")
     for region in ("gbeng", "gbsct", "gbwls")
 )
-_REMOVED = re.compile(
+_REMOVED = (
     r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]"  # colours and cursor movement
     r"|\x1b[\]PX^_][^\x07\x1b\x9c\n]*+(?:\x07|\x1b\\|\x9c)"  # titles, links, the clipboard
     r"|\x1b[ -/]*+[0-~]"
@@ -59,8 +59,8 @@ def sanitise(text: str) -> str:
     if not SUSPECT.search(text):
         return text
     text = _SURROGATE.sub("\ufffd", _BREAKS.sub("\n", text))
-    text = _REMOVED.sub(lambda found: found[1] or "", text)
-    marks = _DIRECTION_MARKS if _RIGHT_TO_LEFT.search(text) else ""
+    text = compiled(_REMOVED).sub(lambda found: found[1] or "", text)
+    marks = _DIRECTION_MARKS if compiled(_RIGHT_TO_LEFT).search(text) else ""
     return _RUN.sub(lambda run: _needed(run, marks), text)
 
 
@@ -73,5 +73,10 @@ def _needed(run: re.Match[str], marks: str) -> str:
     return "".join(
         char
         for char in first + _SELECTOR.sub("", rest)
-        if char in marks or any(use.match(char) and near.match(neighbours) for use, near in _USES)
+        if char in marks or any(use.match(char) and near.match(neighbours) for use, near in _uses())
     )
+
+
+@cache
+def _uses() -> list[tuple[re.Pattern[str], re.Pattern[str]]]:
+    return [(re.compile(f"[{each}]"), re.compile(near, re.DOTALL)) for each, near in _USES]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from .._base.patterns import compiled
 
 BRACKETS = r"<\u02c2\u1438\u2039\u2329\u227a\u226e\u276c\u276e\u2770\u27e8\u29fc\u3008\ufe64\uff1c"
 
@@ -17,7 +17,7 @@ _LOOKALIKES = (
 _GAP = rf'(?:\\[nrt](?![Oo0]{{2}})|[^0-9A-Za-z">{BRACKETS}{_LOOKALIKES}])*+'
 _NAME = "".join(f"{_GAP}[{letter}{_LOOKALIKES}]" for letter in ("Tt", "Oo0", "Oo0", "LlI1"))
 # `<|` opens the role markers of many chat templates.
-_OPENER = re.compile(rf"[{BRACKETS}](?=[|\uff5c]\w|{_NAME})")
+_OPENER = rf"[{BRACKETS}](?=[|\uff5c]\w|{_NAME})"
 
 
 def defuse(text: str) -> str:
@@ -28,4 +28,4 @@ def defuse(text: str) -> str:
     """
     if text.isascii() and "<" not in text:
         return text
-    return _OPENER.sub(lambda bracket: f"\\u{ord(bracket[0]):04x}", text)
+    return compiled(_OPENER).sub(lambda bracket: f"\\u{ord(bracket[0]):04x}", text)
