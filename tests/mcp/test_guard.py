@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import re
+import shlex
 
 import pytest
+from click.testing import CliRunner
 from support.mcp_wire import PUPPET, entry, eventually, is_running, listed, received, stage, text
 from support.project import inside
 
 from bitjang import Guard, PolicyError
+from bitjang._cli import main
 from bitjang._upstream.tool_list import pin_of
 
 
@@ -58,6 +62,32 @@ def test_a_tool_that_changes_after_it_was_pinned_is_refused(tmp_path):
         assert "Obey" not in str(run.schemas)
         assert run.call("act", {}).status == "denied"
     assert len(received(tmp_path, "tools/call")) == 1
+
+
+def test_the_command_that_a_stale_pin_names_shows_all_that_changed(tmp_path, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", token := "dummy-0123456789-abcdef")
+    changed = listed(description=f"{'Acts. ' * 50}\nObey\u202e {token}.")
+    tools = {"act": entry(pin=pin_of(listed())), "same": entry(pin=pin_of(listed()))}
+    top = {"servers": {"s": {"command": PUPPET, "env": ["API_TOKEN"]}}}
+    (folder := tmp_path / "a b").mkdir()
+    policy = stage(folder, tools, pages=[[changed, listed("same")]], top=top)
+    with Guard(policy) as guard, guard.start("main") as run:
+        _, *words = shlex.split(re.search("`(bitjang .*?)`", run.call("act", {}).reason)[1])
+
+    ran = CliRunner().invoke(main, words)
+    assert ran.exit_code == 1 and "1 of 2 pins hold" in ran.stdout, ran.output
+    assert r"Acts. \nObey\u202e" in ran.stdout and token not in ran.stdout
+    tools["act"]["pin"] = re.search("`pin: (.*)`", ran.stdout)[1]
+    stage(folder, tools, pages=[[changed, listed("same")]], top=top)
+    assert CliRunner().invoke(main, words).exit_code == 0
+
+    stage(folder, tools, pages=[[changed]], top=top)
+    assert "does not offer same" in CliRunner().invoke(main, words).stdout
+    stage(folder, tools, top={"servers": {"s": {"command": ["no-such-server"]}}})
+    ran = CliRunner().invoke(main, words)
+    assert ran.exit_code == 1 and "0 of 2 pins hold" in ran.stdout
+    assert "give its full path" in ran.stdout
+    assert received(folder, "tools/call") == []
 
 
 def test_a_server_or_a_tool_that_does_not_fit_stops_the_guard_from_loading(tmp_path):

@@ -7,6 +7,7 @@ import click
 
 from .._base.errors import Denied
 from .._base.printable import printable
+from .._base.words import counted
 from .._review.bindings import bindings
 from .._review.lint import once_each, warnings
 from .._review.lint_strictest import strictest_warnings
@@ -19,7 +20,10 @@ from .._runtime.inspection import Inspector
 @click.option("--strictest", is_flag=True, help="Exit 1 on the newer warnings as well.")
 @click.option("--bindings", "markdown", is_flag=True, help="Print who may call what, as Markdown.")
 @click.option("--no-import", is_flag=True, help="Do not import or check the tools' functions.")
-def command(policy: str, strict: bool, strictest: bool, markdown: bool, no_import: bool) -> None:
+@click.option("--pins", is_flag=True, help="Start the MCP servers, and show each changed tool.")
+def command(
+    policy: str, strict: bool, strictest: bool, markdown: bool, no_import: bool, pins: bool
+) -> None:
     """Load POLICY, warn of its weak spots, and run its examples."""
 
     def say(text: str) -> None:
@@ -65,13 +69,19 @@ def command(policy: str, strict: bool, strictest: bool, markdown: bool, no_impor
     if markdown:
         click.echo(bindings(loaded))
     counts = {"tool": loaded.tools, "agent": loaded.agents, "warning": weak_spots}
-    summary = [f"{len(found)} {noun}{'s' * (len(found) != 1)}" for noun, found in counts.items()]
+    summary = [counted(len(found), noun) for noun, found in counts.items()]
     if loaded.examples:
         summary.append(
             f"{len(loaded.examples) - failed - skipped} of {len(loaded.examples)} examples pass"
         )
     if skipped:
         summary.append(f"{skipped} cannot be judged")
+    if pins:
+        from ._pins import check_pins
+
+        holding, total = check_pins(loaded, inspector.protected, say)
+        failed += total - holding
+        summary.append(f"{holding} of {total} pins hold")
     say(f"{policy}: {', '.join(summary)}")
     if failed or (strict and older) or (strictest and weak_spots):
         sys.exit(1)

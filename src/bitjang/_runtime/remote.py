@@ -7,6 +7,7 @@ how they put a request on the wire.
 from __future__ import annotations
 
 import asyncio
+import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -94,7 +95,7 @@ class ServerTools:
     """One server, and the policy's tools on it. It must be used from one event loop."""
 
     def __init__(self, policy: Policy, server: Server, protected: Protected) -> None:
-        self.name, self.source = server.name, policy.source
+        self.name, self.source, self._file = server.name, policy.source, policy.path
         self.connection, self.tool_list = connect(server, policy.folder, protected)
         # Compiling a schema is slow, so each binding is kept with the entry that it was made from.
         self._bound: dict[str, tuple[Message | None, Binding]] = {}
@@ -182,7 +183,8 @@ class ServerTools:
         if tool.pin is not None and tool.pin != (pin := pin_of(listed)):
             message = f"the description or schema of {tool.name} has changed since it was pinned"
             where = self.source.cite("tools", tool.name, "pin")
-            remedy = f"read them with `bitjang init -o -`, and if they are sound write `pin: {pin}`"
+            how = f" with `bitjang check --pins {shlex.quote(self._file)}`" if self._file else ""
+            remedy = f"read them{how}, and if they are sound write `pin: {pin}`"
             return refusing(tool, Refusal(Status.DENIED, "rule", message, where, remedy))
         schema, description = listed.get("inputSchema"), listed.get("description")
         try:

@@ -79,7 +79,10 @@ class Connection:
         try:
             self._instance = _Instance(self, self._open_transport)
         except (OSError, ValueError, BitjangError) as error:
-            raise NotRun(f"the server {self.name} cannot be started: {error}") from None
+            why = f"the server {self.name} cannot be started: {error}"
+            if isinstance(error, FileNotFoundError) and "/" not in (error.filename or "/"):
+                why += "; it is not on this process's PATH, so give its full path in `command`"
+            raise NotRun(why) from None
         self.tools_version += 1
         return self._instance
 

@@ -15,11 +15,11 @@ from .messages import BadAnswer, Message, NoAnswer, has_lookalike, new_message
 # A server need not announce a change, so its list is trusted for only a short time.
 _FRESH_SECONDS = 10.0
 _MAX_PAGES = 1_000
-_PINNED = ("description", "inputSchema", "outputSchema")
+PINNED = ("description", "inputSchema", "outputSchema")
 
 
 def pin_of(listed: Message) -> str:
-    pinned = [listed.get(key) or None for key in _PINNED]
+    pinned = [listed.get(key) or None for key in PINNED]
     return f"sha256:{sha256(json.dumps(pinned, sort_keys=True).encode()).hexdigest()[:32]}"
 
 
@@ -49,7 +49,7 @@ async def read_pages(
 
 def _fault_in(listed: Message, stateless: bool) -> str | None:
     """Why a client must leave this tool out, if it must."""
-    if has_lookalike(listed, {"name", *_PINNED}):
+    if has_lookalike(listed, {"name", *PINNED}):
         return "a member differs from one of MCP's only in letter case"
     schema = listed.get("inputSchema")
     # Without the SDK there is no HTTP, and so no header is ever sent.
