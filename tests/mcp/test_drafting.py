@@ -1,12 +1,15 @@
 """`bitjang init`, for MCP servers."""
 
 import json
+import os
+import shlex
 
 import pytest
 from click.testing import CliRunner
 from support.mcp import connect
 from support.mcp_wire import PUPPET, listed, received, stage
 
+from bitjang import Guard
 from bitjang._base.policy import Server
 from bitjang._cli import main
 from bitjang._policyfile import load
@@ -87,3 +90,23 @@ def test_bad_input_is_named(tmp_path, monkeypatch, words, content, code, complai
     ran = CliRunner().invoke(main, ["init", *words])
     assert (ran.exit_code, complaint in ran.stderr) == (code, True), ran.output
     assert not (tmp_path / "policy.yaml").exists()
+
+
+@pytest.mark.parametrize("place", ["project/.venv", "elsewhere"])
+def test_a_draft_starts_a_virtual_environments_server_under_any_path(tmp_path, monkeypatch, place):
+    (project := tmp_path / "project").mkdir()
+    stage(project).unlink()
+    (program := tmp_path / place / "bin/serve").parent.mkdir(parents=True)
+    (tmp_path / place / "pyvenv.cfg").touch()
+    program.write_text(f"#!/bin/sh\nexec {shlex.join(PUPPET)}\n")
+    program.chmod(0o755)
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.defpath}")
+    assert CliRunner().invoke(main, ["init", "--server", "s", "--", "serve"]).exit_code == 0
+
+    written = str(program) if place == "elsewhere" else "./.venv/bin/serve"
+    assert load("policy.yaml").servers["s"].command == (written,)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", os.defpath)
+    with Guard(project / "policy.yaml") as guard, guard.start("assistant") as run:
+        assert [each["name"] for each in run.schemas] == ["act"]

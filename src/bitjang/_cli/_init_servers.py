@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from io import StringIO
+from pathlib import Path
 
 import click
 
@@ -34,6 +36,17 @@ _LOG_LINES = 8
 
 def leave_out(name: str, why: str) -> None:
     click.echo(printable(f"Left out {name}: {why}."), err=True)
+
+
+def _located(words: Sequence[str], folder: str) -> list[str]:
+    """Names a virtual environment's program by its path, since an MCP client has another PATH."""
+    if "/" in words[0] or (found := shutil.which(words[0])) is None:
+        return list(words)
+    program = Path(os.path.abspath(found))
+    if not any((program.parent.parent / mark).exists() for mark in ("pyvenv.cfg", "conda-meta")):
+        return list(words)
+    is_inside = program.is_relative_to(folder)
+    return [f"./{program.relative_to(folder)}" if is_inside else str(program), *words[1:]]
 
 
 @dataclass
@@ -65,7 +78,7 @@ class Servers:
             raise click.UsageError("--env takes only the name of a variable; set it beforehand")
         pairs = (header.split(":", 1) for header in headers)
         entry = {
-            "url" if is_url else "command": words[0] if is_url else list(words),
+            "url" if is_url else "command": words[0] if is_url else _located(words, folder),
             "env": {each: f"${{{each}}}" for each in env},
             "headers": {key.strip(): value.strip() for key, value in pairs},
         }
