@@ -15,7 +15,6 @@ from rich.console import Console
 from rich.text import Text
 
 from .._base.approval import Approval, terms_of
-from .._base.labels import selects
 from .._base.printable import printable
 from .._runtime.asking import always_means, evidence_lines
 from ._control import by_option, control_of
@@ -65,7 +64,7 @@ def approve_command(policy: str, id: str, always: bool, roles: tuple[str, ...], 
         approval = control.approvals.approve(id, by=by, roles=roles, remember=always)
         remembers = control.policy.remember and always_means(approval)
     _show(approval)
-    click.echo("Approved. It runs once, when the call is repeated.")
+    click.echo("Approved. It runs once, when the same run repeats the call.")
     if always:
         click.echo(remembers or "Nothing of it can be remembered.")
 
@@ -95,8 +94,7 @@ def remembered_command(policy: str, as_json: bool, where: dict[str, str]) -> Non
     """Show the values that were approved always."""
     with control_of(policy) as control:
         need_declared(where, control.policy.labels)
-        everyones = control.approvals.remembered()
-    entries = [each for each in everyones if selects(where, {**each.per, **each.labels})]
+        entries = control.store.remembered(where)
     if as_json:
         _print_json(entries)
     elif not entries:

@@ -104,7 +104,8 @@ def _tool_warnings(policy: Policy, tool: Tool) -> Iterator[Problem]:
             keys,
             f"this {tool.effect} has no constrained or vouched argument, so a misled model picks "
             "its target",
-            "Give the argument that names the target a rule or `vouched`, or add approval: always.",
+            "Give the argument that names the target a rule or `vouched`, or add "
+            "approval: tainted.",
         )
     if tool.result.trusted and (sign := _sign_of_outside_text(tool)):
         yield warn(

@@ -121,7 +121,7 @@ class PathRule(Rule):
             yield (
                 "except",
                 "`except` covers only paths that are named, not what a tool finds in a folder",
-                "If the tool lists, searches or copies folders, move those files out of `under`.",
+                "Keep it. If the tool lists, searches or copies folders, narrow `under` too.",
             )
 
     def usage(self) -> Usage | None:

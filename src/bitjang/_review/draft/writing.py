@@ -24,6 +24,10 @@ _KNOWN = """\
 # Once a run has read untrusted text, a person is asked about each `vouched` value, and each link in
 # `outgoing` text, that the user did not name. TODO: list those that need no question.
 # known:"""
+_SHARED = """\
+x-rules:  # What several arguments use.
+  # These are refused when a call names them, but a tool that searches a folder can still find them.
+  # `check` always warns of that, and so `check --strict` fails. Keep the list all the same."""
 _KNOWN_EXAMPLES = {"email": '"*@corp.example"', "url": '"https://docs.example/*"'}
 
 LeaveOut = Callable[[str, str], None]
@@ -101,7 +105,7 @@ class _Writer:
         rules = [each.rule.get("path") for entry in entries for _, each in entry.guesses()]
         lines = []
         if any(rules):
-            lines += ["x-rules:  # What several arguments use.", "  excluded: &excluded ["]
+            lines += [_SHARED, "  excluded: &excluded ["]
             rows = (EXCLUDED[start : start + 7] for start in range(0, len(EXCLUDED), 7))
             lines += [*(f"    {', '.join(map(scalar, row))}," for row in rows), "  ]"]
             self._anchors.append((EXCLUDED, "excluded"))
