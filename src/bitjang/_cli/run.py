@@ -14,6 +14,7 @@ from rich.console import Console
 
 from .._base.policy import Policy
 from .._base.printable import printable
+from .._base.words import counted
 from .._runtime.driver import drive
 from .._runtime.guard import Guard, services_of
 from .._runtime.run import session_of
@@ -143,7 +144,7 @@ def _models(policy: Policy, agent: str, override: str | None) -> tuple[Model, di
 def _summary(result: AgentResult, name: str) -> str:
     usage = result.usage
     tokens = usage.input_tokens + usage.output_tokens
-    spent = f"{usage.turns} turn{'s' * (usage.turns != 1)}, {tokens:,} tokens"
+    spent = f"{counted(usage.turns, 'turn')}, {tokens:,} tokens"
     spent += f", {usage.cost:.4f} USD" if usage.cost else ""
     # A pending call's reason has just been shown, with the call.
     why = f": {result.reason}" if result.stop not in ("done", "pending") else ""

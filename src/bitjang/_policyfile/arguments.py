@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.util import find_spec
@@ -10,12 +9,13 @@ from typing import Any
 
 from .._base.policy import Argument, Fixed, Keys
 from .._base.rule import Rule
-from .._base.shape import Mistake, quoted, type_in_words
+from .._base.shape import quoted, type_in_words
 from .._rules import REGISTRY, rule_class
 from .._rules.names import WHOLE_NAME
 from . import shapes
 from .problems import Problems
 from .reading import read
+from .references import constant_text
 
 
 def missing_extra(extra: str, keys: Keys, problems: Problems) -> None:
@@ -46,10 +46,8 @@ def build_arguments(
             problems.add(at, f"{quoted(sibling)} is itself relative", hint)
         elif not problems.within(*keys, sibling):
             built[sibling] = replace(built[sibling], is_anchor=True)
-            try:
+            with problems.noting(*at):
                 rule.verify_sibling(built[sibling].kind)
-            except Mistake as mistake:
-                problems.add_mistake(at, mistake)
     return {name: built[name] for name in sorted(built, key=relative.__contains__)}
 
 
@@ -108,24 +106,14 @@ def _rule(kind: str, data: Any, keys: Keys, folder: str, problems: Problems) -> 
 def _fixed(value: Any, keys: Keys, problems: Problems) -> Fixed:
     if isinstance(value, str) and (name := WHOLE_NAME.fullmatch(value)):
         return Fixed(name=name[1])
-    try:
+    with problems.noting(*keys):
         return Fixed(_constant(value))
-    except Mistake as mistake:
-        problems.add_mistake(keys, mistake)
-        return Fixed()
+    return Fixed()
 
 
 def _constant(value: Any) -> Any:
-    """Refuses what looks like a `$name`, which the tool would otherwise get unreplaced."""
     if isinstance(value, list):
         return [_constant(each) for each in value]
     if isinstance(value, dict):
         return {key: _constant(each) for key, each in value.items()}
-    if not isinstance(value, str):
-        return value
-    if re.search(r"\$(\{|[^\W\d])", value.replace("$$", "")):
-        raise Mistake(
-            "a $name must be the whole value",
-            "Write value: $name and bind all of it, or write $$ for a dollar sign.",
-        )
-    return value.replace("$$", "$")
+    return constant_text(value) if isinstance(value, str) else value

@@ -29,11 +29,9 @@ class BusinessReader:
         self._names = References(args, shape.requires)
 
     def _try(self, keys: Keys, reader: Callable[[Any], T], value: Any) -> T | None:
-        try:
+        with self._problems.noting(*keys):
             return reader(value)
-        except Mistake as mistake:
-            self._problems.add_mistake(keys, mistake)
-            return None
+        return None
 
     def requirements(self) -> tuple[Requirement, ...]:
         """In the order of judging: each comes after those whose fields it reads."""

@@ -165,18 +165,15 @@ def _known(written: Mapping[str, list[str]], problems: Problems) -> dict[str, tu
     for word, entries in written.items():
         from .._vouching import check_known
 
-        try:
+        with problems.noting("known", word):
             kind = settings.kind(word)
-        except Mistake as mistake:
-            problems.add(("known", word), mistake.message, mistake.suggestion)
-            continue
-        for index, entry in enumerate(entries):
-            try:
-                check_known(kind, entry)
-            except ValueError as error:
-                problems.add(("known", word, index), str(error), "Correct it, or remove it.")
-            else:
-                known[kind] = (*known.get(kind, ()), entry)
+            for index, entry in enumerate(entries):
+                try:
+                    check_known(kind, entry)
+                except ValueError as error:
+                    problems.add(("known", word, index), str(error), "Correct it, or remove it.")
+                else:
+                    known[kind] = (*known.get(kind, ()), entry)
     return known
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from .._base.errors import Problem
 from .._base.policy import Keys, Source
@@ -40,6 +41,14 @@ class Problems:
 
     def add_mistake(self, keys: Keys, mistake: Mistake) -> None:
         self.add((*keys, *mistake.keys), mistake.message, mistake.suggestion)
+
+    @contextmanager
+    def noting(self, *keys: str | int) -> Iterator[None]:
+        """A `Mistake` ends the block, and is filed under `keys`."""
+        try:
+            yield
+        except Mistake as mistake:
+            self.add_mistake(keys, mistake)
 
     def at(self, *keys: str | int) -> bool:
         return keys in self._exact

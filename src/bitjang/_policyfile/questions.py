@@ -14,16 +14,14 @@ from .problems import Problems
 from .reading import read
 from .references import NAME, bound_name
 
-_BUILT_IN_KINDS = ("email", "url", "path", "iban")
+BUILT_IN_KINDS = ("email", "url", "path", "iban")
 
 
 def _names(written: list[str], keys: Keys, problems: Problems) -> tuple[str, ...]:
     names = []
     for index, each in enumerate(written):
-        try:
+        with problems.noting(*keys, index):
             names.append(bound_name(each))
-        except Mistake as mistake:
-            problems.add_mistake((*keys, index), mistake)
     return tuple(dict.fromkeys(names))
 
 
@@ -42,7 +40,7 @@ def build_kinds(written: dict[str, Any], problems: Problems) -> dict[str, Custom
         keys = ("kinds", word)
         sources = read(shapes.Kind, data, keys, problems).sources
         try:
-            if (kind := settings.kind(word)) in _BUILT_IN_KINDS:
+            if (kind := settings.kind(word)) in BUILT_IN_KINDS:
                 raise Mistake(f"{kind} is built in", "Declare only kinds of your own.")
             names = [bound_name(each) for each in sources if each not in ("prompt", "quoted")]
         except Mistake as mistake:

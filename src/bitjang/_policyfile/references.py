@@ -31,6 +31,14 @@ def bound_name(written: str) -> str:
     return written[1:]
 
 
+def constant_text(written: str) -> str:
+    """Refuses what looks like a `$name`, which would otherwise be used unreplaced."""
+    if re.search(r"\$(\{|[^\W\d])", written.replace("$$", "")):
+        hint = "Write $name alone and bind all of it, or write $$ for a dollar sign."
+        raise Mistake("a $name must be the whole value", hint)
+    return written.replace("$$", "$")
+
+
 class References:
     """Reads the `$names` of one tool's rules. Each method raises `Mistake`."""
 
@@ -46,12 +54,7 @@ class References:
             )
         if not isinstance(value, str):
             return value
-        if _REFERENCE.fullmatch(value):
-            return self.reference(value)
-        if re.search(r"\$(\{|[^\W\d])", value.replace("$$", "")):
-            hint = "Write $name alone, or write $$ for a dollar sign."
-            raise Mistake("a $name must be the whole value", hint)
-        return value.replace("$$", "$")
+        return self.reference(value) if _REFERENCE.fullmatch(value) else constant_text(value)
 
     def reference(self, written: str) -> Reference:
         if not (match := _REFERENCE.fullmatch(written)):

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base import settings
 from .._base.policy import Keys, Result, Tool, Voucher
-from .._base.shape import Mistake, quoted
+from .._base.shape import quoted
 from .._rules.names import name_in
 from . import shapes
 from .arguments import build_arguments, need_extra
@@ -180,10 +180,8 @@ def _result(data: Any, keys: Keys, problems: Problems) -> Result:
         several = isinstance(written, list)
         for index, each in enumerate(written if several else [written]):
             each_at = (*at, index) if several else at
-            try:
+            with problems.noting(*each_at):
                 vouchers.append(_voucher(path, each, each_at, problems))
-            except Mistake as mistake:
-                problems.add_mistake(each_at, mistake)
     return Result(
         shape.trusted,
         shape.secret,

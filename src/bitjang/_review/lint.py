@@ -9,13 +9,13 @@ from difflib import get_close_matches
 from .._arguments.answers import admits_free_text
 from .._base.errors import Problem
 from .._base.policy import Agent, Argument, Policy, Tool
+from .._policyfile.questions import BUILT_IN_KINDS
 
 # Words of a tool's name which say that it reads what outsiders write, or that it sends.
 _READS_OUTSIDE = re.compile(
     r"\b(web|webpage|website|browse|scrape|crawl|download|inbox|emails|messages|comments|reviews"
     r"|read (e?mail|message|comment|review))\b"
 )
-VOUCHED_KINDS = ("email", "url", "path", "iban")
 _SENDS = re.compile(r"\b(send|post|publish|upload|forward|reply|tweet|webhook)\b")
 
 
@@ -86,7 +86,7 @@ def _tool_warnings(policy: Policy, tool: Tool) -> Iterator[Problem]:
         for key, message, remedy in rule.warnings() if rule else ():
             yield warn((*at, argument.kind, key), message, remedy)
         kind = argument.vouched or ""
-        if kind not in VOUCHED_KINDS and (meant := get_close_matches(kind, VOUCHED_KINDS, 1, 0.8)):
+        if (meant := get_close_matches(kind, BUILT_IN_KINDS, 1, 0.8)) and meant != [kind]:
             yield warn(
                 (*at, "vouched"),
                 f"{kind!r} is a kind of your own, so its values are matched exactly",

@@ -10,7 +10,8 @@ from .._base.binding import Binding
 from .._base.business import Reference
 from .._base.errors import Problem
 from .._base.policy import Argument, Keys, Policy, Tool
-from .lint import VOUCHED_KINDS, is_confined, limits_target, once_each, words_of
+from .._policyfile.questions import BUILT_IN_KINDS
+from .lint import is_confined, limits_target, once_each, words_of
 
 # The last word of an argument's name, where it says that the value is run or picks a target.
 _DECIDES = re.compile(
@@ -33,7 +34,7 @@ def strictest_warnings(policy: Policy, bindings: Mapping[str, Binding]) -> list[
 
 def _undeclared_kinds(policy: Policy, tool: Tool) -> Iterator[Problem]:
     for path, argument in tool.arguments():
-        if (kind := argument.vouched) and kind not in (*VOUCHED_KINDS, *policy.kinds):
+        if (kind := argument.vouched) and kind not in (*BUILT_IN_KINDS, *policy.kinds):
             yield policy.source.problem(
                 (*tool.keys_of(path), "vouched"),
                 f"any word of the prompt, and any bound value, vouches for the kind {kind}",

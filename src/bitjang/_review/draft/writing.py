@@ -10,12 +10,12 @@ from typing import Any
 from ..._base.errors import BitjangError, PolicyError
 from ..._base.printable import printable
 from ..._policyfile import load
+from ..._policyfile.questions import BUILT_IN_KINDS
 from .arguments import EXCLUDED, Guess
 from .candidate import Candidate
 from .entries import Entry, entries_for
 
 AGENT = "assistant"
-_BUILT_IN_KINDS = ("email", "url", "path", "iban")
 _HEADER = """\
 # A draft: read every line, and settle each TODO, which marks a guess.
 # Whatever is not listed is refused. After each edit, run `bitjang check` on this file.
@@ -89,7 +89,7 @@ def _vouching(entries: Sequence[Entry]) -> Iterator[str]:
     if listable := [kind for kind in kinds if kind != "credential"]:
         lines = (f"#   {kind}: [{_KNOWN_EXAMPLES.get(kind, '')}]" for kind in listable)
         yield "\n".join([_KNOWN, *lines])
-    if own := [kind for kind in kinds if kind not in _BUILT_IN_KINDS]:
+    if own := [kind for kind in kinds if kind not in BUILT_IN_KINDS]:
         lines = (
             f"  {kind}: {{from: [{'quoted' if kind == 'credential' else 'prompt'}]}}"
             for kind in own
