@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -10,9 +9,8 @@ from ..._audit import EVERY_ARGUMENT
 from ..._base.outcome import Decision, Verdict
 from ..._base.policy import Tool
 from ..._runtime.recorded_totals import RecordedTotals
+from ..records import Record, counts_in_totals
 from .recorded import Unknowable, has_checked_args
-
-Record = Mapping[str, Any]
 
 
 class Business:
@@ -25,7 +23,7 @@ class Business:
         """Call it once for each record, in order. Sums are of the calls that really ran."""
         if not tool.totals or record.get("replayed") or not has_checked_args(record):
             return None
-        counts = record["ran"] != "no" and not record.get("given_back")
+        counts = counts_in_totals(record)
         try:
             values = _values(record, tool)
         except Unknowable as gap:

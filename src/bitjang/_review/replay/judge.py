@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from ..._base.outcome import Decision, Verdict
 from ..._base.policy import Policy, Tool
 from ..._runtime.inspection import Inspector, Judged
+from ..records import VOUCHER_CODES, Record
 from . import business
 from .past import Past, Read
 from .recorded import Sent, Unknowable, has_checked_args, recover
-
-Record = Mapping[str, Any]
 
 # A record of release 0.1 has no `codes`, and only its words give them.
 _CODES_IN_WORDS = {
@@ -155,7 +154,7 @@ def _call(
         return decision
     if record.get("vouching") == policy.vouching_digest and record["verdict"] != "deny":
         # Nothing that vouches has been edited, so what the run found then still stands.
-        asks = set(judged[0].codes) - {"unvouched", "tainted", "untrusted_prompt"}
+        asks = set(judged[0].codes) - VOUCHER_CODES
         if not asks and "unvouched" not in _codes(record):
             return Decision(Verdict.ALLOW, f"{tool.where}: allowed")
         if decision.verdict is Verdict.ASK:

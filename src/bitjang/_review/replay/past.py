@@ -40,7 +40,7 @@ class Past:
             self._has_read(record, Read.UNTRUSTED)
         if record["event"] == "delegate":
             if child := record.get("child"):
-                self._roots[child] = self._roots.get(run, run)
+                self._roots[child] = self.root(run)
                 self._add(child, self.read(run))
                 if (tools := record.get("tools")) is None:
                     tools = self._narrowed_tools.get(run)
@@ -57,8 +57,7 @@ class Past:
 
     def read(self, run: str) -> Read:
         """An upper bound, which counts the run's whole tree and the earlier calls of its batch."""
-        root = self._roots.get(run, run)
-        return self._read.get(run, Read.NOTHING) | self._read.get(root, Read.NOTHING)
+        return self._read.get(run, Read.NOTHING) | self._read.get(self.root(run), Read.NOTHING)
 
     def root(self, run: str) -> str:
         return self._roots.get(run, run)
@@ -71,7 +70,7 @@ class Past:
         self._add(run, read)
         if record["agent"] in self._with_closed_answers:
             read &= ~Read.UNTRUSTED
-        self._add(self._roots.get(run, run), read)
+        self._add(self.root(run), read)
 
     def _add(self, run: str, read: Read) -> None:
         if read:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from decimal import Decimal
 from typing import Any
 
-Record = dict[str, Any]
+from ..records import Record, counts_in_totals
 
 NEAR = 0.8
 
@@ -38,7 +38,7 @@ class Business:
                 name: str(record.get(name, ""))[:300] for name in ("rule", "time", "run", "reason")
             }
             self._refusals[key] += 1
-        took_effect = record["ran"] != "no" and not record.get("given_back")
+        took_effect = counts_in_totals(record)
         for each in record.get("totals", ()):
             if each["max"] is None:
                 continue

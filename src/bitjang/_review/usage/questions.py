@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-Record = dict[str, Any]
+from ..records import VOUCHER_CODES, Record
+
 # A kind, and a value of it in its normal form.
 Value = tuple[str, str]
 
 MAX_QUESTIONS = 200_000
 # A record lists no more values than this, so a longer list may be incomplete.
 _MOST_VALUES = 20
-# A question with any other code would be asked even if its values were known.
-_ONLY_VOUCHERS = {"unvouched", "tainted", "untrusted_prompt"}
 
 
 @dataclass(slots=True)
@@ -68,7 +67,7 @@ class Questions:
             question.only_for_values = (
                 0 < len(lacking) < _MOST_VALUES
                 and all(type(each["value"]) is str for each in lacking)
-                and _ONLY_VOUCHERS.issuperset(record.get("codes", ()))
+                and VOUCHER_CODES.issuperset(record.get("codes", ()))
             )
         is_pending = record["status"] == "pending"
         if not question.run and (is_pending or id is None):
