@@ -74,6 +74,7 @@ def test_a_name_in_another_case_is_not_left_for_the_client_to_prefer(wire):
     question = {"method": "roots/list", "Method": "sampling/createMessage"}
     for result in (
         text("", ResultType="input_required", inputRequests=SAMPLING),
+        text("", _Meta={"bitjang/outcome": {"status": "denied", "ran": "no"}}),
         {"resultType": "input_required", "inputRequests": {"q": question}},
     ):
         assert proxy.do(["result", result])["error"]["code"] == -32603

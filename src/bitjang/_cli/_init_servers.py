@@ -29,7 +29,8 @@ from .._review.clients.replacement import proxy_entry
 from .._review.clients.variables import Variables
 from .._review.draft.servers import Listing
 from .._runtime.remote import NEEDS_SDK, connect
-from .._upstream.messages import NoAnswer, member
+from .._upstream.messages import NoAnswer
+from .._upstream.tool_list import why_not_relayed
 
 _LOG_LINES = 8
 
@@ -163,12 +164,8 @@ class Servers:
         unset = ", ".join(self._unset_for(found.written))
         try:
             await tool_list.read(found.live.start_timeout)
-            faults = tool_list.faults | {
-                name: "it runs only as a task, which is not relayed"
-                for name, each in tool_list.tools.items()
-                if member(each, "execution", "taskSupport") == "required"
-            }
             offered = tool_list.tools.items()
+            faults = tool_list.faults | {n: why for n, e in offered if (why := why_not_relayed(e))}
             tools = [each for name, each in offered if found.allows(name) and name not in faults]
             if not tools:
                 raise NoAnswer("it has no tools")

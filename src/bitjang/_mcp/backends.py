@@ -49,6 +49,10 @@ class Backends:
     def granted(self, feature: str) -> list[Backend]:
         return [each for each in self.by_name.values() if feature in each.connection.features]
 
+    def features(self) -> set[str]:
+        """Which of "tools", "resources" and "prompts" the agent may use on any server."""
+        return {"tools", *filter(self.granted, ("resources", "prompts"))}
+
     def follow_policy(self) -> tuple[Policy, Agent]:
         """Gives the policy as it is now, and first starts and ends servers if it has changed."""
         snapshot, agent = self._session.rights()

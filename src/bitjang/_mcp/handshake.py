@@ -8,6 +8,7 @@ from .._upstream.handshake import HANDSHAKE_REVISIONS, STATELESS_REVISION, own_d
 from .._upstream.messages import (
     CAPABILITIES_KEY,
     INVALID_PARAMS,
+    LISTEN,
     METHOD_NOT_FOUND,
     VERSION_KEY,
     Message,
@@ -41,11 +42,12 @@ _ASSUMED: Message = {
 
 def refusal_of(request: Message) -> Message | None:
     """The error for a request that is whole in neither generation."""
-    method, meta = request["method"], member(request, "params", "_meta")
-    if not (is_stateless(request) or method in ("server/discover", "subscriptions/listen")):
+    method = request["method"]
+    if not (is_stateless(request) or method in ("server/discover", LISTEN)):
         return None
     if method == "initialize" and "protocolVersion" in request["params"]:
         return None
+    meta = member(request, "params", "_meta")
     revision = member(meta, VERSION_KEY)
     if type(revision) is not str or type(member(meta, CAPABILITIES_KEY)) is not dict:
         return error_reply(INVALID_PARAMS, f"`_meta` needs {VERSION_KEY} and {CAPABILITIES_KEY}")

@@ -28,6 +28,7 @@ from .._upstream.messages import (
 )
 from .._upstream.peer import Peer
 from .._upstream.results import require_final
+from .._upstream.tool_list import why_not_relayed
 from . import approvals, capabilities, handshake, replies
 from .backend import Backend
 from .backends import Backends, succeeded, wait_for_most
@@ -61,7 +62,7 @@ class Relay:
         self._subscriptions = Subscriptions(client, backends, self._directory)
         self._guarded = GuardedRequests(session, client, backends, self._directory)
         # A list that a new policy takes away is empty, since the client may still ask for it.
-        self._offered = self._features()
+        self._offered = backends.features()
         backends.on_new_policy = self._on_new_policy
         client.peer.on_cancelled = self._guarded.on_cancelled
 
@@ -73,15 +74,12 @@ class Relay:
         self._logged.clear()
         for backend in started:
             self._subscriptions.renew(backend)
-        self._offered |= self._features()
+        self._offered |= self._backends.features()
         for feature in sorted(self._offered):
             self.client.announce_list(feature)
 
     async def close(self) -> None:
         await self._backends.close()
-
-    def _features(self) -> set[str]:
-        return {"tools", *filter(self._backends.granted, ("resources", "prompts"))}
 
     async def _on_request(self, request: Message) -> Message:
         try:
@@ -167,10 +165,8 @@ class Relay:
             binding, entry = backend.server.bind(tool), listed.get(tool.remote_name or "", {})
             if binding.refusal is not None:
                 self._log_once(f"{tool.name} is hidden: {binding.refusal.reason}")
-            elif member(entry, "execution", "taskSupport") == "required":
-                self._log_once(
-                    f"{tool.name} is hidden: it runs only as a task, which is not relayed"
-                )
+            elif why := why_not_relayed(entry):
+                self._log_once(f"{tool.name} is hidden: {why}")
             else:
                 shown = entry_for(binding, entry, backend.output_schema(tool, stateless=stateless))
                 if share.admits(shown):

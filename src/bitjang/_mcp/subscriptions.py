@@ -47,9 +47,9 @@ class Subscriptions:
         if type(asked) is not dict or len(uris := set(uris_in(asked))) > _MAX_URIS:
             why = f"`notifications` must be an object, with at most {_MAX_URIS} resources"
             return error_reply(INVALID_PARAMS, why)
-        features = ["tools", *filter(self._backends.granted, ("resources", "prompts"))]
+        features = self._backends.features()
         agreed: Message = {
-            key: True for each in features if asked.get(key := f"{each}ListChanged") is True
+            key: True for each in sorted(features) if asked.get(key := f"{each}ListChanged") is True
         }
         uris = uris if "resources" in features else set()
         self._wanted.update(uris)

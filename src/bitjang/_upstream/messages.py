@@ -174,7 +174,8 @@ def member(value: Any, *path: str) -> Any:
 
 def is_stateless(request: Message) -> bool:
     """Whether the request is in revision 2026-07-28 or later, which has no handshake."""
-    return member(request, "params", "_meta", VERSION_KEY) is not None
+    meta = (request.get("params") or {}).get("_meta")
+    return type(meta) is dict and meta.get(VERSION_KEY) is not None
 
 
 def new_message(method: str, params: Message | None = None) -> Message:

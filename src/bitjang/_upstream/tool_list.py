@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from time import monotonic
 
 from .connection import Connection
-from .messages import BadAnswer, Message, NoAnswer, has_lookalike, new_message
+from .messages import BadAnswer, Message, NoAnswer, has_lookalike, member, new_message
 
 # A server need not announce a change, so its list is trusted for only a short time.
 _FRESH_SECONDS = 10.0
@@ -45,6 +45,11 @@ async def read_pages(
             return entries
         cursors.append(cursor)
     raise BadAnswer(f"the server {connection.name} lists more than {_MAX_PAGES} pages of {key}")
+
+
+def why_not_relayed(listed: Message) -> str | None:
+    needs_task = member(listed, "execution", "taskSupport") == "required"
+    return "it runs only as a task, which is not relayed" if needs_task else None
 
 
 def _fault_in(listed: Message, stateless: bool) -> str | None:
