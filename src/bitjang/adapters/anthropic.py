@@ -51,7 +51,8 @@ class AnthropicGuard(Adapter):
     - `add_tools` and `remove_tools` work as usual. `set_messages_params` may drop a tool, but not
       add or change one.
     - A runner goes on showing the model the tools as they were before a reload, though the new
-      rules hold.
+      rules hold, since the SDK does not let `tools` change during a run. `add_tools` sends them
+      afresh.
     - A tool whose entry has `vouches` may return its JSON as text.
     """
 
