@@ -136,6 +136,16 @@ def test_a_running_job_cannot_make_what_a_removed_placeholder_stood_for(place, s
     assert (place.project / "done").read_text() == "1\n"
 
 
+def test_a_missing_file_is_kept_with_no_placeholder_for_git_to_list(place, session):
+    for line in ("echo {} >.mcp.json", "touch m; mv m .mcp.json", "ln -s m .mcp.json"):
+        assert ".mcp.json is protected" in session.line(line).stderr, line
+    assert session.line("touch .MCP.json").returncode == 0
+    assert ".mcp.json" not in place.run("git status --short").stdout
+    made = place.file(".mcp.json", "{}")
+    assert session.line("echo >>.mcp.json").returncode and made.read_text() == "{}"
+    made.unlink()
+
+
 def test_git_is_told_why_it_cannot_change_its_configuration(place, session):
     done = session.line("git config core.pager x")
     assert done.returncode and f"{place.project}/.git/config is protected" in done.stderr

@@ -13,7 +13,7 @@ from ..._rules.names import literals
 from ..paths import outermost, within, within_any
 from . import repositories
 from .layout import resolve_with_links
-from .placeholders import is_placeholder
+from .placeholders import content_for, is_placeholder
 from .plan import ALLOW_NAMESPACES, Grants, Host, Unenforceable
 
 if TYPE_CHECKING:
@@ -86,7 +86,18 @@ def for_run(
         hide=tuple(taken["hide"]),
         read_only=tuple(taken["read_only"]),
         fixed_links=tuple(links),
+        refused_by_name=tuple(
+            path
+            for path in taken["read_only"]
+            if path not in taken["hide"] and _would_show_in_git(path, grants)
+        ),
     )
+
+
+def _would_show_in_git(path: str, grants: Grants) -> bool:
+    """Whether `path` needs a file as its placeholder, where the server makes every new entry."""
+    is_at_top = os.path.dirname(path) in {*grants.no_new_repositories} - {*grants.git_folders}
+    return is_at_top and content_for(path) is not None and not os.path.lexists(path)
 
 
 def _fixed(entries: Sequence[str]) -> list[str]:

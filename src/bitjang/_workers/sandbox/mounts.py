@@ -71,7 +71,7 @@ def enter(plan: Plan, cwd: str, more_hosts: str, files: Mapping[str, str], held:
                 opened[path] = fd
                 (held if path in named else briefly).callback(os.close, fd)
         for path in (*plan.read_only, *plan.state_folders, *plan.reserved):
-            if path in kinds and path not in opened:
+            if path in kinds and path not in (*opened, *plan.grants.refused_by_name):
                 raise OSError(f"{path} cannot be protected: it has gone, or has become a link")
 
         mount("tmpfs", _NEW_ROOT, "mode=755")

@@ -73,6 +73,8 @@ class Grants(NamedTuple):
     # are there. In a git folder, `HEAD` is an ordinary name.
     no_new_repositories: tuple[str, ...] = ()
     git_folders: tuple[str, ...] = ()
+    # The missing paths of `read_only` that need no placeholder, as the server refuses to make them.
+    refused_by_name: tuple[str, ...] = ()
 
 
 class Layout(NamedTuple):
@@ -172,7 +174,7 @@ def make_plan(grants: Grants, layout: Layout, host: Host) -> Plan:
         memory,
         processes,
         hidden,
-        tuple(path for path in sealed if path in taken_back),
+        tuple(path for path in sealed if path in taken_back and path not in grants.refused_by_name),
     )
 
 
