@@ -12,6 +12,7 @@ from .._base.binding import Steps
 from .._core.effects import Cancelled
 from . import threads
 from .schedulers import need_asyncio
+from .sizes import is_small
 
 T = TypeVar("T")
 # What a step yields: a function, its async twin, and the arguments of either. If there is no twin,
@@ -27,6 +28,12 @@ def waiting(run: Callable[..., Any], arun: Callable[..., Awaitable[Any]], *args:
 def blocking(run: Callable[..., Any], *args: Any) -> Request:
     """Work that always runs to its end, such as a transaction."""
     return run, None, args
+
+
+def by_size(value: object, work: Callable[..., T], *args: Any) -> Steps[T]:
+    """Work on `value`. If that is small, a thread would cost an event loop more than the work."""
+    result: T = work(*args) if is_small(value) else (yield blocking(work, *args))
+    return result
 
 
 def raise_if_cancelled() -> Steps[None]:

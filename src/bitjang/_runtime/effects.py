@@ -50,6 +50,7 @@ class LiveEffects:
 
     clock = staticmethod(time.monotonic)
     new_signal = Signal
+    compute = staticmethod(driver.by_size)
     together = staticmethod(driver.together)
     raise_if_cancelled = staticmethod(driver.raise_if_cancelled)
 
@@ -133,10 +134,6 @@ class LiveEffects:
     def save(self, change: Callable[[State], Any]) -> Steps[None]:
         with suppress(Refusal, Unavailable):
             yield from self.transact(change, retry_if_store_down=True)
-
-    def compute(self, value: object, work: Callable[..., T], *args: Any) -> Steps[T]:
-        result: T = work(*args) if is_small(value) else (yield blocking(work, *args))
-        return result
 
     def open_log(self, call: Call, tool: Tool | None, ticket: Ticket | None = None) -> CallLog:
         return CallLog(self, call, tool, ticket)

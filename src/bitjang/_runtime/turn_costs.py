@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .._base.binding import Steps
 from .._core import budgets
@@ -10,6 +11,10 @@ from .._core.state import State
 from .._policyfile.prices import cost_of
 from .driver import blocking
 from .effects import LiveEffects
+from .snapshot import Snapshot
+
+# A model's first turn may load the table of prices, which takes too long for an event loop.
+_priced: WeakKeyDictionary[Snapshot, set[str]] = WeakKeyDictionary()
 
 
 def record_turn(
@@ -30,9 +35,10 @@ def record_turn(
     tokens, cost = None, None
     if input_tokens is not None and output_tokens is not None:
         tokens = input_tokens + output_tokens
-        # The first use loads the table of prices, which takes too long for an event loop.
-        counts = input_tokens, output_tokens, *cached
-        cost = yield blocking(cost_of, policy, model, *counts, response)
+        terms = policy, model, input_tokens, output_tokens, *cached, response
+        priced = _priced.setdefault(effects.snapshot, set())
+        cost = cost_of(*terms) if model in priced else (yield blocking(cost_of, *terms))
+        priced.add(model)
 
     def count_turn(state: State) -> None:
         budgets.count_time(state, run)

@@ -11,7 +11,7 @@ from .._arguments.describe import describe_tool
 from .._base.binding import Binding, Steps
 from .._base.printable import printable
 from .._base.tokens import Tokens
-from .._runtime.driver import blocking
+from .._runtime.driver import blocking, by_size
 from .._runtime.session import Session
 from .._wire.format import Reply, read
 from .._wire.incoming import Incoming
@@ -67,7 +67,8 @@ class Asker:
         problem = attempt.value if attempt.kind == "returned" else ModelError(attempt.detail)
         if not isinstance(problem, ModelError):
             try:
-                return (yield blocking(read, model._format, attempt.value, history)), attempt.value
+                work = read, model._format, attempt.value, history
+                return (yield from by_size(attempt.value, *work)), attempt.value
             except ValueError as error:
                 problem = error
         raise ModelError(printable(f"{model._label}: {problem}"))

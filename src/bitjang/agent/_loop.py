@@ -15,9 +15,8 @@ from .._base.outcome import Outcome, Refusal, Status
 from .._base.values import digest
 from .._output import ending
 from .._runtime.conversation import Overtaken, Progress, SavedTurn, WaitingCall
-from .._runtime.driver import blocking
+from .._runtime.driver import blocking, by_size
 from .._runtime.session import Session
-from .._runtime.sizes import is_small
 from .._wire import history as histories
 from .._wire.format import (
     Answer,
@@ -123,10 +122,7 @@ class Conversation:
             unjudged = histories.checked(start.messages, format)
             self.history = History(format, unjudged)
         self.history.saved = saved
-        events = histories.events
-        yield from session.open_history(
-            events(unjudged) if is_small(unjudged) else (yield blocking(events, unjudged))
-        )
+        yield from session.open_history((yield from by_size(unjudged, histories.events, unjudged)))
         return start
 
     def _close(self, stop: Stop | None) -> Steps[None]:

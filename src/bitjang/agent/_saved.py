@@ -11,9 +11,8 @@ from weakref import WeakKeyDictionary
 
 from .._base.binding import Steps
 from .._runtime.conversation import ConversationStore, Progress
-from .._runtime.driver import blocking
+from .._runtime.driver import by_size
 from .._runtime.session import Session
-from .._runtime.sizes import is_small
 from .._wire.format import Format, Message
 from ._history import History
 
@@ -77,8 +76,6 @@ def _recognised(
     earlier: History, messages: list[Message], progress: Progress
 ) -> Steps[History | None]:
     history = earlier if earlier.begins(messages) else History(earlier.format)
-    if is_small(messages[len(history) :]):
-        is_saved = history.catch_up(messages, progress.digest)
-    else:
-        is_saved = yield blocking(history.catch_up, messages, progress.digest)
+    unseen = messages[len(history) :]
+    is_saved = yield from by_size(unseen, history.catch_up, messages, progress.digest)
     return history if is_saved else None
