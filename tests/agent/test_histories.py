@@ -183,6 +183,7 @@ TURNS = st.builds(
     stop=st.sampled_from([None] * 4 + ["max_tokens", "refusal", "pause_turn", NO_END, ERROR_EVENT]),
     thinking=st.sampled_from([None, "Hm."]),
     searched=st.sampled_from([None, None, "A page."]),
+    searching=st.sampled_from([False, False, True]),
     dropped_at=st.sampled_from([1, 1, 1, 0.7]),
 )
 # Whether a person approves, what the user writes, and after how many events the reader leaves.

@@ -200,6 +200,18 @@ def test_calls_are_joined_however_a_server_cuts_them(provider, start, chunking):
     assert (result.usage.input_tokens, result.usage.output_tokens) == (7, len(deltas))
 
 
+def test_a_stream_that_goes_on_past_its_stop_reason_needs_another(provider, start, project):
+    choices = [
+        {"delta": {"tool_calls": [piece(A, "look", id="1")]}, "finish_reason": "tool_calls"},
+        {"delta": {"tool_calls": [piece("", "look", id="2")]}},
+    ]
+    chunks = [{"choices": [choice]} for choice in choices]
+    provider.load([Raw(streams.encode(chunks), 200, "text/event-stream")])
+    with pytest.raises(ModelError, match="broke off"):
+        streamed(start(), provider.model("openai"))
+    assert not project.records()
+
+
 def test_a_choice_at_a_schemas_root_is_offered_as_one_object():
     by_id = {"properties": {"id": {"type": "integer"}, "hidden": {}}, "required": ["id", "hidden"]}
     schema = {

@@ -1,11 +1,13 @@
 """A guard keeps its latest histories in memory, and that changes nothing but the work."""
 
 import copy
+import itertools
 
 import pytest
 from support.project import read, statuses, write
 from support.providers import Provider
 
+from bitjang._runtime import conversation
 from bitjang._runtime.conversation import ConversationStore
 from bitjang.agent import _history, _saved, run_agent
 from bitjang.testing import ScriptedModel
@@ -131,3 +133,20 @@ def test_a_guard_keeps_only_the_latest(new_guard, work, monkeypatch, limit, most
     look(guard, 2, id="c")
     assert work["read"] == 0
     assert (len(look(guard, 2, id="a")), work["read"]) == (8, 4)
+
+
+@pytest.mark.parametrize("saves_before", [0, 1])
+def test_a_save_that_is_interrupted_leaves_no_gap(new_guard, monkeypatch, saves_before):
+    guard, as_json, saves = new_guard(), conversation._as_json, itertools.count()
+    look(guard, 1)
+
+    def interrupted(messages):
+        if next(saves) == saves_before:
+            raise KeyboardInterrupt
+        return as_json(messages)
+
+    monkeypatch.setattr(conversation, "_as_json", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        look(guard, 2)
+    history = say(guard, ["Done."]).history
+    assert look(new_guard(), 3)[:-4] == history

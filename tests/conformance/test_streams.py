@@ -8,6 +8,8 @@ import pytest
 from support.project import read, statuses, write
 from support.providers import APIS, ERROR_EVENT, NO_END, Turn, history_of, results
 
+from bitjang._runtime.deadline import Job
+from bitjang._wire.incoming import Incoming
 from bitjang.agent import ModelError, astream_agent, run_agent, stream_agent
 from bitjang.testing import ScriptedModel
 
@@ -236,3 +238,77 @@ def test_a_scripted_model_streams_a_word_at_a_time(reader, start):
     events = []
     reader(start(), ScriptedModel(["One  two\nthree."]), events.append)
     assert [event.text for event in events[:-1]] == ["One  ", "two\n", "three."]
+
+
+PAUSED = {
+    "in its text": Turn("So far. ", stop="pause_turn"),
+    "after a search": Turn(searched="A page.", stop="pause_turn"),
+    "before a search": Turn("I will search.", searching=True, stop="pause_turn"),
+    "with only a search": Turn(thinking="Hm.", searching=True, stop="pause_turn"),
+}
+
+
+@pytest.mark.parametrize("paused", PAUSED)
+@pytest.mark.parametrize("prompt", [None, "Go.", "Never mind."])
+def test_a_paused_turn_that_was_broken_off_can_go_on(
+    provider, reader, start, saved, prompt, paused
+):
+    broken = Turn("Then", stop=NO_END)
+    provider.load([("save", {"text": "once"}), PAUSED[paused], broken, broken, "Done."])
+    run, model, events = start(), provider.model("anthropic"), []
+    for _ in range(2):
+        with pytest.raises(ModelError, match="broke off"):
+            reader(run, model, lambda event: False)
+    if prompt is not None:
+        run.add_prompt(prompt)
+    reader(run, model, events.append, keep=True)
+    assert (events[-1].result.text, saved, provider.rejected) == ("Done.", ["once"], [])
+    told = provider.requests[-1]["messages"]
+    if prompt == "Never mind.":
+        assert (told[:3], told[-1]["content"]) == (provider.requests[1]["messages"], prompt)
+    else:
+        assert told == provider.requests[2]["messages"]
+
+
+@pytest.mark.parametrize("paused", PAUSED)
+def test_trying_again_from_a_paused_history_repeats_no_write(provider, start, saved, paused):
+    broken = Turn("Then", stop=NO_END)
+    provider.load([PAUSED[paused], broken, ("save", {"text": "once"}), broken, "Done."])
+    run, model = start(), provider.model("anthropic")
+    with pytest.raises(ModelError) as first:
+        list(stream_agent(run, model))
+    run.add_prompt("Just save it.")
+    with pytest.raises(ModelError):
+        list(stream_agent(run, model, history=first.value.history))
+    result = run_agent(run, model, history=first.value.history)
+    assert (saved, len(results(result.history))) == (["once"], 1)
+
+
+def test_the_calls_of_a_paused_turn_do_not_run(provider, reader, start, saved):
+    provider.load([Turn(None, [("save", {"text": "x"})], "pause_turn"), "Done."])
+    events = []
+    reader(start(), provider.model("anthropic"), events.append)
+    result = events[-1].result
+    assert (result.text, statuses(result.outcomes), saved) == ("Done.", ["invalid"], [])
+
+
+@pytest.mark.parametrize("api", ["anthropic"])
+def test_a_stream_is_not_read_on_once_its_reader_has_gone(provider, stream, start, monkeypatch):
+    gate, closed, taken = threading.Event(), threading.Event(), []
+    end, add = Job._end, Incoming.add
+    monkeypatch.setattr(Job, "_end", lambda *args: (end(*args), closed.set())[0])
+    monkeypatch.setattr(Incoming, "add", lambda *args: (taken.append(args), add(*args))[1])
+    provider.load([Turn("word " * 100, gate=gate)])
+    stream(start(), lambda event: True)
+    gate.set()
+    assert closed.wait(20) and len(taken) < 10
+
+
+def test_an_exception_that_is_thrown_into_a_stream_cancels_it(start, saved):
+    run = start()
+    events = stream_agent(run, ScriptedModel([[("save", {"text": each}) for each in "ab"]]))
+    assert next(events).type == "call"
+    with pytest.raises(ZeroDivisionError):
+        events.throw(ZeroDivisionError())
+    assert (list(events), saved) == ([], [])
+    assert run_agent(run, ScriptedModel(["Done."])).text == "Done."

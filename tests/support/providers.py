@@ -60,6 +60,8 @@ class Turn:
     thinking: str | None = None
     delay: float = 0
     searched: str | None = None
+    # Anthropic's message ends with a search that has no result yet.
+    searching: bool = False
     # A stream stops after its first word until this is set, or loses its connection after this
     # share of its bytes.
     gate: threading.Event | None = None
@@ -206,6 +208,8 @@ class Provider:
             content += search_blocks(turn.searched)
         if turn.text is not None:
             content.append({"type": "text", "text": turn.text})
+        if turn.searching:
+            content.append(search_blocks("")[0] | {"id": f"srvtoolu_0{next(self._numbers)}"})
         content += [
             {"type": "tool_use", "id": id, "name": name, "input": args} for name, args, id in calls
         ]
@@ -349,7 +353,7 @@ def check_anthropic(body):
         need(all(map(_PROPERTY.fullmatch, names)), "property keys should match the pattern")
     marks = json.dumps(body).count('"cache_control": {')
     need(marks <= 4, "a maximum of 4 blocks with cache_control may be provided")
-    messages, used, waiting = body["messages"], set(), []
+    messages, used, waiting, searches = body["messages"], set(), [], set()
     need(messages and messages[0]["role"] == "user", "the first message must be the user's")
     for index, message in enumerate(messages):
         need(set(message) == {"role", "content"}, "extra inputs are not permitted")
@@ -368,6 +372,11 @@ def check_anthropic(body):
             allowed = _BLOCK_KEYS.get(kind, set(block)) | {"type", "cache_control"}
             need(set(block) <= allowed, f"{kind}: extra inputs are not permitted")
             need(kind != "text" or block["text"].strip(), "text blocks must not be blank")
+            if kind == "server_tool_use":
+                searches.add(block["id"])
+            searches.discard(block.get("tool_use_id"))
+            ends_turn = role == "user" and kind != "tool_result"
+            need(not (ends_turn and searches), "a tool use was found without its result block")
             if kind == "tool_use":
                 need(role == "assistant", "tool_use belongs in an assistant message")
                 need(_ID.fullmatch(block["id"]) and block["name"], "bad tool_use id or name")

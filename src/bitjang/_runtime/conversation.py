@@ -51,6 +51,8 @@ class Progress(NamedTuple):
     # The number of messages, and their digest, by which a caller's copy of them is recognised.
     length: int = 0
     digest: str = ""
+    # The messages end with a turn that the provider has paused, which may look like an answer.
+    paused: bool = False
 
 
 class SavedTurn(NamedTuple):

@@ -10,7 +10,7 @@ from .._base.tokens import tokens_of
 from . import format, media, schemas
 from .ends import turn_end
 from .format import Answer, Message, Reply, Stop, TakenIds, ToolCall
-from .history import blocks
+from .history import blocks, with_turn_over, without_last_thinking
 from .streams import MessageAssembly
 
 name, assembly = "anthropic", MessageAssembly
@@ -57,8 +57,12 @@ def read(response: Mapping[str, Any], taken: TakenIds) -> Reply:
     reason = format.stop_word(response.get("stop_reason"))
     runnable = bool(found and turn_end(reason).whole)
     stop = None if runnable else _STOPS.get(reason, "truncated")
-    content = _taken_back(content, goes_on=stop is None)
+    content = without_last_thinking(content)
     messages = [{"role": "assistant", "content": content}] if content else []
+    if stop is not None:
+        messages = with_turn_over(messages)
+    elif content and content[-1]["type"] == "text":
+        content[-1]["text"] = content[-1]["text"].rstrip()  # A request may not end in a space.
     return Reply(messages, "".join(texts), found, stop, reason, runnable, tokens_of(response))
 
 
@@ -67,18 +71,6 @@ def _tool_call(block: Mapping[str, Any], taken: TakenIds) -> ToolCall:
     accepted = _NOT_IN_AN_ID.sub("_", id) if isinstance(id, str) else None
     call = format.tool_call(block.get("name"), block.get("input"), accepted, taken)
     return call._replace(id=id) if isinstance(id, str) and id else call
-
-
-def _taken_back(content: list[dict[str, Any]], goes_on: bool) -> list[dict[str, Any]]:
-    """A turn may not end in thinking. Nor may one that is over leave the provider's tools open."""
-    if not goes_on:
-        answered = {block.get("tool_use_id") for block in content}
-        content = [b for b in content if not b["type"].endswith("_tool_use") or b["id"] in answered]
-    while content and content[-1]["type"] in ("thinking", "redacted_thinking"):
-        content.pop()
-    if goes_on and content and content[-1]["type"] == "text":
-        content[-1]["text"] = content[-1]["text"].rstrip()  # A request may not end in a space.
-    return content
 
 
 def calls(message: Message) -> list[ToolCall]:

@@ -60,10 +60,6 @@ class Reply(NamedTuple):
         return self.tokens.input
 
     @property
-    def output_tokens(self) -> int | None:
-        return self.tokens.output
-
-    @property
     def end(self) -> TurnEnd:
         return TurnEnd(self.runnable, self.stop_reason)
 

@@ -66,7 +66,39 @@ def is_open(messages: Sequence[Message], format: Format) -> bool:
     if last.get("role") != "assistant" or format.open_calls(messages):
         return True
     # The provider paused the turn to run a tool of its own.
-    return any(str(block.get("type")).endswith("_tool_use") for block in blocks(last)[-1:])
+    return any(map(_is_providers_call, blocks(last)[-1:]))
+
+
+def _is_providers_call(block: Mapping[str, Any]) -> bool:
+    return str(block.get("type")).endswith("_tool_use")
+
+
+def with_turn_over(messages: list[Message]) -> list[Message]:
+    """Without the calls of the provider's own tools that the last turn has left open.
+
+    The provider takes those back only while the turn goes on.
+    """
+    start = len(messages)
+    while start and not users_text(messages[start - 1]):
+        start -= 1
+    kept, turn = messages[:start], messages[start:]
+    contents = [blocks(each) if each.get("role") == "assistant" else [] for each in turn]
+    answered = {str(block.get("tool_use_id")) for content in contents for block in content}
+    for message, content in zip(turn, contents, strict=True):
+        left = [b for b in content if not _is_providers_call(b) or str(b.get("id")) in answered]
+        if len(left) == len(content):
+            kept.append(message)
+        elif left := without_last_thinking(left):
+            kept.append(message | {"content": left})
+    return kept
+
+
+def without_last_thinking(content: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Anthropic takes back no message that ends in thinking."""
+    end = len(content)
+    while end and content[end - 1].get("type") in ("thinking", "redacted_thinking"):
+        end -= 1
+    return content[:end]
 
 
 def blocks(message: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -76,6 +108,10 @@ def blocks(message: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def text_of(message: Mapping[str, Any]) -> str:
     return "".join(str(part.get("text")) for part in blocks(message) if part.get("type") in _TEXTS)
+
+
+def users_text(message: Message) -> str:
+    return text_of(message) if message.get("role") == "user" else ""
 
 
 def events(messages: Sequence[Message]) -> list[Event]:

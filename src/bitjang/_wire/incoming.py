@@ -20,7 +20,7 @@ class Incoming:
         self.streams = listener is not None
         # How many events have come, and how many characters of text have been passed on.
         self.events = self._said = 0
-        # Once the loop has stopped waiting, the thread that still reads the stream has to leave it.
+        # Once the loop has stopped waiting, whatever still reads the stream has to leave it.
         self.abandoned = False
 
     def add(self, event: Any) -> None:

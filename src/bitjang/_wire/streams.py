@@ -82,6 +82,8 @@ class CompletionAssembly(Assembly):
         firsts = (each for each in event.get("choices") or () if not each.get("index"))
         choice: Event = next(firsts, {})
         delta = _given(choice.get("delta"))
+        if delta.get("tool_calls"):  # Some servers give a reason after each call.
+            self._choice.pop("finish_reason", None)
         self._choice |= {key: choice[key] for key in ("finish_reason", "error") if choice.get(key)}
         self.ended = "finish_reason" in self._choice
         for part in delta.pop("tool_calls", ()):

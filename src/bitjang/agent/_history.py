@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from .._wire.format import MALFORMED, Format, Message
-from .._wire.history import need_format
+from .._wire.history import need_format, with_turn_over
 
 _SCALARS = (str, int, float, type(None))
 
@@ -20,12 +20,17 @@ class History:
 
     def __init__(self, format: Format, messages: Sequence[Message] = ()) -> None:
         self.format = format
+        self._start(messages)
+
+    def _start(self, messages: Sequence[Message]) -> None:
         self.messages: list[Message] = []
         # The caller and the model's client could change `messages`. Nobody else gets these.
         self._originals: list[Message] = []
         self._call_ids: set[str] = set()
         # `size` is in bytes of JSON.
         self.saved = self.size = 0
+        # The provider has paused the last turn, and goes on with it when it is asked again.
+        self.paused = False
         # It gives what `digest(messages)` would, which is how format 1 named a turn.
         self._hash = sha256(b"[[")
         self.extend(messages)
@@ -56,7 +61,14 @@ class History:
         self._hash.update(memoryview(data)[1:-1])
         self._originals += originals
         self.messages += messages
-        self.size += len(data)
+        self.size, self.paused = self.size + len(data), False
+
+    def add_user_message(self, content: str | list[Any]) -> Message:
+        """It ends the model's turn, though that may have been cut off while it was paused."""
+        if (over := with_turn_over(self.messages)) != self.messages:
+            self._start(over)
+        self.extend([message := {"role": "user", "content": content}])
+        return message
 
     @property
     def digest(self) -> str:

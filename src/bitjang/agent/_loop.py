@@ -122,6 +122,7 @@ class Conversation:
             unjudged = histories.checked(start.messages, format)
             self.history = History(format, unjudged)
         self.history.saved = saved
+        self.history.paused = progress.paused and saved == len(self.history)
         yield from session.open_history((yield from by_size(unjudged, histories.events, unjudged)))
         return start
 
@@ -144,10 +145,18 @@ class Conversation:
         """Until `_close` says otherwise, the conversation is saved as interrupted."""
         history = self.history
         progress = (progress or Progress(self.prompts_read, interrupted=True))._replace(
-            waiting=self.waiting.all(), length=len(history), digest=history.digest
+            waiting=self.waiting.all(),
+            length=len(history),
+            digest=history.digest,
+            paused=history.paused,
         )
-        added, history.saved = history.messages[history.saved :], len(history)
-        return self.store.save(progress, added, turn, results, pause=pause)
+        added = history.messages[history.saved :]
+        try:
+            yield from self.store.save(progress, added, turn, results, pause=pause)
+        except Unavailable:  # It is saved once the store is back.
+            history.saved = len(history)
+            raise
+        history.saved = len(history)
 
     def _converse(self, start: Opening) -> Steps[tuple[Stop, str]]:
         prompt, messages = start.prompt, self.history.messages
@@ -155,7 +164,7 @@ class Conversation:
             yield from self._resume_turn(calls, has_prompt=prompt is not None)
         told = not self.blocking and (yield from self._make_decided_calls())
         if prompt is not None:
-            self.history.extend([{"role": "user", "content": prompt}])
+            self.history.add_user_message(prompt)
             self.prompts_read = self.prompts
         if start.answered and not told and (yield from self.session.halt()) is None:
             if undecided := self.waiting.undecided():
@@ -193,6 +202,7 @@ class Conversation:
             yield from self._announce(reply.calls)
         self.history.extend(reply.messages)
         if not reply.calls:
+            self.history.paused = reply.stop is None
             return
         key, sent = self.history.digest, [(call.tool, call.id) for call in reply.calls]
         turn = SavedTurn(key, digest(self.prompts, key), sent, [None] * len(sent), {})
@@ -214,10 +224,9 @@ class Conversation:
 
         def add() -> list[str]:
             if calls:
-                messages = self.format.answers(calls, answers)
+                self.history.extend(messages := self.format.answers(calls, answers))
             else:
-                messages = [{"role": "user", "content": self.format.content(*answers)}]
-            self.history.extend(messages)
+                messages = [self.history.add_user_message(self.format.content(*answers))]
             return histories.results_in(messages)
 
         # Media is too large to encode on an event loop.

@@ -121,6 +121,8 @@ class _SdkModel(Model):
                     return self._checked(json.loads(await response.response.aread()))
                 async for event in response:
                     incoming.add(event)
+                    if incoming.abandoned:
+                        break
             return self._assembled(incoming)
         except Exception as error:
             if (key := _refused_default(error, defaults)) is None:

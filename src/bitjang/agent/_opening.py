@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._runtime.conversation import Progress
 from .._wire import history
 from .._wire.format import Format, Message
-from .._wire.history import NOTICE, text_of
+from .._wire.history import NOTICE, users_text
 
 
 class Opening(NamedTuple):
@@ -46,6 +46,10 @@ def opening(situation: Situation, format: Format) -> Opening:
 
     held, prompt_was_read = given or [], progress.prompts == prompts
     unfinished = progress.interrupted or progress.pending
+    if kept[: len(held)] != held[: len(kept)]:
+        # It may end in a paused turn, which the saved one has had to end since.
+        over = history.with_turn_over(held)
+        held = over if kept[: len(over)] == over else held
     # A caller that was interrupted, or comes back twice, holds an earlier history or none. Starting
     # from that again would have the model repeat what was done since.
     if kept and kept[: len(held)] == held and (given is not None or keep or repeats(kept)):
@@ -56,7 +60,7 @@ def opening(situation: Situation, format: Format) -> Opening:
         if prompt_was_read or tries_again:
             if progress.answer is not None:
                 return Opening(kept, answered=True, answer=progress.answer if behind else None)
-            return Opening(kept, answered=not is_open(kept))
+            return Opening(kept, answered=not (progress.paused or is_open(kept)))
         held = kept if unfinished or keep else held
     elif repeats(held) and is_open(held):
         return Opening(held)
@@ -66,5 +70,5 @@ def opening(situation: Situation, format: Format) -> Opening:
 
 
 def _last_prompt(messages: Sequence[Message]) -> str | None:
-    texts = (text_of(message) for message in reversed(messages) if message.get("role") == "user")
+    texts = map(users_text, reversed(messages))
     return next((text for text in texts if text and not text.startswith(NOTICE)), None)

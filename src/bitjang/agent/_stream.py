@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Generator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -58,6 +58,12 @@ class SyncStream(_Stream):
         return raise_if_cancelled()
 
     def events(self, agent: str, steps: Steps[AgentResult]) -> Generator[AgentEvent, None, None]:
+        # Whatever the reader throws in closes the stream, and is not taken for a step's failure.
+        with closing(self._events(agent, steps)) as events:
+            for event in events:  # noqa: UP028
+                yield event
+
+    def _events(self, agent: str, steps: Steps[AgentResult]) -> Generator[AgentEvent, None, None]:
         queue, reply, error = self._queue, None, None
         while True:
             try:
