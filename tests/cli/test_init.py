@@ -221,6 +221,20 @@ def test_coding_drafts_the_agent_coder(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+def test_coding_says_when_the_shell_reaches_no_host(tmp_path):
+    assert "sandbox.hosts" in bitjang(tmp_path, "init", "--coding").stdout
+    write(tmp_path, '{"resolved": "https://packages.example/a.tgz"}', "package-lock.json")
+    ran = bitjang(tmp_path, "init", "--coding", "-o", "locked.yaml")
+    assert ran.returncode == 0 and "sandbox.hosts" not in ran.stdout
+
+
+def test_coding_for_the_user_names_the_workspace(tmp_path):
+    assert "coder --user" in bitjang(tmp_path, "init", "--coding", "--user").stdout
+    assert "under: [$workspace]" in (tmp_path / "policy.yaml").read_text()
+    assert "only with --coding" in bitjang(tmp_path, "init", "--user", "tools.py").stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 def test_a_shell_tool_looks_around_in_a_sandbox_and_asks_for_the_rest(tmp_path):
     code = """
         import subprocess

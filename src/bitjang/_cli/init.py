@@ -19,6 +19,9 @@ from ._init_servers import Servers, leave_out
 @click.command("init")
 @click.argument("source", nargs=-1)
 @click.option("--coding", is_flag=True, help="Draft a policy for a coding agent in this project.")
+@click.option(
+    "--user", is_flag=True, help="With --coding: for every project. Keep it outside them."
+)
 @click.option("--server", metavar="NAME", help="The MCP server's name in the policy or the file.")
 @click.option("--env", multiple=True, metavar="NAME", help="A variable that the command needs.")
 @click.option("--header", multiple=True, help="For a URL, as 'Authorization: Bearer ${TOKEN}'.")
@@ -33,6 +36,7 @@ from ._init_servers import Servers, leave_out
 def command(
     source: Sequence[str],
     coding: bool,
+    user: bool,
     server: str | None,
     env: Sequence[str],
     header: Sequence[str],
@@ -53,7 +57,9 @@ def command(
     out.
     """
     if coding and (source or server or env or header):
-        raise click.UsageError("--coding takes no SOURCE, and no option but --output")
+        raise click.UsageError("--coding takes no SOURCE, and no option but --output and --user")
+    if user and not coding:
+        raise click.UsageError("--user goes only with --coding")
     if not (coding or source):
         raise click.UsageError("name a module, a client's configuration or a server, or --coding")
     folder = str(Path(output).absolute().parent)
@@ -62,10 +68,12 @@ def command(
     if not Path(folder).is_dir():
         raise BitjangError(f"cannot write {output}: its folder does not exist")
     if coding:
-        from .._hook.draft import draft
+        from .._hook.draft import advice, draft
 
-        then = f"Read it, then run: bitjang hook install {output} coder --client claude"
-        _deliver(draft(folder), output, "the agent coder", f"{then} (or codex, gemini)")
+        text = draft(None if user else folder)
+        install = f"bitjang hook install {output} coder{' --user' * user} --client claude"
+        then = [*advice(text), f"Read it, then run: {install} (or codex, gemini)"]
+        _deliver(text, output, "the agent coder", *then)
         return
     first = source[0]
     candidates: list[Candidate] = []
@@ -104,7 +112,7 @@ def _from_module(source: str, folder: str) -> tuple[Servers, list[Listing], list
     return servers, listed, candidates
 
 
-def _deliver(text: str, output: str, what: str, then: str = "") -> None:
+def _deliver(text: str, output: str, what: str, *then: str) -> None:
     if output == "-":
         click.echo(text, nl=False)
         return
@@ -116,7 +124,8 @@ def _deliver(text: str, output: str, what: str, then: str = "") -> None:
     except OSError as error:
         raise BitjangError(f"cannot write {output}: {error.strerror}") from None
     click.echo(printable(f"Wrote {output} with {what}."))
-    click.echo(printable(then or f"Settle each TODO in it, then run: bitjang check {output}"))
+    for line in then or [f"Settle each TODO in it, then run: bitjang check {output}"]:
+        click.echo(printable(line))
 
 
 def _exists(file: str) -> BitjangError:
