@@ -94,6 +94,8 @@ def policy_keys(path, schema):
         for each in schema:
             yield from policy_keys(path, each)
     elif isinstance(schema, dict):
+        if "const" in schema:
+            yield f"{path}: {schema['const']}"
         if True not in (words := schema.get("enum", ())):
             yield from (f"{path}: {str(word).lower()}" for word in words)
         for key, value in schema.items():
