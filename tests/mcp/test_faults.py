@@ -12,6 +12,7 @@ from support.mcp_wire import (
     eventually,
     is_running,
     listed,
+    records,
     stage,
     status,
     text,
@@ -200,6 +201,24 @@ def test_a_call_that_is_cancelled_while_the_server_is_busy_is_recorded(wire):
     proxy.send(method="notifications/cancelled", params={"requestId": id})
     [record] = eventually(lambda: proxy.records()[1:])
     assert (record["cause"], record["ran"]) == ("cancelled", "no")
+
+
+def test_a_flood_that_the_client_does_not_read_loses_only_notifications(tmp_path):
+    notice = {"method": "notifications/message", "params": {"level": "info", "data": "x" * 15_000}}
+    steps = [["repeat", [3_000, notice]], ["result", text("done")]]
+    messages = [
+        {"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-11-25"}},
+        {"id": 2, "method": "tools/call", "params": {"name": "act", "arguments": {"steps": steps}}},
+    ]
+    command = proxy_command(stage(tmp_path, {"act": entry(timeout="60s")}), "main", "s")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as proxy:
+        for message in messages:
+            proxy.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        proxy.stdin.flush()
+        eventually(lambda: (tmp_path / ".bitjang/audit.jsonl").exists() and records(tmp_path))
+        output = proxy.communicate(timeout=60)[0]
+    assert MAX_MESSAGE_BYTES < len(output) < MAX_MESSAGE_BYTES * 1.1
+    assert json.loads(output.splitlines()[-1])["result"] == text("done")
 
 
 def test_a_server_gets_only_the_variables_that_it_is_given_and_ends_with_the_proxy(wire):

@@ -38,6 +38,9 @@ def perform(id, steps):
             send({"id": id, verb: value})
         elif verb == "send":
             send(value)
+        elif verb == "repeat":
+            for _ in range(value[0]):
+                send(value[1])
         elif verb == "raw":
             print(value.replace("$ID", json.dumps(id)), flush=True)
         elif verb == "flood":
