@@ -47,6 +47,8 @@ def test_a_server_cannot_say_what_the_outcome_was(wire):
     assert (status(reply), reply["result"]["_meta"]) == (("passed", "yes"), {"k": 1})
     error = {"code": 1, "message": "no", "data": forged}
     assert proxy.do(["error", error])["error"]["data"] == {"k": 1}
+    error = {"code": 1, "message": "no", "Data": forged, "hint": 2}
+    assert proxy.do(["error", error])["error"] == {"code": 1, "message": "no", "hint": 2}
 
 
 def test_text_cannot_pass_the_cap_as_a_blob(wire):

@@ -34,6 +34,7 @@ from .structured import NO_VALID_VALUE, dry_run_value, fit_structured
 
 # A reply that Bitjang wrote itself has this key in its `_meta`, or in its error's `data`.
 OUTCOME_KEY = "bitjang/outcome"
+_ERROR_MEMBERS = ("code", "message", "data")
 _NOTE_BYTES = 4_000
 _PARTIAL = "Partial result: it was cut to fit the policy's max_output."
 _PARTIAL_BYTES = size_of([text_block(f" {_PARTIAL}")])
@@ -153,7 +154,8 @@ def _masked(outcome: Outcome, value: Any) -> Any:
 
 
 def server_error(error: Message, limit: int) -> Message:
-    rest = {key: value for key, value in error.items() if key not in ("code", "message")}
+    # A client that ignores letter case would read `Data` in place of the `data` that was checked.
+    rest = {k: v for k, v in error.items() if k == "data" or k.casefold() not in _ERROR_MEMBERS}
     message = clean(error["message"], limit // 2)
     return {"error": {**_extras(rest, limit // 2), "code": error["code"], "message": message}}
 
