@@ -236,7 +236,8 @@ def test_the_guides_policy_serves_any_project_and_its_application_loads():
     with Workplace() as place:
         place.make_repository()
         place.policy = place.home / "policy.yaml"
-        place.policy.write_text(code["yaml"])
+        command = re.search(r"`bitjang (init --coding --user)`", guide)[1].split()
+        place.run([sys.executable, "-m", "bitjang", *command, "-o", str(place.policy)])
         session = place.session("gemini")
         assert session.line("echo a >made; cat made .env 2>/dev/null").stdout == "a\n"
         assert session.line("touch .git/hooks/pre-commit").returncode
