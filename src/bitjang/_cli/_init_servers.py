@@ -170,7 +170,7 @@ class Servers:
             if not tools:
                 raise NoAnswer("it has no tools")
         except NoAnswer as error:
-            why = f"{error}; the environment does not set {unset}" if unset else error
+            why = f"{error}; the environment does not set {unset}" if unset else str(error)
             return None, [f"Left out {found.key}: {why}."]
         finally:
             await connection.close()
