@@ -38,6 +38,26 @@ def test_ordinary_commands_pass_as_typed(line):
     assert check(RULE, line) == line
 
 
+@pytest.mark.parametrize(
+    "word",
+    [
+        *("$PATH['$(bad)']", '"$0[_]"', "$?[_]", "$+path[_]", "$~_", "$é[_]", '"$PATH\\\n[_]"'),
+        *("$PATH[1][_]", "$PATH:F:_:h", "$PATH:h:F:_:h"),
+    ],
+)
+def test_what_zsh_would_evaluate_passes_only_with_the_syntax_of_a_sandbox(word):
+    assert "zsh" in refusal(RULE, f"ls {word}").message
+    assert passes(CommandRule(allow=["ls"], syntax=["redirects"]), f"ls {word}")
+
+
+def test_what_zsh_leaves_as_text_passes():
+    assert passes(RULE, 'echo "$a[0]" "${a}[b]" $IMAGE:latest $HOST:80 "^a$=" "$a:$FILE"')
+
+
+def test_a_function_is_called_one():
+    assert "defines the function 'f'" in refusal(RULE, "f(){ echo hi; }; f").message
+
+
 def test_the_unlisted_command_is_named():
     violation = refusal(STUBS, "git status && touch x")
     assert violation.message == "'touch x' is not an allowed command; these are: git status, see"

@@ -50,6 +50,7 @@ _LOOP_HEAD = re.compile(
 _TIME_OPTION = re.compile(r"[ \t]+-p(?=[ \t])")
 _TEST_OPERATOR = re.compile(r"&&|\|\|(?=[ \t]+(?:![ \t]+)?-[a-z][ \t])|[()]")
 _ARRAY_SPACE = re.compile(r"[ \t\n]*")
+_NO_PARAMETERS = re.compile(r"\([ \t]*\)")
 _ONLY_CLOSING = re.compile(r"[ \t\n]*\)")
 
 
@@ -246,6 +247,8 @@ class _Reader(WordReader):
                     raise self.unclear()
             end = self.at
             is_apart = self.take(_BLANKS)
+            if len(words) == 1 and _NO_PARAMETERS.match(self.text, self.at):
+                raise Unreadable(f"the line defines the function {shown(words[0].source)}")
             if self.sees("(") or (self.sees("\\\n") and not is_apart):
                 raise self.unclear()
             if self.at == len(self.text) or self.sees("#") or _OPERATOR.match(self.text, self.at):

@@ -28,6 +28,14 @@ _OTHER_EXPANSION = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
+# zsh runs code from a subscript, from the count of the modifier F, and from a value after $~.
+_ZSH_EVALUATES = re.compile(
+    r"""\$ (?: (?:\\\n)*+ [~=^+] (?:[~=^+]|\\\n)*+ [\w?\#@*$!\x80-\U0010ffff-]
+        | (?:[\w?\x80-\U0010ffff]|\\\n)++
+            (?: \[ (?!\d+\](?![\[:\\])) | (?P<modifier> :(?!\d) (?:[fgw]*+[FWsS] | [\w&]*+[:\\]) ) )
+    )""",
+    re.VERBOSE | re.ASCII,
+)
 _LONE_DOLLAR = re.compile(r"\$(?![\w{(\[@*#?$!-]|\\\n)", re.ASCII)
 # A range such as {Z..a} holds a backslash and a backtick, which bash then reads as syntax.
 _MIXED_RANGE = re.compile(r"\{(?:[a-z]\.\.[A-Z]|[A-Z]\.\.[a-z])")
@@ -157,6 +165,10 @@ class WordReader(ABC):
                 return "".join(parts)
 
     def _expansion(self) -> str:
+        # A coding client may give the line to zsh, unless it runs in a sandbox, as `syntax` needs.
+        found = _ZSH_EVALUATES.match(self.text, self.at)
+        if found and (not found["modifier"] or self.text.find("F", found.end() - 1) >= 0):
+            self.uses("expansions", f"{shown(found[0])} starts an expansion in zsh")
         if self.take(_LONE_DOLLAR):
             return "$"
         if found := self.take(_BACKTICKS):
