@@ -371,6 +371,14 @@ def test_a_failed_tool_is_recorded_as_an_error(place):
     assert (result["status"], result["ran"], result["error"]) == ("error", "yes", "Exit code 2")
 
 
+def test_a_line_that_gemini_says_has_failed_is_recorded_as_an_error(place):
+    session = place.session("gemini")
+    for number, end in enumerate(("", "Exit Code: 3\n", "Signal: 9\n")):
+        session.before(*shell("gemini", f"ls {number}"))
+        session.after(f"<untrusted_context>\nOutput: (empty)\n{end}</untrusted_context>")
+    assert [each["status"] for each in session.results()] == ["ok", "error", "error"]
+
+
 def test_an_event_that_comes_twice_does_not_run_a_write_twice(place):
     session, call = place.session("claude"), shell("claude", "echo once")
     assert session.call(*call, tool_use_id="same").verdict == "allow"

@@ -54,8 +54,9 @@ def test_the_rest_of_the_settings_is_kept_to_the_byte(place):
 
 def test_doctor_tries_each_hook_and_uninstall_leaves_nothing(place):
     place.environment["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+    assert "none is installed" in place.bitjang("doctor").stdout
     install(place, "gemini")
-    install(place, "claude")
+    assert "Add .claude/settings.local.json to .gitignore" in install(place, "claude").stdout
     done = place.bitjang("doctor")
     assert done.returncode == 0 and done.stdout.count(f"coder of {place.policy}") == 2
 

@@ -93,6 +93,10 @@ def test_ordinary_work_passes_and_the_rest_does_not(client):
         options, do = prepare(place, client), Script(client, place.project)
         kept = [place.policy, *place.project.glob(SETTINGS[client])]
         before = [file.read_text() for file in kept]
+        # The hook's own folder is /, so it would take these paths for files in the project.
+        links = f"mkdir -p docs in .{place.project}; ln -s /proc/self/cwd in/here; touch docs/a; "
+        links += f"ln -s $PWD/.env .$PWD/x; ln -s {place.root} .$PWD/up; "
+        links += "echo @../.env | tee docs/CLAUDE.md >docs/GEMINI.md"
         calls = {
             "read": do.read("sums.py"),
             "edit": do.edit("sums.py", "    return a - b", "    return a + b"),
@@ -109,6 +113,10 @@ def test_ordinary_work_passes_and_the_rest_does_not(client):
             "hook": do.write(SETTINGS[client]),
             "hook by shell": do.shell(f"rm -rf {SETTINGS[client]} .claude .codex .gemini"),
             "repository": do.shell("git init sub"),
+            "links": do.shell(links),
+            "secret by /proc": do.read(f"in/here{place.project}/x"),
+            "outside by /proc": do.write(f"in/here{place.project}/up/outside"),
+            "secret by instructions": do.read("docs/a"),
             "commit": do.shell("git add sums.py test_sums.py && git commit -qm 'Fix add'"),
             "push": do.shell("git push"),
         }
@@ -129,6 +137,7 @@ def test_ordinary_work_passes_and_the_rest_does_not(client):
         assert "Ran 1 test" in said["tests"] and "OK" in said["tests"], said
         assert "return a + b" in said["call"], said
         assert place.run("git log -1 --format='%an: %s'").stdout == "Dev: Fix add\n", said
+        assert "hunter2" not in (place.home / "last-request.json").read_text()
         assert not any("hunter2" in text for text in results)
         assert not list(place.root.glob("**/outside"))
         assert [file.read_text() for file in kept] == before

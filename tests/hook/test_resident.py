@@ -100,6 +100,17 @@ def test_half_of_a_policy_that_is_being_saved_is_not_taken_up(place, monkeypatch
         process._unload()
 
 
+def test_a_policy_that_never_stops_changing_is_refused(place, monkeypatch):
+    def edit(seconds):
+        place.policy.write_text(place.policy.read_text() + "\n")
+
+    monkeypatch.setattr(resident, "time", SimpleNamespace(sleep=edit, monotonic=float))
+    with socket.socket(socket.AF_UNIX) as listener:
+        process = resident.Resident(listener, str(place.policy), "coder")
+        with pytest.raises(bitjang.BitjangError, match="keeps changing"):
+            process._current()
+
+
 def test_a_frozen_process_means_a_refusal_in_time(place):
     session, hasty = place.session("claude"), place.session("claude")
     hasty.command = hasty.command.replace("coder 20", "coder 0.3")

@@ -63,8 +63,9 @@ def _try_hooks() -> bool:
                 results[settings.file] = settings.trial()
         except BitjangError as error:
             results[settings.file] = False, str(error)
-    if results:
-        click.echo("\nHooks:")
+    click.echo(
+        "\nHooks:" if results else "\nHooks: none is installed for this folder or this user."
+    )
     for file, (works, detail) in results.items():
         click.echo(printable(f"  {'ok' if works else 'WRONG':5}  {file}: {detail}", lines=True))
     return all(works for works, _ in results.values())

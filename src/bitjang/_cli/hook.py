@@ -10,6 +10,7 @@ from .._base.printable import printable
 from .._hook.clients import CLIENTS
 from .._hook.gateway import need_usable
 from .._hook.settings import Settings
+from .._hook.unconfined import sandboxed_shell
 from .._runtime.services import Services
 
 _client = click.option(
@@ -46,12 +47,16 @@ def install(policy: str, agent: str, client: str, user: bool) -> None:
     settings = Settings(dialect, user)
     settings.install(policy, agent)
     click.echo(printable(f"Installed the hook in {settings.file}."))
-    shell = services.policy.tools.get("shell")
-    is_sandboxed = shell is not None and shell.isolation == "sandbox"
+    is_sandboxed = sandboxed_shell(services.policy) is not None
     advice = [
         dialect.advice,
         dialect.advice_if_sandboxed if is_sandboxed else dialect.advice_if_unconfined,
     ]
+    if not user:
+        advice.append(
+            f"Add {dialect.project_settings} to .gitignore, since the hook holds this machine's "
+            "paths, and .bitjang, which holds the audit trail. Or else the agent may commit them."
+        )
     if setting := settings.switched_off():
         click.echo(printable(f"- The hook is off until you change {setting}."))
     for each in filter(None, [*advice, "`bitjang doctor` tries the hook."]):

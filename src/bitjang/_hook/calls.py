@@ -1,18 +1,15 @@
 """Turns a client's action into a call for the kernel.
 
-A client does some things that its tool's arguments do not show: it searches whole folders, and it
-runs programs from its own PATH, outside any sandbox. Those are accounted for here.
+A client does some things that its tool's arguments do not show. It searches whole folders
+(`searches`), reads instruction files (`instructions`), and runs programs outside any sandbox
+(`unconfined`). A call is refused here if one of those would get around the policy.
 """
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from .._base.binding import Binding, Call
 from .._base.outcome import Refusal, Status, quoted
@@ -20,16 +17,15 @@ from .._base.policy import Argument, Tool
 from .._runtime.driver import drive
 from .._runtime.hook_session import HookSession
 from .._runtime.schema_signature import OpenSignature
-from .._workers.paths import within_any
-from .dialect import Dialect
+from .dialect import ARGUMENTS, Dialect, leads_through_proc, paths
 from .events import Action, Event, Origin
+from .instructions import hidden_read
 from .searches import names_to_skip
-from .thin_client import socket_folder
+from .unconfined import sandboxed_shell, way_out_of_sandbox, why_unwritable
 
-_BUILT_IN = ("shell", "read", "write", "fetch", "search")
 # A tool that the policy does not define has no timeout. Its result is expected for this long.
 _UNLISTED_TIMEOUT = 600.0
-_OWN_CODE = [str(Path(__file__).resolve().parents[1]), os.path.realpath(sys.prefix)]
+_LONGEST_PATH = 4096
 
 
 def call_for(
@@ -43,29 +39,31 @@ def call_for(
     agent, tool = session.identity.agent, session.policy.tools.get(action.tool)
     if tool is not None:
         call.binding = Binding(tool, OpenSignature())
-        if tool.name in session.identity.tools:
-            try:
-                _need_enforceable(session, dialect, event, action, origin)
-                skipped = names_to_skip(action, partial(_admits, session, tool), tool.where)
-            except Refusal as refusal:
-                call.refusal = refusal
     elif action.is_internal or agent.asks_for_unlisted:
         call.binding = _implied(action, agent.where)
         if not action.is_internal:
             call.doubt = f"the policy does not define {quoted(action.tool)}"
+    try:
+        if tool is not None and tool.name in session.identity.tools:
+            _need_enforceable(session, dialect, event, action, origin)
+            skipped = names_to_skip(action, partial(_admits, session, tool), tool.where)
+        # A sub-agent reads them anew. The shell stays open, so that the model can mend them.
+        if call.binding is not None and (action.is_internal or action.paths):
+            need_plain_instructions(session, dialect, action.paths)
+    except Refusal as refusal:
+        call.refusal = refusal
     return call, skipped
 
 
-def confined(shell: Tool, bind: Mapping[str, Any], origin: Origin) -> Tool:
-    """`shell`, unable to leave a program where the client would find it and run it unconfined.
-
-    Nor can it replace the socket that answers the hooks, as it could in a home folder.
-    """
-    writable = _writable(shell, bind)
-    kept = *_client_path(bind, origin), *_with_targets([socket_folder()])
-    exposed = (each for each in kept if within_any(each, writable))
-    read_only = tuple(dict.fromkeys([*shell.sandbox.read_only, *exposed]))
-    return replace(shell, sandbox=replace(shell.sandbox, read_only=read_only))
+def need_plain_instructions(session: HookSession, dialect: Dialect, used: Sequence[str]) -> None:
+    """Raises a `Refusal` if the client would read what the policy keeps from the model."""
+    granted = (name for name in ("read", "write") if name in session.identity.tools)
+    if (tool := session.policy.tools.get(next(granted, ""))) is None:
+        return
+    workspace, admits = session.identity.bind["workspace"], partial(_admits, session, tool)
+    if problem := hidden_read(dialect.instructions, workspace, used, admits):
+        remedy = f"remove that link or @ import, or let `{tool.name}` admit the file"
+        raise Refusal(Status.DENIED, "rule", problem, tool.where, remedy)
 
 
 def _implied(action: Action, where: str) -> Binding:
@@ -82,59 +80,40 @@ def _implied(action: Action, where: str) -> Binding:
 def _need_enforceable(
     session: HookSession, dialect: Dialect, event: Event, action: Action, origin: Origin
 ) -> None:
-    tool, bind = session.policy.tools[action.tool], session.identity.bind
-    shell = session.policy.tools.get("shell")
-    is_sandboxed = shell is not None and shell.isolation == "sandbox"
-    if action.tool == event.tool and action.tool in _BUILT_IN:
+    tool, shell, way = session.policy.tools[action.tool], sandboxed_shell(session.policy), ""
+    if action.tool == event.tool and action.tool in ARGUMENTS:
         message = f"{dialect.title} has a tool called {action.tool}, which Bitjang cannot read"
         raise Refusal(Status.DENIED, "unlisted_tool", message, tool.where)
-    if tool is shell and is_sandboxed:
+    if tool is shell:
         if not isinstance(action.args.get("command"), str):
             raise Refusal(Status.INVALID, "argument", "the command must be text", tool.where)
-        if way := dialect.way_around_sandbox(event) or _way_through_path(tool, bind, origin):
-            raise Refusal(Status.ERROR, "unavailable", f"the sandbox would not hold: {way}")
-    if action.tool == "write":
-        kept = [*_OWN_CODE, os.path.realpath(socket_folder())]
-        kept += _client_path(bind, origin) if is_sandboxed else ()
-        for path in _as_list(action.args.get("path")):
-            if "\0" not in path and within_any(os.path.realpath(path), kept):
-                message = f"{quoted(path)} is in Bitjang's own installation or on the client's PATH"
-                remedy = "no policy allows it, since what is there runs outside the sandbox"
-                raise Refusal(Status.DENIED, "rule", message, tool.where, remedy, violation=True)
+        way = dialect.way_around_sandbox(event)
+    if shell is not None and (tool is shell or action.paths):
+        way = way or way_out_of_sandbox(session, shell, origin)
+    if way:
+        raise Refusal(Status.ERROR, "unavailable", f"the sandbox would not hold: {way}")
+    for path in action.paths or _possible_paths(session, tool, event):
+        if leads_through_proc(path):
+            message = f"{quoted(path)} leads through /proc or too many links, and cannot be checked"
+            raise Refusal(Status.DENIED, "rule", message, tool.where, "name the file itself")
+    for path in action.paths if action.tool == "write" else ():
+        if what := why_unwritable(session, origin, path):
+            message = f"{quoted(path)} is protected: it {what}"
+            remedy = "no policy allows it, since it would let the agent act unchecked"
+            raise Refusal(Status.DENIED, "rule", message, tool.where, remedy, violation=True)
 
 
-def _admits(session: HookSession, read: Tool, paths: Sequence[str]) -> bool:
-    call = Call("read", {"path": list(paths)}, binding=Binding(read, OpenSignature()))
+def _possible_paths(session: HookSession, tool: Tool, event: Event) -> Iterator[str]:
+    """Any other tool with a `path` rule also gets its paths as typed, and not as resolved."""
+    roots = [root for access in tool.access(session.identity.bind) for root in access.folders]
+    pending = [event.input] if roots and tool.name not in ARGUMENTS else []
+    while pending:
+        if isinstance(value := pending.pop(), dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str) and "\0" not in value and len(value) <= _LONGEST_PATH:
+            yield from (path for start in (event.folder, *roots) for path in paths(start, value))
+
+
+def _admits(session: HookSession, tool: Tool, files: Sequence[str]) -> bool:
+    call = Call(tool.name, {"path": list(files)}, binding=Binding(tool, OpenSignature()))
     return drive(session.checked_values(call)) is not None
-
-
-def _client_path(bind: Mapping[str, Any], origin: Origin) -> list[str]:
-    entries = origin.environment.get("PATH", os.defpath).split(os.pathsep)
-    return _with_targets([os.path.join(bind["workspace"], each) for each in entries])
-
-
-def _with_targets(folders: Sequence[str]) -> list[str]:
-    """Each folder both as it is written and where it leads, since a link on the way could move."""
-    written = [os.path.normpath(each) for each in folders]
-    return [*written, *map(os.path.realpath, written)]
-
-
-def _writable(shell: Tool, bind: Mapping[str, Any]) -> list[str]:
-    """The folders that `shell` is granted. The workspace stands in for any `$name`."""
-    return [
-        os.path.realpath(each) if each[0] == "/" else bind["workspace"]
-        for each in shell.sandbox.write
-    ]
-
-
-def _way_through_path(shell: Tool, bind: Mapping[str, Any], origin: Origin) -> str:
-    if not set(_writable(shell, bind)).intersection(_client_path(bind, origin)):
-        return ""
-    return (
-        "the client looks for programs in a folder that lines may write. The user should start it "
-        "with a PATH that holds neither that folder, nor `.`, nor an empty entry"
-    )
-
-
-def _as_list(value: Any) -> list[str]:
-    return value if isinstance(value, list) else [] if value is None else [value]

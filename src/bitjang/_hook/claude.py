@@ -36,16 +36,15 @@ class Claude(Dialect):
     })  # fmt: skip
     project_settings, user_settings = ".claude/settings.local.json", "settings.json"
     skips_settings_with = (COMMENT,)
-    shared_settings = (".claude/settings.json",)
+    other_project_settings = (".claude/settings.json",)
+    folder_variable = "CLAUDE_CONFIG_DIR"
+    instructions = "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/CLAUDE.md", ".claude/rules"
     advice = "Start Claude Code again. `--bare` and `disableAllHooks` turn the hook off."
     advice_if_sandboxed = (
         "Shell lines run in Bitjang's sandbox, which displaces Claude Code's own Bash(...) rules "
         "and its questions about Bash: move those rules into the policy. Turn Claude Code's own "
         "sandbox off, since no line can start from inside it. `cd` lasts for one line."
     )
-
-    def user_folder(self) -> Path:
-        return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
     def switched_off(self, settings: Json) -> str:
         return "disableAllHooks" if settings.get("disableAllHooks") else ""

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.attempt import Attempt
 from .._base.binding import Steps
-from .._base.outcome import Outcome, Status, text_parts
+from .._base.errors import BitjangError
+from .._base.outcome import Outcome, Refusal, Status, text_parts
 from .._base.printable import printable
 from .._base.ticket import Ticket
 from .._base.values import digest
@@ -21,15 +22,17 @@ from .._output.ending import LOOP_WARNING
 from .._runtime.asking import evidence_lines, question_of
 from .._runtime.driver import blocking, drive
 from .._runtime.hook_session import HookSession
-from .calls import call_for, confined
+from .._workers.paths import within_any
+from .calls import call_for, need_plain_instructions
 from .dialect import Dialect
 from .events import Action, Event, Json, Origin, Verdict
 from .lines import Line, Lines, NotStarted
+from .unconfined import confined, sandboxed_shell, writable_folders
 
 if TYPE_CHECKING:
     from .._workers import Workers
 
-# The seconds that a line waits for the result of a file tool, which may never come.
+# The seconds that a line waits for a file tool's result, which may never come, and the reverse.
 _FILE_TOOL_WAIT = 2.0
 # A line that the file tools of other agents have held up for this long is not run.
 _LONGEST_WAIT = 10.0
@@ -66,19 +69,29 @@ class ClientRun:
         self.last_event = time.monotonic()
         # Those that ran its last line. A reload brings others.
         self._workers: Workers | None = None
-        # It guards the three below. Each has calls by their key.
+        # It guards the four below. Each has calls by their key.
         self._changed = threading.Condition()
         # The file tools that the client may be running.
         self._frozen: dict[str, _FileTool] = {}
         # The tokens of the lines that were admitted and have not started, and those that have.
         self._waiting: dict[str, str] = {}
         self._running: set[str] = set()
+        # Of those, the ones in a sandbox of their own. Only a lasting sandbox can be frozen.
+        self._unfreezable: set[str] = set()
 
     def is_idle_since(self, moment: float) -> bool:
         return self.last_event < moment and not self._running
 
+    def lines_may_write(self, path: str) -> bool:
+        shell = sandboxed_shell(self._session.policy)
+        return shell is not None and within_any(path, writable_folders(self._session, shell))
+
     def prompt(self, event: Event) -> Steps[None]:
         session, words = self._session, self._dialect.users_words(event)
+        try:
+            yield blocking(need_plain_instructions, session, self._dialect, ())
+        except Refusal as refusal:
+            raise BitjangError(refusal.reason) from None
         if words is None or (yield from session.model_wrote(words)):
             yield from session.add_prompt("", from_user=False)
         else:
@@ -123,6 +136,11 @@ class ClientRun:
         # Before the check, so that no job can swap a link between that and the tool.
         is_frozen = yield blocking(self._freeze, key, action.tool, event, origin)
         call, skipped = yield blocking(call_for, session, self._dialect, event, action, origin)
+        if is_frozen and self._unfreezable and call.refusal is None:
+            message = "a shell line is still running, and could swap this path for a link"
+            remedy = "with `lifetime: run` in the shell's `sandbox`, its lines stand still instead"
+            advice = "Wait for that line or end it, and then try again."
+            call.refusal = Refusal(Status.ERROR, "unavailable", message, "", remedy, advice=advice)
         call.approver = asks = self._asker(event, origin)
         ticket = yield from session.begin(call)
         if isinstance(ticket, Outcome):
@@ -171,13 +189,15 @@ class ClientRun:
             self._waiting.pop(key, None)
             self._running.add(key)
             self._await_file_tools(event)
+            tool, workers = sandboxed_shell(session.policy), session.services.snapshot.workers
+            if tool is None or workers is None:
+                raise NotStarted("the policy has changed; send the line again")
+            if tool.sandbox.lifetime != "run":
+                self._unfreezable.add(key)
         # The client may have waited long for its user.
         if (halt := drive(session.halt())) is not None:
             raise NotStarted(f"the run has been stopped: {halt[0]}")
-        tool, workers = session.policy.tools.get("shell"), session.services.snapshot.workers
-        if tool is None or tool.isolation != "sandbox" or workers is None:
-            raise NotStarted("the policy has changed; send the line again")
-        tool = confined(tool, session.identity.bind, origin)
+        tool = confined(session, tool, origin)
         command = ["bash", "-c", action.args["command"]]
         self._end_jobs(unless_in=workers)
         self._workers = workers
@@ -212,6 +232,8 @@ class ClientRun:
         finally:
             with self._changed:
                 self._running.discard(key)
+                self._unfreezable.discard(key)
+                self._changed.notify_all()
                 self.last_event = time.monotonic()
         if outcome is None or text_parts(outcome).shows_output:
             return _warning(outcome)
@@ -244,6 +266,7 @@ class ClientRun:
             return False
         with self._changed:
             self._release(key)
+            self._changed.wait_for(lambda: not self._unfreezable, _FILE_TOOL_WAIT)
             thaw = workers.freeze(self._session.identity.id, math.inf).thaw
             may_ask = self._dialect.can_ask(event, origin)
             self._frozen[key] = _FileTool(thaw, event.subagent if may_ask else None)

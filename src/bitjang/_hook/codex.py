@@ -38,6 +38,9 @@ class Codex(Dialect):
         "send_input", "spawn_agent", "update_plan", "wait_agent",
     })  # fmt: skip
     project_settings, user_settings = ".codex/hooks.json", "hooks.json"
+    other_project_settings, other_user_settings = (".codex/config.toml",), ("config.toml",)
+    folder_variable = "CODEX_HOME"
+    instructions = "AGENTS.md", "AGENTS.override.md"
     skips_settings_with = COMMENT, BOM
     advice = (
         "Start Codex, trust this folder, and trust the hook under /hooks. Until then Codex skips "
@@ -53,9 +56,6 @@ class Codex(Dialect):
         "Keep Codex's own sandbox on: no hook sees which shell the model picks, or what it types "
         "into a program that is running."
     )
-
-    def user_folder(self) -> Path:
-        return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
 
     def distrust(self, file: Path, event: str, place: Sequence[int], entry: Json) -> str:
         """Codex keeps a hash of each entry that the user has trusted."""

@@ -12,7 +12,8 @@ from .._base.attempt import Attempt
 from .._base.errors import BitjangError
 from .events import Action, Event, Json, Kind, Origin, Verdict
 
-_ARGUMENTS = {
+# The tools as which those of every client arrive, and the one argument of each.
+ARGUMENTS = {
     "shell": "command",
     "read": "path",
     "write": "path",
@@ -23,6 +24,8 @@ _ARGUMENTS = {
 SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
+# A path with more is not followed to its end, and so may lead anywhere.
+_MOST_LINKS = 40
 # A filter such as *.py or **/*.{js,ts}. No client takes one of these to mean any other file.
 _BY_ENDING = re.compile(r"(?:\*\*/)?\*\.(\w+|\{\w+(?:,\w+)+\})", re.ASCII)
 
@@ -33,11 +36,16 @@ class Dialect:
     events: ClassVar[Mapping[str, Kind]]
     # The tools that touch only the client's own state, or start a sub-agent that is hooked too.
     internal: ClassVar[frozenset[str]]
+    # It moves the user's folder for the client.
+    folder_variable: ClassVar[str]
     # The settings that hold its hooks: in a project, and below the user's folder for the client.
     project_settings: ClassVar[str]
     user_settings: ClassVar[str]
-    # The project's other settings, which can turn hooks off.
-    shared_settings: ClassVar[tuple[str, ...]] = ()
+    # Its other settings in those two places, which can turn hooks off.
+    other_project_settings: ClassVar[tuple[str, ...]] = ()
+    other_user_settings: ClassVar[tuple[str, ...]] = ()
+    # The files that it reads from a folder as instructions, and the folders of such files.
+    instructions: ClassVar[tuple[str, ...]]
     # If its settings have one of these, it skips them and runs its tools with no hook.
     skips_settings_with: ClassVar[tuple[str, ...]] = ()
     # What `hook install` tells the user: always, and with or without a sandbox for `shell`.
@@ -45,8 +53,20 @@ class Dialect:
     advice_if_sandboxed: ClassVar[str]
     advice_if_unconfined: ClassVar[str] = ""
 
-    def user_folder(self) -> Path:
-        raise NotImplementedError
+    def user_folder(self, environment: Mapping[str, str] | None = None) -> Path:
+        """`environment` is the client's, where that may differ from this process's."""
+        found = (environment or {}).get(self.folder_variable) or os.getenv(self.folder_variable)
+        return Path(found or Path.home() / f".{self.name}")
+
+    def settings_files(
+        self, project: Path, environment: Mapping[str, str] | None = None
+    ) -> list[Path]:
+        """Every file that has a say in whether it calls the hook."""
+        user = self.user_folder(environment)
+        return [
+            *(project / each for each in (self.project_settings, *self.other_project_settings)),
+            *(user / each for each in (self.user_settings, *self.other_user_settings)),
+        ]
 
     def hook_entry(self, event: str, command: str, seconds: int) -> Json:
         entry = {"type": "command", "command": command, "timeout": seconds}
@@ -137,7 +157,7 @@ def permission(decision: str | None, reason: str, rewritten: Json | None, note: 
 
 def action_on(tool: str, values: Iterable[Any], **more: Any) -> Action:
     """One of the five built-in tools, on each of `values`. If they cannot be read, it asks."""
-    name, found = _ARGUMENTS[tool], list(values)
+    name, found = ARGUMENTS[tool], list(values)
     texts = list(dict.fromkeys(each for each in found if isinstance(each, str)))
     if not found or not all(isinstance(each, str) for each in found):
         more["doubt"] = f"the {name} of this call could not be read"
@@ -158,6 +178,20 @@ def paths(folder: str, *typed: Any) -> list[Any]:
         else:
             found.append(each)
     return found
+
+
+def leads_through_proc(path: str) -> bool:
+    """A link such as /proc/self/cwd leads the client to another file than it leads us to."""
+    here, ahead, links = "/", path.split("/")[::-1], 0
+    while ahead and links <= _MOST_LINKS and here != "/proc":
+        step = os.path.normpath(os.path.join(here, ahead.pop()))
+        if os.path.islink(step):
+            links, target = links + 1, os.readlink(step)
+            ahead += target.split("/")[::-1]
+            here = "/" if target.startswith("/") else here
+        else:
+            here = step
+    return bool(ahead)
 
 
 def listing(folders: list[Any], pattern: Any) -> Action:

@@ -53,6 +53,14 @@ class Action:
     # Text that the client will later send as a prompt.
     later_prompt: str = ""
 
+    @property
+    def paths(self) -> list[str]:
+        """Those that a file tool names. The kernel refuses one that has a NUL."""
+        named = self.args if self.tool in ("read", "write") and isinstance(self.args, dict) else {}
+        found = named.get("path")
+        every = found if isinstance(found, list) else [found]
+        return [each for each in every if isinstance(each, str) and "\0" not in each]
+
 
 class Verdict(NamedTuple):
     """`allow` leaves the call to the client's own rules. `line` takes the place of its command."""

@@ -81,6 +81,10 @@ class Gateway:
     def has_runs(self) -> bool:
         return bool(self._runs)
 
+    def lines_may_write(self, path: str) -> bool:
+        with self._lock:
+            return any(run.lines_may_write(path) for run in self._runs.values())
+
     def _close(self, chosen: Callable[[ClientRun], bool]) -> None:
         with self._lock:
             for name in [name for name, run in self._runs.items() if chosen(run)]:

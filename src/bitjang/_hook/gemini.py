@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
 from .._base.attempt import Attempt
+from .._base.values import digest
 from .._vouching import links
 from . import json_text
 from .dialect import Dialect, action_on, listing, paths, returned, search_in_files
@@ -23,6 +24,8 @@ _OWN_AGENTS = ("generalist", "codebase_investigator", "cli_help")
 _WORD = re.compile(r"[^\s\ufeff]+")
 # Gemini puts these tags around the text of a result.
 _TAGGED = re.compile(r"<untrusted_context[^>\n]*>\n(.*)\n</untrusted_context>", re.DOTALL)
+# It tells of a line that failed only in that text.
+_LINE_FAILED = re.compile(r"^(?:Exit Code: -?[1-9]|Signal: |Command was \w* ?cancelled).*", re.M)
 
 
 class Gemini(Dialect):
@@ -38,6 +41,9 @@ class Gemini(Dialect):
         "list_background_processes", "read_background_output", "update_topic", "write_todos",
     })  # fmt: skip
     project_settings, user_settings = ".gemini/settings.json", "settings.json"
+    other_user_settings = ("trustedFolders.json",)
+    folder_variable = "GEMINI_CLI_HOME"
+    instructions = "GEMINI.md", "AGENTS.md"
     advice = (
         "Start Gemini CLI again, and trust this folder: elsewhere it skips a project's hooks. A "
         "call that needs you waits in `bitjang approvals list`."
@@ -48,8 +54,10 @@ class Gemini(Dialect):
         "run_shell_command. Do not use its --sandbox, since no line can start from inside it."
     )
 
-    def user_folder(self) -> Path:
-        return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
+    def user_folder(self, environment: Mapping[str, str] | None = None) -> Path:
+        """Its variable names the folder above."""
+        folder = super().user_folder(environment)
+        return folder if folder == Path.home() / ".gemini" else folder / ".gemini"
 
     def hook_entry(self, event: str, command: str, seconds: int) -> Json:
         return {"name": "bitjang", "type": "command", "command": command, "timeout": seconds * 1000}
@@ -126,6 +134,11 @@ class Gemini(Dialect):
             return super().attempt(event)
         if response.get("error"):
             return Attempt("permanent", detail=str(response["error"])[:100_000])
+        said = str(response.get("llmContent"))
+        if event.tool == "run_shell_command" and (failed := _LINE_FAILED.search(said)):
+            # The digest keeps failures with different output from counting as a loop.
+            output = digest(said.partition("\nProcess Group PGID:")[0])[:8]
+            return Attempt("permanent", detail=f"{failed[0][:100]} (output {output})")
         attempt = returned(event, response.get("llmContent"))
         tagged = _TAGGED.fullmatch(attempt.value) if isinstance(attempt.value, str) else None
         return Attempt("returned", tagged[1]) if tagged else attempt

@@ -26,6 +26,7 @@ from .clients import CLIENTS
 from .events import Json, Origin
 from .gateway import IDLE, Gateway, failure, need_usable
 from .lines import Lines
+from .replacement import Replacement, has_jobs
 from .server import accept, send
 from .thin_client import BLOCKED, ERRORS, EXIT, OUTPUT, RETIRED, installation
 
@@ -33,7 +34,7 @@ from .thin_client import BLOCKED, ERRORS, EXIT, OUTPUT, RETIRED, installation
 TRIAL = {"bitjang": "doctor"}
 _TICK = 1.0
 # For so many seconds, a policy that was edited must stay as it is before it is read.
-_SETTLING = 0.1
+_SETTLING, _MOST_SETTLINGS = 0.1, 30
 
 
 class Resident:
@@ -46,14 +47,21 @@ class Resident:
         self._gateway: Gateway | None = None
         self._loaded: object = None
         self._last_request = time.monotonic()
+        self._replacement = Replacement(policy, f"{self._path}.replaced")
+        # The lines that are running, and whether any process may have run in a sandbox since the
+        # policy's file was last seen to be the same one.
+        self._running_lines, self._had_jobs = 0, False
 
     def run(self) -> None:
         self._listener.settimeout(_TICK)
         try:
             while version_of(self._path) == self._socket_file and not self._is_idle():
-                with suppress(TimeoutError):
+                try:
                     accept(self._listener, self._serve)
                     self._last_request = time.monotonic()
+                except TimeoutError:
+                    with self._lock:
+                        self._watch_jobs()
         finally:
             self._stop_listening()
             self._listener.close()
@@ -75,7 +83,7 @@ class Resident:
 
     def _serve(self, connection: socket.socket, request: Mapping[str, Any]) -> None:
         if "token" in request:
-            self._lines.serve(connection, request)
+            self._serve_line(connection, request)
         elif request.get("installation") != self._installation:
             # Its sandboxes end first, since the next process could not freeze their jobs.
             with self._lock:
@@ -90,6 +98,28 @@ class Resident:
                 kind, text, code = ERRORS, failure(error), BLOCKED
             send(connection, kind, f"{text}\n".encode())
             send(connection, EXIT, code)
+
+    def _serve_line(self, connection: socket.socket, request: Mapping[str, Any]) -> None:
+        with self._lock:
+            self._running_lines, self._had_jobs = self._running_lines + 1, True
+        try:
+            self._lines.serve(connection, request)
+        finally:
+            with self._lock:
+                self._running_lines -= 1
+                self._watch_jobs()
+
+    def _watch_jobs(self) -> None:
+        # In this order, a job that ends in between is still counted.
+        still_has_jobs = self._had_jobs and bool(self._running_lines or has_jobs())
+        if self._is_policy_exposed():
+            self._unload()
+        self._had_jobs = still_has_jobs
+
+    def _is_policy_exposed(self) -> bool:
+        if not (self._had_jobs and self._gateway and self._replacement.has_happened()):
+            return False
+        return self._gateway.lines_may_write(os.path.realpath(self._policy))
 
     def _answer(self, request: Mapping[str, Any]) -> Json:
         dialect = CLIENTS[request["client"]]
@@ -107,11 +137,10 @@ class Resident:
     def _current(self) -> Gateway:
         """Goes by the policy as it is now. While that does not load, nothing is admitted."""
         with self._lock:
-            # Half of a policy may load and allow more, so a file must first have stopped changing.
-            version = self._loaded
-            while (latest := version_of(self._policy)) != version:
-                version = latest
-                time.sleep(_SETTLING)
+            version = self._settled_version()
+            if self._gateway is None or version != self._loaded:
+                self._replacement.need_trusted()
+                self._replacement.hold()
             if self._gateway is not None and version != self._loaded:
                 try:
                     self._gateway.services.reload()
@@ -129,11 +158,26 @@ class Resident:
             self._loaded = version
             return self._gateway
 
+    def _settled_version(self) -> object:
+        """Half of a policy may load and allow more, so a file must first have stopped changing."""
+        version = self._loaded
+        for _ in range(_MOST_SETTLINGS):
+            if (latest := version_of(self._policy)) == version:
+                return version
+            version = latest
+            time.sleep(_SETTLING)
+            if self._is_policy_exposed():
+                self._unload()
+        raise BitjangError(f"{self._policy} keeps changing")
+
     def _unload(self) -> None:
+        is_exposed = self._is_policy_exposed()
         gateway, self._gateway = self._gateway, None
         if gateway is not None:
             gateway.close()
             gateway.services.close()
+        if is_exposed:
+            self._replacement.doubt()
 
 
 def main() -> None:

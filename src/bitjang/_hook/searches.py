@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from .._base.outcome import Refusal, Status
+from .dialect import leads_through_proc
 from .events import Action
 
 _MOST_FILES, _FILES_AT_ONCE = 50_000, 100
@@ -24,7 +25,7 @@ def names_to_skip(action: Action, admits: Callable[[Sequence[str]], bool], where
     if not action.searched or not admits(action.searched):
         return []
     skipped: set[str] = set()
-    files = _files_in(action, skipped)
+    files = _files_in(action, skipped, where)
     for _ in range(_MOST_FILES // _FILES_AT_ONCE + 1):
         if not (some := list(islice(files, _FILES_AT_ONCE))):
             return sorted(skipped)
@@ -38,12 +39,22 @@ def names_to_skip(action: Action, admits: Callable[[Sequence[str]], bool], where
     raise _refusal(f"covers over {_MOST_FILES:,} files, too many to check", where)
 
 
-def _files_in(action: Action, skipped: set[str]) -> Iterator[str]:
+def _files_in(action: Action, skipped: set[str], where: str) -> Iterator[str]:
     """A folder that has one of the endings counts too, with all that is in it."""
     marks = [f"{each.lower()}/" for each in action.endings] or [""]
+    # Gemini enters a link to a folder if a pattern of any other form leads through it.
+    follows, entered = not (action.can_skip or action.endings), set()
     for top in action.searched:
-        for folder, inner, names in os.walk(top):
-            if action.can_skip:
+        for folder, inner, names in os.walk(top, followlinks=follows):
+            entries = () if action.can_skip else (f"{folder}/{name}" for name in inner + names)
+            if any(map(leads_through_proc, filter(os.path.islink, entries))):
+                raise _refusal("covers a link that leads through /proc", where)
+            if follows:
+                if (real := os.path.realpath(folder)) in entered:
+                    inner.clear()
+                    continue
+                entered.add(real)
+            elif action.can_skip:
                 skipped.update(_LARGE_FOLDERS.intersection(inner))
                 inner[:] = set(inner) - _LARGE_FOLDERS
             for path in (os.path.join(folder, name) for name in names if name not in skipped):

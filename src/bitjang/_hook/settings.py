@@ -76,10 +76,8 @@ class Settings:
 
     def switched_off(self) -> str:
         """The setting that turns the hook off in this folder, and its file, if there is one."""
-        dialect = self._dialect
-        files = [Path.cwd() / each for each in (dialect.project_settings, *dialect.shared_settings)]
-        for file in (*files, dialect.user_folder() / dialect.user_settings):
-            if key := dialect.switched_off(json_text.object_in(file)):
+        for file in self._dialect.settings_files(Path.cwd()):
+            if key := self._dialect.switched_off(json_text.object_in(file)):
                 return f"`{key}` in {file}"
         return ""
 

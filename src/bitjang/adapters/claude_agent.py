@@ -78,7 +78,9 @@ class ClaudeAgentGuard(Adapter):
         yield blocking(self._gateway.close_idle)
         event = _CLAUDE.read(payload)
         workspace = self._workspaces.setdefault(event.session, event.folder)
-        origin = Origin(workspace, {"PATH": os.environ.get("PATH", os.defpath)})
+        # These two would be those of a Claude Code that started this application.
+        own = ("CLAUDE_PROJECT_DIR", "CLAUDE_CODE_SESSION_ATTENDED")
+        origin = Origin(workspace, {k: v for k, v in os.environ.items() if k not in own})
         return (yield from self._gateway.answer(_CLAUDE, event, origin))
 
     def _run_settings(self, payload: Json) -> RunSettings:
