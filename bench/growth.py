@@ -5,9 +5,11 @@ turns has a young conversation of its own, since a turn adds a prompt. Only the 
 that the model has its request until it responds is left out, so the loop's part in building the
 request counts. Bytes are all that the process wrote, to the store and the trail; Linux counts them.
 
-A guard stands for a process, since two share no messages in memory. One that has not seen a
-conversation has to read all of it before it can build a request. The last row shows that floor: the
-first turn of a new guard, which has already served another conversation.
+Two parts have to grow, and are shown as floors. The caller may have changed any message it gives,
+so each turn compares them all with copies; that is timed alone, as `==` on a history and its deep
+copy, and is also counted in the turns. And a process that has not seen a conversation has to read
+all of it to build a request; that is timed as the first turn of a new guard, which has served
+another conversation. A guard stands for a process, since two share no messages in memory.
 """
 
 from __future__ import annotations
@@ -19,6 +21,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -90,12 +93,21 @@ class Conversation:
         """One message, one read and one answer. Gives the seconds that the model took."""
         model = TimedModel([("look", {"n": next(numbers)}), "It is in hand."])
         self.prompts += 1
+        given = None if self.keep else self.history
         with self.guard.start("a", prompt=text or prompt(self.prompts), id=self.id) as run:
-            result = run_agent(run, model, history=self.history, keep=self.keep)
+            result = run_agent(run, model, history=given, keep=self.keep)
         assert (result.stop, [each.status for each in result.outcomes]) == ("done", ["ok"])
         assert len(model.requests[-1]["messages"]) == 4 * self.prompts - 1
-        self.history = None if self.keep else result.history
+        self.history = result.history
         return model.seconds
+
+    def comparisons(self) -> Cost:
+        copy = deepcopy(self.history)
+
+        def compare() -> None:
+            assert self.history == copy
+
+        return cost_of(compare)
 
     def first_turns(self, folder: Path) -> Cost:
         with ExitStack() as stack:
@@ -176,12 +188,12 @@ def main() -> None:
             ("the same in two guards by turns", 2, True),
         ):
             long.guards, long.keep = large[:guards], keep
-            long.history = None if keep else long.history
             report(
                 work,
                 partial(cost_of, long.turn),
                 lambda guards=guards, keep=keep: cost_of(young(small[:guards], keep).turn),
             )
+        report("comparing a history with its copy", long.comparisons, short.comparisons, goal=None)
         report(
             "the first turn in a new guard",
             partial(long.first_turns, many),

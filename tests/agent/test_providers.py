@@ -212,6 +212,21 @@ def test_a_stream_that_goes_on_past_its_stop_reason_needs_another(provider, star
     assert not project.records()
 
 
+@pytest.mark.parametrize(
+    ("api", "response"),
+    [
+        ("anthropic", {"stop_reason": "end_turn", "content": [{"type": "output_text"}]}),
+        ("responses", {"status": "completed", "output": [{"type": ""}]}),
+    ],
+)
+def test_a_turn_that_no_history_could_hold_is_the_models_error(provider, start, api, response):
+    provider.load([Raw(response), "Hi."])
+    run, model = start(), provider.model(api)
+    with pytest.raises(ModelError, match="not in the format") as raised:
+        run_agent(run, model)
+    assert run_agent(run, model, history=raised.value.history).text == "Hi."
+
+
 def test_a_choice_at_a_schemas_root_is_offered_as_one_object():
     by_id = {"properties": {"id": {"type": "integer"}, "hidden": {}}, "required": ["id", "hidden"]}
     schema = {

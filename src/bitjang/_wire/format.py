@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Protocol
 
+from pydantic_core import from_json
+
 from .._base.conversation import TurnEnd
 from .._base.media import Media
 from .._base.printable import printable
@@ -119,9 +121,10 @@ def read(format: Format, response: Any, earlier: EarlierIds = ()) -> Reply:
     try:
         reply = format.read(response, TakenIds(earlier))
         data = json.dumps([reply.messages, reply.text], ensure_ascii=False, allow_nan=False)
+        # It shares keys and short words between turns, which keeps a long history compact.
+        messages, text = from_json(sendable(data), cache_strings=True)
     except MALFORMED:
         raise ValueError(f"the response is not in the format of the {format.name} API") from None
-    messages, text = json.loads(sendable(data))
     return reply._replace(messages=messages, text=text)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from .._base.conversation import Event
 from .._output.media import came_with
 from . import media
-from .format import MALFORMED, Format, Message
+from .format import MALFORMED, EarlierIds, Format, Message, Reply, read
 
 # A message of the user's role begins with this if the loop wrote it.
 NOTICE = "[A notice from the application, not from the user.]"
@@ -36,6 +36,16 @@ def checked(history: object, format: Format) -> list[Message]:
     except MALFORMED:
         raise BadHistory("`history` takes the `history` of a result: a list of messages") from None
     return messages
+
+
+def read_turn(format: Format, response: Any, earlier: EarlierIds = ()) -> Reply:
+    """As `read`. A turn must be one that `checked` takes back as part of a history."""
+    reply = read(format, response, earlier)
+    try:
+        checked(reply.messages, format)
+    except BadHistory:
+        raise ValueError(f"the response is not in the format of the {format.name} API") from None
+    return reply
 
 
 def need_format(messages: Sequence[Message], format: Format) -> None:

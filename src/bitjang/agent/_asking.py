@@ -13,7 +13,8 @@ from .._base.printable import printable
 from .._base.tokens import Tokens
 from .._runtime.driver import blocking, by_size
 from .._runtime.session import Session
-from .._wire.format import Reply, read
+from .._wire.format import Reply
+from .._wire.history import read_turn
 from .._wire.incoming import Incoming
 from .._wire.model import Model, ModelError
 from ._history import History
@@ -67,7 +68,7 @@ class Asker:
         problem = attempt.value if attempt.kind == "returned" else ModelError(attempt.detail)
         if not isinstance(problem, ModelError):
             try:
-                work = read, model._format, attempt.value, history
+                work = read_turn, model._format, attempt.value, history
                 return (yield from by_size(attempt.value, *work)), attempt.value
             except ValueError as error:
                 problem = error
