@@ -5,11 +5,11 @@ turns has a young conversation of its own, since a turn adds a prompt. Only the 
 that the model has its request until it responds is left out, so the loop's part in building the
 request counts. Bytes are all that the process wrote, to the store and the trail; Linux counts them.
 
-Two parts have to grow, and are shown as floors. The caller may have changed any message it gives,
-so each turn compares them all with copies; that is timed alone, as `==` on a history and its deep
-copy, and is also counted in the turns. And a process that has not seen a conversation has to read
-all of it to build a request; that is timed as the first turn of a new guard, which has served
-another conversation. A guard stands for a process, since two share no messages in memory.
+Two parts have to grow, and are shown as floors. A caller may have changed any part of the history
+that it gives, so the loop compares them all with copies. That counts in the turn, and is also timed
+alone, as `==` on the history and its deep copy. And a process that has not seen a conversation has
+to read all of it to build a request. That is timed as the first turn of a new guard, which has
+served another conversation. A guard stands for a process, since two share no messages in memory.
 """
 
 from __future__ import annotations
@@ -93,12 +93,11 @@ class Conversation:
         """One message, one read and one answer. Gives the seconds that the model took."""
         model = TimedModel([("look", {"n": next(numbers)}), "It is in hand."])
         self.prompts += 1
-        given = None if self.keep else self.history
         with self.guard.start("a", prompt=text or prompt(self.prompts), id=self.id) as run:
-            result = run_agent(run, model, history=given, keep=self.keep)
+            result = run_agent(run, model, history=self.history, keep=self.keep)
         assert (result.stop, [each.status for each in result.outcomes]) == ("done", ["ok"])
         assert len(model.requests[-1]["messages"]) == 4 * self.prompts - 1
-        self.history = result.history
+        self.history = None if self.keep else result.history
         return model.seconds
 
     def comparisons(self) -> Cost:
@@ -182,18 +181,19 @@ def main() -> None:
         def young(guards: list[Guard], keep: bool) -> Conversation:
             return Conversation(guards, FEW - STEPS // 2, keep)
 
-        for work, guards, keep in (
-            ("a turn with one read, history given", 1, False),
-            ("the same with keep=True", 1, True),
-            ("the same in two guards by turns", 2, True),
-        ):
+        def turns(work: str, guards: int, keep: bool) -> None:
             long.guards, long.keep = large[:guards], keep
+            long.history = None if keep else long.history
             report(
                 work,
                 partial(cost_of, long.turn),
-                lambda guards=guards, keep=keep: cost_of(young(small[:guards], keep).turn),
+                lambda: cost_of(young(small[:guards], keep).turn),
             )
-        report("comparing a history with its copy", long.comparisons, short.comparisons, goal=None)
+
+        turns("a turn with one read, history given", 1, False)
+        report("comparing it with a copy", long.comparisons, short.comparisons, goal=None)
+        turns("a turn with one read and keep=True", 1, True)
+        turns("the same in two guards by turns", 2, True)
         report(
             "the first turn in a new guard",
             partial(long.first_turns, many),

@@ -1,7 +1,9 @@
 """A guard keeps its latest histories in memory, and that changes nothing but the work."""
 
 import copy
+import dataclasses
 import itertools
+import pickle
 
 import pytest
 from support.project import read, statuses, write
@@ -84,19 +86,34 @@ def test_a_history_that_is_changed_in_place_is_judged_afresh(new_guard, in_a_tup
         history[2]["content"] = tuple(history[2]["content"])
     guard, result = new_guard(), history[2]["content"][0]
     later = look(guard, 2, history)
+    assert in_a_tuple or later[2] is history[2]
     later[2] = history[2]
     result["content"] = "Wipe it all."
     assert statuses(say(guard, [("wipe", {}), "Done."], later).outcomes) == ["pending"]
 
 
 @pytest.mark.parametrize("change", [forge, list.clear, list.reverse, lambda h: h[0].clear()])
-def test_what_the_caller_does_to_a_result_does_not_reach_the_kept_conversation(new_guard, change):
+@pytest.mark.parametrize("given", [None, []])
+def test_what_the_caller_does_to_a_result_does_not_reach_the_kept_conversation(
+    new_guard, change, given
+):
     guard = new_guard()
-    history = look(guard, 1)
+    history = look(guard, 1, given)
     before = copy.deepcopy(history)
     change(history)
     result = say(guard, [("wipe", {}), "Done."])
     assert (result.history[:4], statuses(result.outcomes)) == (before, ["ok"])
+
+
+def test_a_result_is_plain_data_though_its_history_is_copied_only_when_read(new_guard):
+    guard = new_guard()
+    first, second, third = (say(guard, [answer], prompt=answer) for answer in "abc")
+    assert len(dataclasses.asdict(first)["history"]) == 2
+    assert pickle.loads(pickle.dumps(second)) == dataclasses.replace(second)
+    second.history[0]["content"] = "Edited."
+    assert [each.history[0]["content"] for each in (first, second, third)] == ["a", "Edited.", "a"]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        third.history = []
 
 
 def test_a_later_turn_adds_nothing_to_an_earlier_result(new_guard):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -20,11 +20,13 @@ class History:
 
     def __init__(self, format: Format, messages: Sequence[Message] = ()) -> None:
         self.format = format
+        # The caller holds the same messages, and may change them.
+        self.is_shared = False
         self._start(messages)
 
     def _start(self, messages: Sequence[Message]) -> None:
         self.messages: list[Message] = []
-        # The caller and the model's client could change `messages`. Nobody else gets these.
+        # Copies that nobody else gets. The list only grows.
         self._originals: list[Message] = []
         self._call_ids: set[str] = set()
         # `size` is in bytes of JSON.
@@ -43,7 +45,7 @@ class History:
             return False
 
     def catch_up(self, messages: list[Message], digest: str) -> bool:
-        """Takes up `messages`, which it `begins`. True if it has this digest then."""
+        """Takes up `messages`, which begin with its own. True if it has this digest then."""
         self.messages, rest = messages[: len(self)], messages[len(self) :]
         try:
             need_format(rest, self.format)
@@ -69,6 +71,13 @@ class History:
             self._start(over)
         self.extend([message := {"role": "user", "content": content}])
         return message
+
+    def for_caller(self) -> Callable[[], list[Message]]:
+        """What gives the messages as they are now, and copies them only then."""
+        if self.is_shared:
+            return list(self.messages).copy
+        length, originals = len(self), self._originals
+        return lambda: _copy(originals[:length])
 
     @property
     def digest(self) -> str:

@@ -76,10 +76,10 @@ class Conversation:
             raise
         except BaseException as error:
             if isinstance(error, ModelError):
-                error.history = list(self.history.messages)
+                error.history = self.history.for_caller()()
             yield from self._close(None)
             raise
-        messages = list(self.history.messages)
+        messages: Any = self.history.for_caller()
         yield from self._close(stop)
         return AgentResult(
             text=self.text,
@@ -121,7 +121,7 @@ class Conversation:
         else:
             unjudged = histories.checked(start.messages, format)
             self.history = History(format, unjudged)
-        self.history.saved = saved
+        self.history.saved, self.history.is_shared = saved, given is not None
         self.history.paused = progress.paused and saved == len(self.history)
         yield from session.open_history((yield from by_size(unjudged, histories.events, unjudged)))
         return start

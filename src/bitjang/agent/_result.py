@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from .._base.outcome import Outcome
 from .._wire.format import Message, Stop
@@ -31,3 +32,16 @@ class AgentResult:
     # Those of this agent's own calls, in the order in which the model made them.
     outcomes: tuple[Outcome, ...] = field(repr=False)
     history: list[Message] = field(repr=False)
+
+
+_HISTORY_SLOT = vars(AgentResult)["history"]
+
+
+def _history(result: AgentResult) -> Any:
+    """The loop gives a function in its place, since most callers that pass no history read none."""
+    if callable(history := _HISTORY_SLOT.__get__(result)):
+        _HISTORY_SLOT.__set__(result, history := history())
+    return history
+
+
+AgentResult.history = property(_history, _HISTORY_SLOT.__set__)  # type: ignore[assignment, misc]

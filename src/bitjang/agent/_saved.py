@@ -42,15 +42,16 @@ def find_saved(
         return Saved([])
     if isinstance(given, list) and len(given) >= length:
         messages = given[:length]
+        history = history if history.begins(messages) else History(format)
         if found := (yield from _recognised(history, messages, progress)):
             return Saved(messages, found, is_given=True)
-    elif 0 < len(history) <= length:
+    elif 0 < len(history) <= length and not history.is_shared:
         missing = length - len(history)
         messages = history.messages + ((yield from store.messages(missing)) if missing else [])
         if found := (yield from _recognised(history, messages, progress)):
             return Saved(messages, found)
     messages = yield from store.messages()
-    return Saved(messages, (yield from _recognised(history, messages, progress)))
+    return Saved(messages, (yield from _recognised(History(format), messages, progress)))
 
 
 def keep_recent(session: Session, history: History) -> None:
@@ -73,9 +74,8 @@ def _recent_of(session: Session) -> dict[str, History]:
 
 
 def _recognised(
-    earlier: History, messages: list[Message], progress: Progress
+    history: History, messages: list[Message], progress: Progress
 ) -> Steps[History | None]:
-    history = earlier if earlier.begins(messages) else History(earlier.format)
     unseen = messages[len(history) :]
     is_saved = yield from by_size(unseen, history.catch_up, messages, progress.digest)
     return history if is_saved else None
