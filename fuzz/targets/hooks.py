@@ -82,7 +82,8 @@ def answering(folder, client, file_tools, shell_tool):
         if event.tool == shell_tool:
             assert "ls" in event.input["command"].translate(dict.fromkeys(b"'\"\\\n"))
         if event.tool in file_tools:
-            path = Path(os.path.realpath(Path(event.folder, event.input[file_tools[event.tool]])))
+            typed = event.input[file_tools[event.tool]]
+            path = Path(os.path.realpath(Path(project, event.folder, typed)))
             is_plan = path.parent == folder / ".claude/plans"
             assert is_plan or (path.is_relative_to(project) and not path.name.endswith(".env"))
 

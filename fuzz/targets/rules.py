@@ -130,9 +130,16 @@ def sql(folder):
         for dialect in ("sqlite", "postgres", "mysql")
     )
 
+    # `sqlite_uses` reports every pragma, even one that only describes an allowed table.
+    harmless = re.compile(
+        r"(\s*--[^\n]*\n)*\s*PRAGMA\s+(\W?main\W?\.)?(table_x?info|index_list|foreign_key_list)"
+        r"\s*[(=]\s*\W?(orders|items)\W?[\s);]*",
+        re.IGNORECASE,
+    )
+
     def check(text):
         admitted(servers[len(text) % 2], text)
-        if admitted(sqlite, text):
+        if admitted(sqlite, text) and not harmless.fullmatch(text):
             assert not (sqlite_uses(text) or set()) & SQL_FORBIDDEN
 
     return check
