@@ -41,7 +41,11 @@ SUITES = {
     "html": Suite("output/test_html.py"),
     "postgres": Suite("store audit/test_postgres.py", "postgres"),
     "otel": Suite("call/test_telemetry.py", packages="opentelemetry-sdk"),
-    "web": Suite("web", "not browser and not postgres", "psycopg[binary] selectolax playwright"),
+    "web": Suite(
+        "web",
+        "not browser and not postgres",
+        "psycopg[binary] selectolax playwright anthropic fastapi",
+    ),
     "notify": Suite("questions/test_deciding.py", "announced"),
     "claude-agent": Suite(
         "hook/test_real_clients.py", "sdk", "tree-sitter tree-sitter-bash anthropic openai"
