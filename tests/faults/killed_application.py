@@ -78,7 +78,8 @@ def records(guard, order):
         is_owed = order in noted("looked") and order not in noted("shipping")
         note("shipping", order)
         assert call(run, "ship", order) in (("ok",) if is_owed else ("ok", "denied"))
-        assert call(run, "ship", order) == "denied"
+        for shipped in {max(order - 1, 0), order}:
+            assert call(run, "ship", shipped) == "denied"
 
 
 def approvals(guard, number):
