@@ -47,7 +47,7 @@ def with_answers(format, reply):
 @target(stream_samples)
 def streams(folder):
     from bitjang._wire import history
-    from bitjang._wire.format import MALFORMED, read
+    from bitjang._wire.format import MALFORMED
     from bitjang._wire.incoming import Incoming
 
     by_name = formats()
@@ -63,7 +63,7 @@ def streams(folder):
             response = None
         assert min(incoming.billed({})) >= 0
         try:
-            return response and read(by_name[name], response)
+            return response and history.read_turn(by_name[name], response)
         except ValueError:
             return None
 
