@@ -52,7 +52,7 @@ def lines_in(path):
 
 
 def judge(line):
-    context = Context("write", {}, Protected(), str, "/")
+    context = Context("write", {}, Protected(), str, bool, "/")
     try:
         RULE.check(line, context)
     except Violation as error:

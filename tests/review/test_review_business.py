@@ -276,7 +276,7 @@ def test_pauses_reloads_and_failed_announcements():
         "until the user's next prompt",
         "resumed with other bound values: tenant, u",
         "replaces",
-        "failed, so the old policy stays",
+        "failed, so the edit is not in force",
         "on_pending could not announce the request",
     ):
         assert text in shown()

@@ -313,6 +313,15 @@ def test_no_reading_of_a_path_as_typed_leaves_the_root(top, rule, value):
     assert not passes(rule(relative_to="repo"), value, siblings={"repo": f"{top}/app"})
 
 
+@pytest.mark.parametrize("value", ["here/a", "/proc/self/cwd/a", "../" * 20 + "proc/self/cwd/a"])
+def test_a_path_as_typed_may_not_depend_on_the_process_that_opens_it(top, rule, monkeypatch, value):
+    (top / "app/here").symlink_to("/proc/self/cwd")
+    monkeypatch.chdir(top / "app")
+    assert check(rule("app"), value) == f"{top}/app/a"
+    found = refusal(rule(relative_to="repo"), value, siblings={"repo": f"{top}/app"})
+    assert "/proc" in found.message
+
+
 @pytest.mark.parametrize("siblings", [{}, {"repo": None}, {"repo": "app"}, {"repo": ["/"]}])
 def test_a_path_relative_to_nothing_known_is_refused(rule, siblings):
     assert "`repo`" in refusal(rule("app", relative_to="repo"), "a", siblings=siblings).message

@@ -16,13 +16,14 @@ import pytest
 import requests
 
 from bitjang._base.rule import Context, Protected, Rephrase, Violation
-from bitjang._runtime.resolve import resolve
+from bitjang._runtime.resolve import leads_through_proc, resolve
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def context(effect="read", bind=None, protected=None, home="/nowhere", **rest):
-    return Context(effect, bind or {}, protected or Protected(), resolve, str(home), **rest)
+    files = protected or Protected(), resolve, leads_through_proc, str(home)
+    return Context(effect, bind or {}, *files, **rest)
 
 
 def check(rule, value, **options):

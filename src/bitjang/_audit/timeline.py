@@ -140,7 +140,7 @@ def _step(record: Record) -> Step:
         return Step(time, "unsent", "bad", text, (f"error: {get('error')}",))
     if event == "reload":
         if record.get("verdict") == "deny":
-            return Step(time, event, "bad", "failed, so the old policy stays", (get("reason"),))
+            return Step(time, event, "bad", "failed, so the edit is not in force", (get("reason"),))
         old, new = get("previous")[:12], get("policy")[:12]
         text = "the policy is unchanged" if old == new else f"the policy {new} replaces {old}"
         return Step(time, event, "quiet", text)

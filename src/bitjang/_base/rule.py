@@ -63,6 +63,8 @@ class Context:
     protected: Protected
     # Follows symlinks as the kernel would, and keeps a tail that does not exist; raises OSError.
     resolve: Callable[[str], str]
+    # Whether the path may lead elsewhere for another process.
+    leads_through_proc: Callable[[str], bool]
     # What `~` stands for.
     home: str
     # What the application provides. None where no tool will run, as in `bitjang explain`.

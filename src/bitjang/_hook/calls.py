@@ -16,8 +16,9 @@ from .._base.outcome import Refusal, Status, quoted
 from .._base.policy import Argument, Tool
 from .._runtime.driver import drive
 from .._runtime.hook_session import HookSession
+from .._runtime.resolve import leads_through_proc
 from .._runtime.schema_signature import OpenSignature
-from .dialect import ARGUMENTS, Dialect, leads_through_proc, paths
+from .dialect import ARGUMENTS, Dialect, paths
 from .events import Action, Event, Origin
 from .instructions import hidden_read
 from .searches import names_to_skip

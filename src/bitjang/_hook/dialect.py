@@ -24,8 +24,6 @@ ARGUMENTS = {
 SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
-# A path with more is not followed to its end, and so may lead anywhere.
-_MOST_LINKS = 40
 # A filter such as *.py or **/*.{js,ts}. No client takes one of these to mean any other file.
 _BY_ENDING = re.compile(r"(?:\*\*/)?\*\.(\w+|\{\w+(?:,\w+)+\})", re.ASCII)
 
@@ -178,20 +176,6 @@ def paths(folder: str, *typed: Any) -> list[Any]:
         else:
             found.append(each)
     return found
-
-
-def leads_through_proc(path: str) -> bool:
-    """A link such as /proc/self/cwd leads the client to another file than it leads us to."""
-    here, ahead, links = "/", path.split("/")[::-1], 0
-    while ahead and links <= _MOST_LINKS and here != "/proc":
-        step = os.path.normpath(os.path.join(here, ahead.pop()))
-        if os.path.islink(step):
-            links, target = links + 1, os.readlink(step)
-            ahead += target.split("/")[::-1]
-            here = "/" if target.startswith("/") else here
-        else:
-            here = step
-    return bool(ahead)
 
 
 def listing(folders: list[Any], pattern: Any) -> Action:

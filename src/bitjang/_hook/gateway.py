@@ -24,7 +24,7 @@ from .lines import Lines
 
 # A session that has had no event for this many seconds is let go. Its run stays in the store.
 IDLE = 1_800.0
-_TAINT = "files that the client read before any hook"
+_TAINT = "files (which the client reads with no hook)"
 
 
 class RunSettings(NamedTuple):

@@ -14,8 +14,9 @@ from itertools import islice
 from pathlib import Path
 
 from .._base.outcome import quoted
+from .._runtime.resolve import leads_through_proc
 from .._workers.paths import within
-from .dialect import leads_through_proc, paths
+from .dialect import paths
 
 _MOST_PATHS, _MOST_BYTES = 20_000, 4_000_000
 _IMPORT = re.compile(r"(?<![A-Za-z0-9])(?=@((?:\\ |[^ \t\r\n]){1,4096}))")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from .._base.outcome import Refusal, Status
-from .dialect import leads_through_proc
+from .._runtime.resolve import leads_through_proc
 from .events import Action
 
 _MOST_FILES, _FILES_AT_ONCE = 50_000, 100

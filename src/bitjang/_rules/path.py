@@ -241,6 +241,8 @@ class PathRule(Rule):
         anchor = context.resolve(anchor)
         roots = [anchor] if self.inherits_root else roots
         path = posixpath.join(anchor, typed)
+        if context.leads_through_proc(path):
+            raise Violation(f"{shown(typed)} leads through /proc or too many links", NEVER)
         real = context.resolve(path)
         self._check_allowed(typed, real, roots, context)
         # A tool may drop `x/..` as text, follow x first, or create x, so x must be allowed too.

@@ -28,7 +28,7 @@ from .call_log import CallLog
 from .control import memo_in_record
 from .deadline import CALLER, Job, is_async
 from .driver import blocking, drive, waiting
-from .resolve import resolve
+from .resolve import leads_through_proc, resolve
 from .secret_values import masked_fixed
 from .services import Services
 from .signals import Signal
@@ -167,7 +167,9 @@ class LiveEffects:
         services = self.services
         protected = services.protected(self.snapshot)
         run, home = self.run, services.resources.home
-        return Context(tool.effect, run.bind, protected, resolve, home, run.provided)
+        return Context(
+            tool.effect, run.bind, protected, resolve, leads_through_proc, home, run.provided
+        )
 
     def secrets(self) -> Secrets:
         if self._secrets is None:

@@ -28,7 +28,7 @@ from .._policyfile import load
 from .deadline import Deadlines, Job, is_async
 from .driver import blocking, drive
 from .memory_store import memory_shared
-from .resolve import resolve
+from .resolve import leads_through_proc, resolve
 from .snapshot import PolicySource
 from .state import new_state
 from .toolbox import Function, Toolbox
@@ -155,7 +155,7 @@ class _DecidingEffects:
 
     def context(self, tool: Tool) -> Context:
         home, protected = os.path.expanduser("~"), self._inspector.protected
-        return Context(tool.effect, self.run.bind, protected, resolve, home)
+        return Context(tool.effect, self.run.bind, protected, resolve, leads_through_proc, home)
 
     def compute(self, value: object, work: Callable[..., Any], *args: Any) -> Steps[Any]:
         return (yield blocking(work, *args))

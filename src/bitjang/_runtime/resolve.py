@@ -7,7 +7,7 @@ import errno
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from posixpath import normpath
 
@@ -44,10 +44,23 @@ def resolve(path: str) -> str:
         # It met no link before the part that is missing, and only `..` could lead out of that.
         if ctypes.get_errno() == errno.ENOENT and ".." not in path:
             return normpath(path)
-    return _walk(path)
+    *_, found = _walk(path)
+    return found
 
 
-def _walk(path: str) -> str:
+def leads_through_proc(path: str) -> bool:
+    """A link such as /proc/self/cwd leads each process to a different file."""
+    try:
+        return any(step.startswith("/proc/") for step in _walk(path))
+    except OSError as error:
+        # A program that follows links itself may follow more of them than the kernel does.
+        return error.errno == errno.ELOOP
+    except ValueError:  # No process can open a path with a NUL.
+        return False
+
+
+def _walk(path: str) -> Iterator[str]:
+    """Each entry that the kernel would look at, and last of all where the path leads."""
     if not path.startswith("/"):
         path = f"{os.getcwd()}/{path}"
     pending = path.split("/")[::-1]
@@ -59,6 +72,7 @@ def _walk(path: str) -> str:
             found = found.rpartition("/")[0]
         elif segment and segment != ".":
             step = f"{found}/{segment}"
+            yield step
             try:
                 target = os.readlink(step)
             except OSError as error:
@@ -72,4 +86,4 @@ def _walk(path: str) -> str:
             if target.startswith("/"):
                 found = ""
             pending += target.split("/")[::-1]
-    return found or "/"
+    yield found or "/"
