@@ -184,6 +184,10 @@ def sentence(text: str) -> str:
     return text if text.endswith((".", "?", "!")) else text + "."
 
 
+def approval_expired() -> Refusal:
+    return Refusal(Status.DENIED, "refusal", "its request for approval expired, so it was not made")
+
+
 def quoted(value: object) -> str:
     """A value that anyone may have written, short enough for a message."""
     text = value if isinstance(value, str) else str(value)

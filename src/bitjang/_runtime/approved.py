@@ -8,7 +8,7 @@ from typing import Any
 from .._base.approval import Approval, terms_of
 from .._base.binding import Call
 from .._base.identity import RunIdentity
-from .._base.outcome import Refusal, Status, quoted
+from .._base.outcome import Refusal, Status, approval_expired, quoted
 from .._base.policy import Argument, Policy
 from .._core import requests, runs
 from .._core.approval import waiting
@@ -33,8 +33,7 @@ def stored_call(
     if standing == "pending":
         call.refusal = waiting(policy, request)
     elif standing == "expired":
-        message = "its request for approval has expired, so it was not made"
-        call.refusal = Refusal(Status.DENIED, "refusal", message)
+        call.refusal = approval_expired()
     return run, call
 
 

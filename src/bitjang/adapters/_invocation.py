@@ -11,7 +11,7 @@ from .._base.attempt import Attempt
 from .._base.binding import Binding, Call, Steps
 from .._base.conversation import WHOLE, Event, TurnEnd, tools_quoted_in
 from .._base.errors import Denied, Unavailable
-from .._base.outcome import Outcome, Refusal, Status
+from .._base.outcome import Outcome, Refusal, Status, approval_expired
 from .._runtime.deadline import is_async
 from .._runtime.driver import blocking
 from .._runtime.interrupted import InterruptedCalls
@@ -22,7 +22,6 @@ from ._once import Once
 from ._tools import OfferedTools, Signature, ToolBinder
 from ._usage import Usage
 
-_EXPIRED = Refusal(Status.DENIED, "refusal", "its request for approval expired, so it was not made")
 _CHANGED = Attempt("unstarted", detail="its own validation would change what a rule has checked")
 # Is given the checked arguments, and calls the framework's tool.
 Invoke = Callable[[dict[str, Any]], Any]
@@ -148,7 +147,7 @@ class Invocation:
         # The turn's other calls have ended, and will not come again.
         turn.withdraw(call.id)
         waiting = self.session.turn([Call(tool, {}, id) for id, tool in found.unfinished])
-        refusal_now = _EXPIRED.copy() if found.standing == "expired" else None
+        refusal_now = approval_expired() if found.standing == "expired" else None
         call = replace(call, turn=found.turn, approval_id=found.request, refusal=refusal_now)
         return call, self._resumed.setdefault(found.turn, waiting)
 

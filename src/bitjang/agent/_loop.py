@@ -11,7 +11,7 @@ from typing import Any
 from .._base.binding import Call, Steps
 from .._base.conversation import WHOLE, TurnEnd
 from .._base.errors import Denied, Unavailable
-from .._base.outcome import Outcome, Refusal, Status
+from .._base.outcome import Outcome, Refusal, Status, approval_expired
 from .._base.values import digest
 from .._output import ending
 from .._runtime.conversation import Overtaken, Progress, SavedTurn, WaitingCall
@@ -37,7 +37,7 @@ from ._result import AgentResult
 from ._saved import find_saved, keep_recent
 from ._sub_agent import answer_for_parent, unanswered
 from ._team import Team
-from ._waiting import EXPIRED, WaitingCalls, notice
+from ._waiting import WaitingCalls, notice
 
 _FOREIGN_CALL = Refusal(
     Status.ERROR, "unknown_effect", "this call belongs to another run, and may have taken effect"
@@ -330,7 +330,7 @@ class Conversation:
             self.waiting.begin(waited)
             yield from self._save()
             call = self._call(waited.tool, waited.args, waited.id, waited.scope)
-            call.refusal = EXPIRED.copy() if self.waiting.has_expired(waited) else None
+            call.refusal = approval_expired() if self.waiting.has_expired(waited) else None
             outcome = yield from self.session.call(call)
             self.outcomes.append(outcome)
             self.team.watcher.ended(self.session.identity, shown, outcome)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._base.outcome import Outcome, Refusal, Status
+from .._base.outcome import Outcome, Status
 from .._runtime.conversation import WaitingCall
 from .._wire.history import NOTICE
 
-EXPIRED = Refusal(Status.DENIED, "refusal", "its request for approval expired, so it was not made")
 # With one of these and `ran: no`, a call has not spent its approval, and may succeed later.
 _MAY_PASS = (Status.ERROR, Status.TIMEOUT, Status.LIMITED)
 
