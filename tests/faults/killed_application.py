@@ -67,7 +67,8 @@ def totals(guard, order):
 
 def records(guard, order):
     """Looks an order up at most once, which permits one shipment."""
-    with guard.start("main", id="run") as run:
+    # A run keeps only so many records, which a fast machine could reach.
+    with guard.start("main", id=f"run-{order // 500}") as run:
         if order not in noted("looking"):
             note("looking", order)
             assert run.call("look_up", {"order": order}).status == "ok"
