@@ -294,7 +294,13 @@ def test_where_selects_by_labels_that_the_trail_has(trail):
 
 @pytest.mark.parametrize(
     "text",
-    ["version: 1", "[]", '{"bitjang_cursor":1,"kind":"file","where":{},"position":{"files":3}}'],
+    [
+        "version: 1",
+        "[]",
+        '{"bitjang_cursor":1,"kind":"file","where":{},"position":{"files":3}}',
+        '{"bitjang_cursor":1,"kind":"file","where":{},"position":{"seq":18446744073709551616}}',
+        '{"bitjang_cursor":1,"kind":"file","where":{},"position":{"files":{"a":[-1,"",0,0]}}}',
+    ],
 )
 def test_a_file_that_is_no_cursor_is_left_alone(text):
     fill(TRAIL, [0])

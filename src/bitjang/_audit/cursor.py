@@ -19,6 +19,13 @@ _FORMAT = {"bitjang_cursor": 1}
 _private = partial(os.open, mode=0o600)
 
 
+def count(stored: object, most: int = 2**62) -> int:
+    """A number in a cursor's position. Raises ValueError."""
+    if type(stored) is not int or not 0 <= stored <= most:
+        raise ValueError("a position holds only counts")
+    return stored
+
+
 class Cursor:
     """It is tied to one kind of trail and one `where`, since it has passed all other records."""
 

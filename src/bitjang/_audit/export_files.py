@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 from .._base.errors import Unavailable
 from . import segments
 from .chain import Seal, seal_of
+from .cursor import count
 from .reading import segments_of
 
 _BATCH_BYTES = 1 << 18
@@ -36,10 +37,10 @@ class _Place(NamedTuple):
 class NewLines:
     def __init__(self, path: str, position: dict[str, Any], warn: Callable[[str], None]) -> None:
         self._path, self._warn = path, warn
-        self._seq = int(position.get("seq", 0))
+        self._seq = count(position.get("seq", 0))
         self._places = {
-            first: _Place(int(offset), str(tail), int(tail_bytes), int(packed))
-            for first, (offset, tail, tail_bytes, packed) in position.get("files", {}).items()
+            first: _Place(count(at), str(tail), count(size, min(at, _TAIL_BYTES)), count(packed))
+            for first, (at, tail, size, packed) in position.get("files", {}).items()
         }
         # By path, the file's state when its first record was looked up, and when it was last read.
         self._firsts: dict[str, tuple[object, Seal | None]] = {}

@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from .._db import open_database
+from .cursor import count
 from .postgres import SCHEMA, TABLE
 from .reading import stamp
 
@@ -36,7 +37,7 @@ _NEXT_ROWS = f"""SELECT wanted.writer, seq, line
 
 class NewRows:
     def __init__(self, url: str, position: dict[str, Any]) -> None:
-        self._seqs = {writer: int(seq) for writer, seq in position.get("writers", {}).items()}
+        self._seqs = {writer: count(seq) for writer, seq in position.get("writers", {}).items()}
         self._database = open_database(url, SCHEMA)
         self._last_look = datetime.min.replace(tzinfo=UTC)
         self._visited = ""
