@@ -33,7 +33,7 @@ format: $(VENV)/.has-test
 
 soak: $(VENV)/.has-test $(VENV)/.has-fuzz
 	BITJANG_SOAK=1 $(BIN)/pytest --timeout 3600 tests/faults
-	$(BIN)/python fuzz/parsers.py --seconds 300
+	$(BIN)/python fuzz/parsers.py --seconds 600
 
 BENCHMARKS ?= calls growth totals streams sandbox hook proxy review fleet round_trips
 bench: $(VENV)/.has-test $(VENV)/.has-bench
