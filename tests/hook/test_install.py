@@ -59,6 +59,9 @@ def test_doctor_tries_each_hook_and_uninstall_leaves_nothing(place):
     assert "Add .claude/settings.local.json to .gitignore" in install(place, "claude").stdout
     done = place.bitjang("doctor")
     assert done.returncode == 0 and done.stdout.count(f"coder of {place.policy}") == 2
+    relative = place.environment | {"PATH": place.environment["PATH"] + ":"}
+    assert "Your PATH" in place.bitjang("doctor", env=relative).stdout
+    assert "Your PATH" not in done.stdout
 
     place.bitjang("hook", "uninstall", "--client", "gemini")
     assert "/hooks" in install(place, "codex").stdout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 import click
@@ -10,11 +11,15 @@ from .._base.errors import BitjangError
 from .._base.printable import printable
 from .._hook.clients import CLIENTS
 from .._hook.settings import Settings
+from .._hook.unconfined import has_relative_entry
 from .._workers.sandbox.describe_plan import describe_tier, never_enforced
 from .._workers.sandbox.host import this_host
 from .._workers.sandbox.plan import Unenforceable
 from .._workers.sandbox.self_test import self_test
 
+_RELATIVE_PATH = """
+Your PATH has a relative or empty entry. Start the client without it, or else a policy with a
+sandboxed shell refuses every line and file tool."""
 _WITHOUT_NAMESPACES = """
 Refused at load in this tier: listed hosts, `processes`, `hide`, `read_only`, `lifetime: run`,
 and a writable folder that holds the policy, the audit, the store or code in use.
@@ -68,4 +73,6 @@ def _try_hooks() -> bool:
     )
     for file, (works, detail) in results.items():
         click.echo(printable(f"  {'ok' if works else 'WRONG':5}  {file}: {detail}", lines=True))
+    if results and has_relative_entry(os.get_exec_path()):
+        click.echo(_RELATIVE_PATH)
     return all(works for works, _ in results.values())

@@ -56,8 +56,7 @@ def why_unwritable(session: HookSession, origin: Origin, path: str) -> str:
 def way_out_of_sandbox(session: HookSession, shell: Tool, origin: Origin) -> str:
     """How a line could leave a program for the client to run, in a place that cannot be kept."""
     writable, on_path = writable_folders(session, shell), _path_entries(origin)
-    # A relative entry starts at the folder of each call, which the model picks.
-    if not all(map(os.path.isabs, on_path)) or set(writable) & set(_with_targets(on_path)):
+    if has_relative_entry(on_path) or set(writable) & set(_with_targets(on_path)):
         return (
             "the client looks for programs in a folder that lines may write. The user should start "
             "it with a PATH that holds neither that folder, nor a relative or empty entry"
@@ -69,6 +68,11 @@ def way_out_of_sandbox(session: HookSession, shell: Tool, origin: Origin) -> str
             "The user should start the client in a project's folder"
         )
     return ""
+
+
+def has_relative_entry(on_path: Iterable[str]) -> bool:
+    """Such an entry starts at the folder of each call, which the model picks."""
+    return not all(map(os.path.isabs, on_path))
 
 
 def writable_folders(session: HookSession, shell: Tool) -> list[str]:
