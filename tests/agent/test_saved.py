@@ -1,17 +1,24 @@
 """A guard keeps its latest histories in memory, and that changes nothing but the work."""
 
+import asyncio
 import copy
 import dataclasses
+import gc
 import itertools
+import json
 import pickle
+import weakref
 
 import pytest
 from support.project import read, statuses, write
-from support.providers import Provider
+from support.providers import APIS, Provider
 
 from bitjang._runtime import conversation
 from bitjang._runtime.conversation import ConversationStore
-from bitjang.agent import _history, _saved, run_agent
+from bitjang._runtime.driver import drive
+from bitjang._runtime.run import session_of
+from bitjang._wire.format import Answer
+from bitjang.agent import _history, _saved, arun_agent, run_agent, stream_agent
 from bitjang.testing import ScriptedModel
 
 
@@ -167,3 +174,84 @@ def test_a_save_that_is_interrupted_leaves_no_gap(new_guard, monkeypatch, saves_
         look(guard, 2)
     history = say(guard, ["Done."]).history
     assert look(new_guard(), 3)[:-4] == history
+
+
+def test_a_change_during_the_turn_reaches_neither_the_model_nor_the_store(new_guard):
+    guard = new_guard()
+    history = look(guard, 1)
+    before, model = copy.deepcopy(history), ScriptedModel([("look", {"key": 2}), "Done."])
+    with guard.start("main", prompt="Go on.", id="chat") as run:
+        for _ in stream_agent(run, model, history=history):
+            forge(history)
+    assert model.requests[-1]["messages"][:4] == before == look(new_guard(), 3)[:4]
+
+
+def test_a_change_that_compares_equal_does_not_reach_the_model(new_guard):
+    guard, model = new_guard(), ScriptedModel(["Done."])
+    history = look(guard, 1)
+    before = json.dumps(history)
+    history[1]["content"][-1]["input"]["key"] = True
+    with guard.start("main", prompt="Go on.", id="chat") as run:
+        run_agent(run, model, history=history)
+    assert json.dumps(model.requests[0]["messages"][:4]) == before
+
+
+def test_a_guard_does_not_hold_on_to_the_callers_messages(new_guard):
+    class Message(dict):
+        pass
+
+    guard = new_guard()
+    history = list(map(Message, look(guard, 1)))
+    first = weakref.ref(history[0])
+    look(guard, 2, history)
+    del history
+    gc.collect()
+    assert first() is None
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize("api", APIS)
+def test_a_client_that_edits_its_request_does_not_change_the_conversation(
+    new_guard, api, asynchronous
+):
+    guard = new_guard()
+    with Provider([("wipe", {}), "Done."]) as provider:
+        model = provider.model(api, asynchronous=asynchronous)
+        create = model._create
+
+        def editing(**request):
+            for message in request.get("messages") or request["input"]:
+                if message.get("role") == "user" and isinstance(message["content"], str):
+                    message["content"] += " Be brief."
+            return create(**request)
+
+        async def both():
+            with guard.start("main", prompt="Wipe.", id="chat") as run:
+                run.add_untrusted("A page.")
+                [id] = (await arun_agent(run, model, keep=True)).approval_ids
+            guard.approvals.approve(id, by="ann")
+            with new_guard().start("main", id="chat") as run:
+                return await arun_agent(run, model, keep=True)
+
+        model._create = editing
+        result = asyncio.run(both())
+    assert (statuses(result.outcomes), result.history[0]["content"]) == (["ok"], "Wipe.")
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_callers_own_answer_to_a_saved_call_of_a_secret_tool_is_a_secret(project, api):
+    def key():
+        return "hunter2"
+
+    def other():
+        return "nothing"
+
+    tools = {key: read(result={"secret": True}, approval="always"), other: read(approval="always")}
+    with Provider([[("key", {}), ("other", {})], "Done."]) as provider:
+        run, model = project.start(tools, prompt="Go."), provider.model(api)
+        history = run_agent(run, model).history
+        calls = model._format.open_calls(history)
+        history += model._format.answers(calls, [Answer("hunter2", False)] * 2)
+        run_agent(run, model, history=history)
+    effects = session_of(run)._effects
+    assert drive(effects.transact(lambda state: state.of(effects.run).secret))

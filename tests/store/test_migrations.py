@@ -70,3 +70,13 @@ def test_a_transaction_whose_failure_was_swallowed_does_not_commit(location):
         with pytest.raises(Unavailable):
             session.query("SELECT * FROM absent")
     assert notes(location, FIRST) == ["first"]
+
+
+def test_a_batch_larger_than_the_sockets_buffers_goes_through_in_both_directions(location):
+    text = "x" * 100_000
+    with closing(open_database(location, Schema("notes", (FIRST,)))) as database:
+        with database.transaction() as session:
+            for _ in range(200):
+                session.defer("INSERT INTO notes VALUES (?)", (text,))
+                session.defer("SELECT CAST(? AS TEXT)", (text,))
+        assert database.query("SELECT count(*) FROM notes") == [(201,)]

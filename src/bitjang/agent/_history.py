@@ -20,14 +20,13 @@ class History:
 
     def __init__(self, format: Format, messages: Sequence[Message] = ()) -> None:
         self.format = format
-        # The caller holds the same messages, and may change them.
-        self.is_shared = False
         self._start(messages)
 
     def _start(self, messages: Sequence[Message]) -> None:
+        # Copies that nobody else gets, so they stay as they were judged. The list only grows.
         self.messages: list[Message] = []
-        # Copies that nobody else gets. The list only grows.
-        self._originals: list[Message] = []
+        # The caller's own of the first so many, which it gets back in place of new copies.
+        self.callers: list[Message] = []
         self._call_ids: set[str] = set()
         # `size` is in bytes of JSON.
         self.saved = self.size = 0
@@ -38,15 +37,15 @@ class History:
         self.extend(messages)
 
     def begins(self, messages: list[Message]) -> bool:
-        """Whether `messages` begin with those that were added here, as they were then."""
+        """Whether `messages` begin with those that were added here."""
         try:
-            return self._originals == messages[: len(self)]
+            return self.messages == messages[: len(self)]
         except MALFORMED:
             return False
 
     def catch_up(self, messages: list[Message], digest: str) -> bool:
         """Takes up `messages`, which begin with its own. True if it has this digest then."""
-        self.messages, rest = messages[: len(self)], messages[len(self) :]
+        rest = messages[len(self) :]
         try:
             need_format(rest, self.format)
             self.extend(rest)
@@ -57,11 +56,10 @@ class History:
     def extend(self, messages: Sequence[Message]) -> None:
         if not messages:
             return
-        data, originals = _joined(messages), _copy(list(messages))
-        self._call_ids |= {call.label for each in originals for call in self.format.calls(each)}
+        data = _joined(messages := copy_of(list(messages)))
+        self._call_ids |= {call.label for each in messages for call in self.format.calls(each)}
         self._hash.update(b"," * bool(self.messages))
         self._hash.update(memoryview(data)[1:-1])
-        self._originals += originals
         self.messages += messages
         self.size, self.paused = self.size + len(data), False
 
@@ -74,10 +72,8 @@ class History:
 
     def for_caller(self) -> Callable[[], list[Message]]:
         """What gives the messages as they are now, and copies them only then."""
-        if self.is_shared:
-            return list(self.messages).copy
-        length, originals = len(self), self._originals
-        return lambda: _copy(originals[:length])
+        callers, messages, length = self.callers, self.messages, len(self)
+        return lambda: [*callers, *copy_of(messages[len(callers) : length])]
 
     @property
     def digest(self) -> str:
@@ -86,20 +82,20 @@ class History:
         return whole.hexdigest()[:40]
 
     def __len__(self) -> int:
-        return len(self._originals)
+        return len(self.messages)
 
     def __contains__(self, call_id: object) -> bool:
         return call_id in self._call_ids
 
 
-def _copy(value: Any) -> Any:
+def copy_of(value: Any) -> Any:
     """It shares the strings, so it takes little memory, and a comparison does not read them."""
     if not isinstance(value, dict | list):
         raise TypeError("a message holds only JSON's types")
     copy: Any = value.copy()
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if not isinstance(item, _SCALARS):
-            copy[key] = _copy(item)
+            copy[key] = copy_of(item)
     return copy
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from .._base.binding import Call, Steps
-from .._base.conversation import WHOLE, TurnEnd
+from .._base.conversation import WHOLE, Event, TurnEnd
 from .._base.errors import Denied, Unavailable
 from .._base.outcome import Outcome, Refusal, Status, approval_expired
 from .._base.values import digest
@@ -116,14 +116,16 @@ class Conversation:
         saved = len(kept) if start.messages[: len(kept)] == kept else 0
         if known is not None and saved:
             known.extend(start.messages[saved:])
-            # What was saved has been judged. Its last message may name the tools of what follows.
+            # What was saved has been judged. Its last calls name the tools of what follows.
             self.history, unjudged = known, known.messages[saved - 1 :]
         else:
             unjudged = histories.checked(start.messages, format)
             self.history = History(format, unjudged)
-        self.history.saved, self.history.is_shared = saved, given is not None
+        self.history.saved = saved
         self.history.paused = progress.paused and saved == len(self.history)
-        yield from session.open_history((yield from by_size(unjudged, histories.events, unjudged)))
+        events = yield from by_size(unjudged, histories.events, unjudged)
+        events += [Event("call", c.tool) for c in format.open_calls(kept if saved else ())]
+        yield from session.open_history(events)
         return start
 
     def _close(self, stop: Stop | None) -> Steps[None]:

@@ -17,6 +17,7 @@ from .._wire import anthropic, openai, responses
 from .._wire.format import MALFORMED, as_mapping, error_in, error_words
 from .._wire.incoming import Incoming
 from .._wire.model import Model, ModelError
+from ._history import copy_of
 
 _MAX_DETAIL = 400
 # Anthropic's SDK refuses to ask for more than this without a stream.
@@ -92,7 +93,7 @@ class _SdkModel(Model):
         self, given: dict[str, Any], defaults: dict[str, Any], incoming: Incoming, request: Any
     ) -> Any:
         try:
-            response = self._create(**given, **defaults, **request)
+            response = self._create(**given, **defaults, **_for_client(request))
             if not given.get("stream"):
                 return self._checked(response)
             with response:
@@ -113,7 +114,7 @@ class _SdkModel(Model):
         self, given: dict[str, Any], defaults: dict[str, Any], incoming: Incoming, request: Any
     ) -> Any:
         try:
-            response = await self._create(**given, **defaults, **request)
+            response = await self._create(**given, **defaults, **_for_client(request))
             if not given.get("stream"):
                 return self._checked(response)
             async with response:
@@ -175,6 +176,11 @@ class _SdkModel(Model):
             for part in key.split() if isinstance(key, str) else ():
                 what = what.replace(part, "[key]") if len(part) > 5 else what
         return ModelError(" ".join(what.split())[:_MAX_DETAIL])
+
+
+def _for_client(request: dict[str, Any]) -> dict[str, Any]:
+    """A wrapped client may edit the messages in place, as to mark one for caching."""
+    return request | {key: copy_of(request[key]) for key in request.keys() & {"messages", "input"}}
 
 
 def _is_json(stream: Any) -> bool:

@@ -44,8 +44,9 @@ def find_saved(
         messages = given[:length]
         history = history if history.begins(messages) else History(format)
         if found := (yield from _recognised(history, messages, progress)):
-            return Saved(messages, found, is_given=True)
-    elif 0 < len(history) <= length and not history.is_shared:
+            found.callers = messages
+            return Saved(found.messages[:], found, is_given=True)
+    elif 0 < len(history) <= length:
         missing = length - len(history)
         messages = history.messages + ((yield from store.messages(missing)) if missing else [])
         if found := (yield from _recognised(history, messages, progress)):
@@ -58,6 +59,7 @@ def keep_recent(session: Session, history: History) -> None:
     """Each step on the dictionary is atomic, so threads need no lock for this."""
     if history.size > _MOST_BYTES:
         return
+    history.callers = []  # The caller can make those any size.
     recent = _recent_of(session)
     recent[session.identity.id] = history
     kept = recent.copy()
