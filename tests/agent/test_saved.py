@@ -17,6 +17,7 @@ from bitjang._runtime import conversation
 from bitjang._runtime.conversation import ConversationStore
 from bitjang._runtime.driver import drive
 from bitjang._runtime.run import session_of
+from bitjang._wire import history as histories
 from bitjang._wire.format import Answer
 from bitjang.agent import _history, _saved, arun_agent, run_agent, stream_agent
 from bitjang.testing import ScriptedModel
@@ -255,3 +256,23 @@ def test_a_callers_own_answer_to_a_saved_call_of_a_secret_tool_is_a_secret(proje
         run_agent(run, model, history=history)
     effects = session_of(run)._effects
     assert drive(effects.transact(lambda state: state.of(effects.run).secret))
+
+
+@pytest.mark.parametrize("has_saved", [False, True])
+def test_a_long_history_is_checked_and_hashed_off_the_event_loop(new_guard, monkeypatch, has_saved):
+    guard, on_the_loop = new_guard(), []
+    history = [*(look(guard, 1) if has_saved else ()), {"role": "user", "content": "x" * 100_000}]
+
+    def watched(work):
+        def watch(messages, *rest):
+            if history[-1] in messages:
+                on_the_loop.append(asyncio._get_running_loop() is not None)
+            return work(messages, *rest)
+
+        return watch
+
+    monkeypatch.setattr(histories, "checked", watched(histories.checked))
+    monkeypatch.setattr(_history, "_joined", watched(_history._joined))
+    with guard.start("main", prompt="Go on.", id="chat") as run:
+        asyncio.run(arun_agent(run, ScriptedModel(["Done."]), history=history))
+    assert set(on_the_loop) == {False}

@@ -101,9 +101,10 @@ class Conversation:
         kept, known, is_given = yield from find_saved(session, self.store, progress, format, given)
         held: list[Message] | None = None
         if is_given and isinstance(given, list):
-            held = kept + histories.checked(given[len(kept) :], format)
+            added = given[len(kept) :]
+            held = kept + (yield from by_size(added, histories.checked, added, format))
         elif given is not None:
-            held = histories.checked(given, format)
+            held = yield from by_size(given, histories.checked, given, format)
         undecided = progress.pending and bool(self.waiting.undecided())
         situation = Situation(held, kept, progress, prompt, self.prompts, self.keep, undecided)
         start = opening(situation, format)
@@ -115,12 +116,12 @@ class Conversation:
             self.text = progress.answer or ""
         saved = len(kept) if start.messages[: len(kept)] == kept else 0
         if known is not None and saved:
-            known.extend(start.messages[saved:])
+            yield from by_size(added := start.messages[saved:], known.extend, added)
             # What was saved has been judged. Its last calls name the tools of what follows.
             self.history, unjudged = known, known.messages[saved - 1 :]
         else:
-            unjudged = histories.checked(start.messages, format)
-            self.history = History(format, unjudged)
+            unjudged = yield from by_size(start.messages, histories.checked, start.messages, format)
+            self.history = yield from by_size(unjudged, History, format, unjudged)
         self.history.saved = saved
         self.history.paused = progress.paused and saved == len(self.history)
         events = yield from by_size(unjudged, histories.events, unjudged)
