@@ -52,6 +52,7 @@ from .._base.errors import Unavailable
 from .._base.identity import RunIdentity
 from .._base.outcome import Decision, Outcome, Ran, Refusal, Status, Verdict, quoted
 from .._base.policy import Policy, Tool
+from .._base.printable import printable
 from .._base.ticket import Consent, Grounds, OpenWrite, Question, Ticket
 from .._output import ending
 from .._output.ending import CallEnd
@@ -158,19 +159,27 @@ class GuardedCall:
             except Refusal as refusal:
                 return Decision(Verdict.DENY, refusal.reason, refusal.rule)
 
-        while True:
-            yield from self.check()
-            shared = self.tool is not None and uses_store(self._effects.policy, self.tool)
-            found = yield from self._effects.transact(
-                decide, kill_switch=True, shared=shared, reads=self.call.args
-            )
-            if isinstance(found, Decision):
-                return found
-            if isinstance(found, ToValidate):
-                yield from self._validate(found)
-            else:
-                may_wait = False
-                yield from self._wait_for_writes(found)
+        try:
+            while True:
+                yield from self.check()
+                tool = self.tool
+                found = yield from self._effects.transact(
+                    decide,
+                    kill_switch=True,
+                    shared=tool is not None and uses_store(self._effects.policy, tool),
+                    reads=self.call.args if tool is not None and tool.is_judged_by_values else None,
+                )
+                if isinstance(found, Decision):
+                    return found
+                if isinstance(found, ToValidate):
+                    yield from self._validate(found)
+                else:
+                    may_wait = False
+                    yield from self._wait_for_writes(found)
+        except Unavailable as error:
+            return Decision(Verdict.DENY, printable(str(error)))
+        except Refusal as refusal:
+            return Decision(Verdict.DENY, refusal.reason, refusal.rule)
 
     def _validate(self, shown: ToValidate) -> Steps[None]:
         binding, checked = self._passed()

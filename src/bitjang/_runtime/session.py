@@ -15,9 +15,8 @@ from .._base.binding import Binding, Call, Steps
 from .._base.conversation import WHOLE, Event, TurnEnd, quotes_a_result
 from .._base.errors import Denied, Unavailable
 from .._base.identity import RunIdentity
-from .._base.outcome import Decision, KeptValues, Outcome, Refusal, Verdict
+from .._base.outcome import Decision, KeptValues, Outcome, Refusal
 from .._base.policy import Policy
-from .._base.printable import printable
 from .._base.ticket import Grounds, Ticket
 from .._base.values import digest
 from .._core import budgets, history, provenance, requests, runs, settlement, writes
@@ -188,12 +187,7 @@ class Session:
         return ModelTurn(self.guarded, self._effects, calls, end)
 
     def check(self, call: Call) -> Steps[Decision]:
-        try:
-            return (yield from GuardedCall(self._effects, call).decide())
-        except Unavailable as error:
-            return Decision(Verdict.DENY, printable(str(error)))
-        except Refusal as refusal:
-            return Decision(Verdict.DENY, refusal.reason, refusal.rule)
+        return GuardedCall(self._effects, call).decide()
 
     def checked_values(self, call: Call) -> Steps[dict[str, Any] | None]:
         """The values that the tool would get, unless they are refused. Nothing is recorded."""
