@@ -5,6 +5,8 @@
 
 It starts for every tool call, so it imports only what is built into Python. Most clients run the
 tool if a hook crashes or is late. They all stop at exit code 2, so every failure here ends in that.
+
+`hook install` writes this file's path and arguments into clients' settings, so neither may change.
 """
 
 # The public `signal` and `socket` modules would take longer to import than all the rest takes.

@@ -1,4 +1,7 @@
-"""The `email` rule: every recipient that any reading of a header finds must be allowed."""
+"""The `email` rule: every recipient that any reading of a header finds must be allowed.
+
+Headers are read with `email.headerregistry`, since it drops no recipient.
+"""
 
 from __future__ import annotations
 

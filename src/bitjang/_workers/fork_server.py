@@ -1,5 +1,7 @@
 """The fork server: a single-threaded process that forks workers and kills them.
 
+It is started by exec, so that it has none of the application's heap or locks.
+
 The application requests a worker by sending two sockets, and for a sandbox a file that holds its
 job. The worker gets `channel`, which carries calls, so the server never sees an argument. The
 server keeps `supervision`. When the application closes its end, or dies, the server kills the
