@@ -260,10 +260,10 @@ def test_following_files_reads_about_what_is_new():
     def bytes_read():
         return int(Path("/proc/self/io").read_text().split()[1])
 
-    fill(TRAIL, range(12_000), rotate_at=2_500_000)
+    fill(TRAIL, range(24_000), rotate_at=5_000_000)
     compress(next(Path().glob("audit.jsonl.*")))
     follower = export_files.NewLines(str(TRAIL), {}, pytest.fail)
-    assert len(drained(follower)) == 12_000
+    assert len(drained(follower)) == 24_000
     before = bytes_read()
     assert drained(follower) == []
     assert bytes_read() - before < 1_000
@@ -272,7 +272,8 @@ def test_following_files_reads_about_what_is_new():
     for source in (follower, restarted):
         before = bytes_read()
         assert drained(source) == [-1]
-        assert bytes_read() - before < 400_000 < TRAIL.stat().st_size / 3
+        # Since Python 3.12, gzip reads 128 KB at a time.
+        assert bytes_read() - before < 800_000 < TRAIL.stat().st_size / 3
 
 
 def test_where_selects_by_labels_that_the_trail_has(trail):
