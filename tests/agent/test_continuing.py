@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 from support.project import read, statuses, write
@@ -306,3 +307,27 @@ def test_outside_text_that_another_run_wrapped_taints_too(guard):
     run = guard.start("main", prompt="Sum that up.")
     run_agent(run, ScriptedModel(["Done."]), history=history)
     assert is_tainted(run)
+
+
+@both
+@pytest.mark.parametrize("id", [None, "named"])
+@pytest.mark.parametrize(
+    ("tools", "answered", "continues"),
+    [
+        (["save", "pay"], False, True),
+        (["save"], False, True),
+        (["look"], False, False),
+        (["save"], True, False),
+    ],
+)
+def test_a_prompt_with_no_history_drops_no_write_that_is_unanswered(
+    guard, kind, id, tools, answered, continues
+):
+    run = guard.start("main", prompt="Do it.", id=id)
+    calls = Turn(None, [(tool, {}, tool) for tool in tools])
+    with Provider([calls, "Done." if answered else Raw({}, 400)]) as provider, suppress(ModelError):
+        run_agent(run, provider.model(kind))
+    run.add_prompt("Any news?")
+    with Provider(["Some."]) as provider:
+        history = run_agent(run, provider.model(kind)).history
+    assert [id for id, _, _ in results(history)] == (tools if continues else [])

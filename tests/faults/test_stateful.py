@@ -341,6 +341,10 @@ def ask_then_chat(app):
     app.converse("Any news?")
 
 
+def ask_again_with_no_history(app):
+    app.converse("Any news?", ["model-small"], with_history=False)
+
+
 def nothing(app):
     pass
 
@@ -356,6 +360,10 @@ SCENES = {
         lambda app, fault: app.pay("large", fault=fault),
     ),
     "a turn": (nothing, ask_the_model),
+    "a new prompt with no history, after a turn": (
+        nothing,
+        lambda app, fault: (ask_the_model(app, fault), ask_again_with_no_history(app)),
+    ),
     "an approved turn": (approved(ask_the_model), lambda app, fault: app.converse(fault=fault)),
     "a late approval": (approved(ask_then_chat), lambda app, fault: app.converse(fault=fault)),
     "a message while a call waits": (

@@ -145,9 +145,8 @@ def test_requests_stand_and_each_pays_once(app, kept):
     assert app.done == ["approved", "pending"]
 
 
-@pytest.mark.parametrize(
-    ("chat_first", "with_history"), [(False, True), (False, False), (True, True)]
-)
+@pytest.mark.parametrize("with_history", [True, False])
+@pytest.mark.parametrize("chat_first", [False, True])
 def test_a_waiting_conversation_goes_on(app, kept, with_history, chat_first):
     def go_on(prompt, *turns):
         nonlocal history

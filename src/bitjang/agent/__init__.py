@@ -46,10 +46,10 @@ def run_agent(
     that is not in it runs on the policy's `model`, through its parent's client. Raises
     `ModelError`, and `BitjangError` if another caller goes on with the run meanwhile.
 
-    A new prompt with no history and no `keep` starts a new conversation. A finished history with no
-    new prompt raises `ValueError`. The system prompt is the agent's `instructions`, then
-    `run.system_notice`. `limits.duration` cuts off the model's request too; without it, the
-    client's own timeout and retries apply.
+    A new prompt with no history and no `keep` starts a new conversation, unless the last is
+    unfinished and may have written. A finished history with no new prompt raises `ValueError`. The
+    system prompt is the agent's `instructions`, then `run.system_notice`. `limits.duration` cuts
+    off the model's request too; without it, the client's own timeout and retries apply.
 
     A sub-agent's call is an `error` if its answer does not fit or its provider fails, a `timeout`
     if it spends its `duration`, and `limited` if it spends another limit. If an agent runs on

@@ -106,7 +106,9 @@ class Conversation:
         elif given is not None:
             held = yield from by_size(given, histories.checked, given, format)
         undecided = progress.pending and bool(self.waiting.undecided())
-        situation = Situation(held, kept, progress, prompt, self.prompts, self.keep, undecided)
+        situation = Situation(
+            held, kept, progress, prompt, self.prompts, self.keep, undecided, session.policy
+        )
         start = opening(situation, format)
         idle = start.answered and start.answer is None and not self.waiting.all()
         if idle and (yield from session.halt()) is None:

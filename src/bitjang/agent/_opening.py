@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .._base.policy import Policy
 from .._runtime.conversation import Progress
 from .._wire import history
 from .._wire.format import Format, Message
@@ -33,10 +34,11 @@ class Situation(NamedTuple):
     keep: bool
     # The loop stopped for a person, who has not decided yet.
     undecided: bool
+    policy: Policy
 
 
 def opening(situation: Situation, format: Format) -> Opening:
-    given, kept, progress, prompt, prompts, keep, undecided = situation
+    given, kept, progress, prompt, prompts, keep, undecided, policy = situation
 
     def repeats(messages: Sequence[Message]) -> bool:
         return prompt in ("", _last_prompt(messages))
@@ -46,6 +48,9 @@ def opening(situation: Situation, format: Format) -> Opening:
 
     held, prompt_was_read = given or [], progress.prompts == prompts
     unfinished = progress.interrupted or progress.pending
+    if given is None and not keep and (unfinished or is_open(kept)):
+        # A new conversation would know nothing of the writes that nobody has been answered about.
+        keep = _may_have_written(kept, policy)
     if kept[: len(held)] != held[: len(kept)]:
         # It may end in a paused turn, which the saved one has had to end since.
         over = history.with_turn_over(held)
@@ -67,6 +72,14 @@ def opening(situation: Situation, format: Format) -> Opening:
     elif repeats(held) and prompt_was_read:
         return Opening(held, answered=True)
     return Opening(held, prompt) if prompt else Opening(held, answered=True)
+
+
+def _may_have_written(messages: Sequence[Message], policy: Policy) -> bool:
+    """A delegate may write too, and a notice tells of a call that was made after its own turn."""
+    called = {str(tool) for kind, tool in history.events(messages) if kind == "call" and tool}
+    reads = {name for name, tool in policy.tools.items() if tool.effect == "read"}
+    has_notice = any(users_text(message).startswith(NOTICE) for message in messages)
+    return has_notice or not called <= reads
 
 
 def _last_prompt(messages: Sequence[Message]) -> str | None:
