@@ -145,10 +145,10 @@ def test_init_says_what_comes_next(place):
 
 
 def test_nothing_is_written_over_broken_settings_or_for_a_wrong_agent(place):
-    settings = place.file(".claude/settings.local.json", '{"a": 1,\n}')
+    settings = place.file(".claude/settings.local.json", '{\n"a": 1,}')
     done = install(place, "claude")
     assert done.returncode == 1 and "line 2" in done.stderr
-    assert settings.read_text() == '{"a": 1,\n}'
+    assert settings.read_text() == '{\n"a": 1,}'
     done = place.bitjang("hook", "install", "policy.yaml", "codr", "--client", "codex")
     assert done.returncode == 2 and "coder" in done.stderr
     assert not (place.project / ".codex").exists()
