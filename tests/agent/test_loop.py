@@ -335,6 +335,7 @@ def test_wrong_use_is_named(start):
         [{}],
         {"role": "user"},
         [{"role": "user", "content": [1]}],
+        [{"role": "assistant", "type": 1.5}],
         [object()],
     ):
         with pytest.raises(ValueError, match="a list of messages"):

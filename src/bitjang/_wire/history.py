@@ -56,7 +56,7 @@ def need_format(messages: Sequence[Message], format: Format) -> None:
 def _kind_of(message: Message) -> str:
     """Its role; or, for an item of the Responses API that has none, its type."""
     kind = message.get("role") or message["type"]
-    return kind if isinstance(kind, str) else ""
+    return kind if isinstance(kind, str) and isinstance(message.get("type"), str | None) else ""
 
 
 def _format_of(message: Message) -> str | None:

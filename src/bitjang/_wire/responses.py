@@ -87,7 +87,8 @@ def calls(message: Message) -> list[ToolCall]:
 def open_calls(history: Sequence[Message]) -> list[ToolCall]:
     found: list[ToolCall] = []
     for item in reversed(history):
-        if item.get("role", "assistant") != "assistant" or item.get("type", "").endswith("_output"):
+        is_output = str(item.get("type")).endswith("_output")
+        if is_output or item.get("role", "assistant") != "assistant":
             break
         found += calls(item)
     return found[::-1]
