@@ -100,6 +100,7 @@ def histories(folder):
         except history.BadHistory:
             return
         history.is_open(messages, format)
+        history.with_turn_over(messages)
         events = history.events(messages)
         assert all(isinstance(each.content, str) for each in events if each.kind == "words")
 

@@ -336,6 +336,7 @@ def test_wrong_use_is_named(start):
         {"role": "user"},
         [{"role": "user", "content": [1]}],
         [{"role": "assistant", "type": 1.5}],
+        [{"role": "user", "content": [{"type": "tool_result"}], "tool_calls": ["a"]}],
         [object()],
     ):
         with pytest.raises(ValueError, match="a list of messages"):

@@ -31,6 +31,8 @@ def checked(history: object, format: Format) -> list[Message]:
         if not all(isinstance(label, str) for label in labels):
             raise TypeError
         need_format(messages, format)
+        # Whatever the kernel could not be told of is refused here, with the same error.
+        events(messages)
     except BadHistory:
         raise
     except MALFORMED:
