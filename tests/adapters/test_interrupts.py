@@ -2,6 +2,8 @@
 
 import asyncio
 import pickle
+import time
+from concurrent.futures import thread
 from contextlib import suppress
 from pathlib import Path
 
@@ -104,6 +106,21 @@ def test_approved_calls_keep_their_order_and_a_read_is_made_once_too(chat, done)
     chat.resume(saved)
     chat.resume(saved)
     assert chat.answer == "Done." and done() == "313 peeked 400 "
+
+
+@pytest.mark.parametrize("kind", ["LangGraph-sync"], indirect=True)
+def test_an_interrupt_drops_no_call_whose_thread_is_slow_to_start(chat, done, monkeypatch):
+    run = thread._WorkItem.run
+
+    def late(item):
+        given = getattr(item.fn, "args", ())
+        if any(isinstance(each, dict) and each.get("id") == "c2" for each in given):
+            time.sleep(0.5)
+        run(item)
+
+    monkeypatch.setattr(thread._WorkItem, "run", late)
+    chat([pay(500, "c1"), pay(1, "c2")]).start()
+    assert done() == "1 "
 
 
 def test_a_slow_call_beside_a_pending_one_is_not_cut_short(chat, done, project):

@@ -143,6 +143,12 @@ class ModelTurn:
             yield from self._wait_for_earlier(position)
         return self._as_of
 
+    def wait_for_arrivals(self) -> Steps[None]:
+        """Waits until the framework has brought every call, or one of them is late."""
+        for position in self._positions:
+            if not (yield from position.arrived.wait(_ARRIVAL_WAIT)):
+                return
+
     def make(self, call: Call) -> Steps[Outcome]:
         """Makes a call in its place, though a framework may bring them all at once."""
         named = [each for each in self._with_id(call.id) if each.guarded.call.tool == call.tool]

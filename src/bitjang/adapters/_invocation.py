@@ -151,6 +151,10 @@ class Invocation:
         call = replace(call, turn=found.turn, approval_id=found.request, refusal=refusal_now)
         return call, self._resumed.setdefault(found.turn, waiting)
 
+    def wait_for_arrivals(self, turn: str) -> Steps[None]:
+        if (screened := self._turns.get(turn)) is not None:
+            yield from screened.wait_for_arrivals()
+
     def interrupts(self, outcome: Outcome) -> bool:
         return self.interrupted is not None and outcome.status is Status.PENDING
 

@@ -121,7 +121,7 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         completed a streamed call's JSON, and goes only by the stop reason. Each visit to a subgraph
         is an invocation. Resuming runs a whole tool node again, so in an unnamed run a read cannot
         `interrupt()` a turn that also writes. `handle_tool_errors` has no effect: the model is told
-        of every error.
+        of every error. With fewer threads than calls, pausing for approval can take 5 seconds.
         """
         call = partial(self._call, key=options.get("messages_key", "messages"), one_task=True)
 
@@ -287,6 +287,9 @@ class LangChainGuard(Adapter, AgentMiddleware[Any, Any, Any]):
         call = Call(sent["name"], sent["args"], sent["id"], bindings.get(sent["name"]), turn=turn)
         invoke = use.ainvoke if is_async(handler) else use.invoke
         outcome = yield from invocation.call(call, invoke, resumed=resumed)
+        if one_task and not resumed and invocation.interrupts(outcome):
+            # An interrupt cancels the calls whose threads have not started, whatever their order.
+            yield from invocation.wait_for_arrivals(turn)
         while invocation.interrupts(outcome):
             # It returns for each value that the graph was resumed with. Only the store decides.
             interrupt({"approval_id": outcome.approval_id, "tool": call.tool, "call_id": call.id})
