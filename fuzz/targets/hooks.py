@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -80,7 +81,10 @@ def answering(folder, client, file_tools, shell_tool):
         if event is None or event.kind != "before" or '"deny"' in text:
             return
         if event.tool == shell_tool:
-            assert "ls" in event.input["command"].translate(dict.fromkeys(b"'\"\\\n"))
+            # A line with no command in it passes too.
+            line = re.sub(r"(?m)^[ \t]*#.*", "", event.input["command"])
+            line = line.translate(dict.fromkeys(b"'\"\\\n")).strip()
+            assert not line or "ls" in line
         if event.tool in file_tools:
             typed = event.input[file_tools[event.tool]]
             path = Path(os.path.realpath(Path(project, event.folder, typed)))
