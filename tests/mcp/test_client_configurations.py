@@ -224,3 +224,13 @@ def test_a_tool_that_the_client_has_turned_off_is_not_granted(tmp_path):
     assert list(load("draft.yaml").tools) == ["a"]
     assert re.search(r"dying: bad key .*\nLeft out dying", ran.stderr)
     assert SECRET not in ran.output + (tmp_path / "draft.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "broken", [{"bearer_token_env_var": "\ud800"}, {"headers": {"A": "${env:\ud800}"}}]
+)
+def test_an_entry_with_broken_unicode_is_left_out_with_the_reason(tmp_path, capsys, broken):
+    good = {"url": "https://a.example/mcp"}
+    servers = read(tmp_path, "mcp.json", {"mcpServers": {"good": good, "bad": good | broken}})
+    assert [each.key for each in servers.found] == ["good"]
+    assert "bad: its entry holds broken Unicode" in capsys.readouterr().err

@@ -25,6 +25,7 @@ _DOTENV_LINE = re.compile(
     r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(.*?))(?:[ \t]+#.*)?[ \t]*$""",
     re.MULTILINE,
 )
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # Beside those with a secret's name, the options whose value is often one.
 _SECRET_OPTIONS = ("key", "pat", "k")
 _LONGEST_START = 3600
@@ -56,6 +57,8 @@ def read_entry(key: str, name: str, entry: Any, variables: Variables, folder: st
         raise Unreadable("it is disabled")
     if str(entry.get("type") or entry.get("transport")).lower() in ("sse", "ws"):
         raise Unreadable("it uses the SSE or WebSocket transport, and not Streamable HTTP")
+    if _SURROGATE.search(json.dumps(entry, ensure_ascii=False, default=str)):
+        raise Unreadable("its entry holds broken Unicode")
     reader = _Reader(name, entry, variables)
     if url := _first(entry, "httpUrl", "serverUrl", "url", kind=str):
         found = reader.remote(url)
