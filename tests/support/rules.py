@@ -277,6 +277,15 @@ def sqlite_uses(statement):
                 uses.add("other")
         except sqlite3.Error:
             return None
+        # The authorizer is also asked about a WITH query, which needs no table of its name.
+        database.set_authorizer(None)
+        for table in ("secrets", "log"):
+            if f"read {table}" in uses:
+                database.executescript(f"BEGIN; DROP TABLE {table}")
+                with suppress(sqlite3.Error):
+                    database.execute(f"EXPLAIN {statement} ")
+                    uses.remove(f"read {table}")
+                database.execute("ROLLBACK")
     return uses
 
 
