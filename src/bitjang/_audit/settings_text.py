@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from .._base.patterns import compiled
 from .._output.secret_search import Span
 
 _NAME = r"(?P<name>[\w.:/-]{2,80}+)"
@@ -16,7 +17,7 @@ _VALUE = (
 )
 _LABEL = rf"(?i:name|key|variable){_QUOTE}[ ]*+[:=][ ]*+{_QUOTE}{_NAME}{_QUOTE}"
 _CONTENT = rf"(?i:(?:parameter)?value){_QUOTE}[ ]*+[:=][ ]*+(?:[|>]-?\s++)?{_VALUE}"
-# Few texts come this far, so `re` compiles these at their first use, and keeps them.
+# Few texts come this far, so these are compiled at their first use.
 _FORMS = (
     # A Dockerfile, csh, fish, Windows, Apache, C, and a program's `config set`.
     r"(?:\b(?:ENV|[Ss]et[Ee]nv|setx|set(?: -[a-zA-Z]{1,4}){1,3}|(?:config|configure|CONFIG"
@@ -46,7 +47,7 @@ _ENTRY = re.compile(rf"^ ++(?:[\w.-]++: ++)?(?![|>]){_VALUE}", re.MULTILINE)
 def settings_in(text: str) -> Iterator[tuple[str, Span]]:
     """Each name, with the place of its value. All the data of a Kubernetes Secret is `secret`."""
     for form in _FORMS:
-        for found in re.finditer(form, text, re.MULTILINE):
+        for found in compiled(form, re.MULTILINE).finditer(text):
             yield found["name"], _value(found)
     for document in re.finditer(r"(?ms).+?(?:^---|\Z)", text) if "kind: Secret" in text else ():
         if "kind: Secret" in document[0]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from .changes import Changes, as_json
+from .patterns import SURROGATE
 from .printable import printable
 
 if TYPE_CHECKING:
@@ -18,8 +18,6 @@ Effect = Literal["read", "write", "destroy"]
 
 # The remedy for what a rule refuses whatever its keys say.
 NEVER = "no setting of this rule allows it"
-
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Violation(Exception):
@@ -234,6 +232,6 @@ def as_text(value: object, what: str, limit: int) -> str:
             f"{shown(value)} is too long for {what}: the limit is {limit:,} characters",
             "no policy raises this limit",
         )
-    if "\0" in value or (not value.isascii() and _SURROGATE.search(value)):
+    if "\0" in value or (not value.isascii() and SURROGATE.search(value)):
         raise Violation(f"{shown(value)} holds a NUL or broken Unicode", NEVER)
     return value

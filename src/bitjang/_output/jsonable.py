@@ -19,6 +19,7 @@ from collections.abc import Callable, ItemsView, Iterable, Mapping, Sequence, Se
 from typing import Any
 
 from .._base.media import Media, from_base64, to_base64
+from .._base.patterns import SURROGATE
 from .library_types import Pairs, reader_for
 
 MAX_DEPTH = 200
@@ -27,7 +28,6 @@ PACKED = "bitjang/packed-media"
 # Gives the JSON value that stands for a piece of media.
 OnMedia = Callable[[Media], Any]
 
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 # Valid UTF-8 that holds one of these is not text. Tabs, line breaks, bells and escapes may be.
 _BINARY = re.compile(r"[\x00-\x06\x10-\x19\x1c-\x1f]")
 # Python refuses to print an integer that is much longer.
@@ -90,7 +90,7 @@ def _convert(value: Any, parents: set[int], on_media: OnMedia) -> Any:
         return _convert(value.value, parents, on_media)
     if isinstance(value, str):
         text = str.__str__(value)
-        return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+        return text if text.isascii() else SURROGATE.sub("\ufffd", text)
     if isinstance(value, int):
         return _integer(int(value))
     if isinstance(value, float):

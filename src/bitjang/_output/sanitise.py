@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from .._base.patterns import compiled
+from .._base.patterns import SURROGATE, compiled
 
 _RIGHT_TO_LEFT = r"[\u0590-\u061b\u061d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]"
 _IDEOGRAPHS = r"\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -47,7 +47,6 @@ _REMOVED = (
     f"|(\U0001f3f4(?:{_FLAGS}))|[{_NEVER_KEPT}]"
 )
 _BREAKS = re.compile(r"[\x0b\x0c\x85]")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _RUN = re.compile(f"[{_SOMETIMES_KEPT}]+")
 
 # Text in which this finds nothing is left as it is.
@@ -58,7 +57,7 @@ def sanitise(text: str) -> str:
     """`text` without terminal escapes, controls and characters that are there only to hide."""
     if not SUSPECT.search(text):
         return text
-    text = _SURROGATE.sub("\ufffd", _BREAKS.sub("\n", text))
+    text = SURROGATE.sub("\ufffd", _BREAKS.sub("\n", text))
     text = compiled(_REMOVED).sub(lambda found: found[1] or "", text)
     marks = _DIRECTION_MARKS if compiled(_RIGHT_TO_LEFT).search(text) else ""
     return _RUN.sub(lambda run: _needed(run, marks), text)

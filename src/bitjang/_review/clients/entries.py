@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl
 
+from ..._base.patterns import SURROGATE
 from ..._base.policy import Server
 from ..._base.variables import expand_command
 from ..._output.secret_names import is_secret_name
@@ -25,7 +26,6 @@ _DOTENV_LINE = re.compile(
     r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(.*?))(?:[ \t]+#.*)?[ \t]*$""",
     re.MULTILINE,
 )
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # Beside those with a secret's name, the options whose value is often one.
 _SECRET_OPTIONS = ("key", "pat", "k")
 _LONGEST_START = 3600
@@ -57,7 +57,7 @@ def read_entry(key: str, name: str, entry: Any, variables: Variables, folder: st
         raise Unreadable("it is disabled")
     if str(entry.get("type") or entry.get("transport")).lower() in ("sse", "ws"):
         raise Unreadable("it uses the SSE or WebSocket transport, and not Streamable HTTP")
-    if _SURROGATE.search(json.dumps(entry, ensure_ascii=False, default=str)):
+    if SURROGATE.search(json.dumps(entry, ensure_ascii=False, default=str)):
         raise Unreadable("its entry holds broken Unicode")
     reader = _Reader(name, entry, variables)
     if url := _first(entry, "httpUrl", "serverUrl", "url", kind=str):
